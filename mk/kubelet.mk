@@ -1,9 +1,21 @@
 K8S ?= v1.37.3
 
-.PHONY: kubelet kubelet-stock
+.PHONY: kubelet kubelet-stock kubelet-typecheck kubelet-upstream-test kubelet-patch-test kubelet-modules-test
 
-kubelet: ## build a patched kubelet, _build/kubelet/$(K8S)/unstick/kubelet
-	@hack/kubelet/build.sh $(K8S) unstick
+kubelet: ## build a patched kubelet in _build/kubelet (K8S=v1.37.3 picks the version, here and below)
+	@hack/kubelet/build.sh '$(K8S)' unstick
 
-kubelet-stock: ## build an unpatched kubelet, _build/kubelet/$(K8S)/stock/kubelet
-	@hack/kubelet/build.sh $(K8S) stock
+kubelet-stock: ## build an unpatched kubelet in _build/kubelet
+	@hack/kubelet/build.sh '$(K8S)' stock
+
+kubelet-typecheck: ## type-check the patched Kubernetes tree for Linux and Windows
+	@hack/kubelet/typecheck.sh '$(K8S)'
+
+kubelet-upstream-test: ## run Kubernetes' unit tests for the patched packages, against stock where they fail
+	@hack/kubelet/upstream-test.sh '$(K8S)'
+
+kubelet-patch-test: ## test the patched volume manager, CSI plugin and orphan pass on real mounts
+	@hack/kubelet/patch-test.sh '$(K8S)' unstick
+
+kubelet-modules-test: ## run the commands that unstick-patch prints on a tree with vendor/
+	@hack/kubelet/modules-test.sh '$(K8S)'

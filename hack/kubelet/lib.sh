@@ -15,3 +15,28 @@ out=$repo/_build/kubelet/$version
 export CGO_ENABLED=0 GOWORK=off GOFLAGS="-trimpath -buildvcs=false -mod=mod"
 
 say() { echo "==> $*" >&2; }
+
+library=github.com/unstick/unstick
+
+# Prints the read-only directory of the Go module NAME@VERSION.
+download() (
+	cd / # outside any module, so that no go.sum changes
+	GOFLAGS='' go mod download "$1"
+	echo "$(go env GOMODCACHE)/$1"
+)
+
+# Prints the staging modules that the go.mod FILE replaces with directories.
+staging_modules() { awk '$3 ~ /^\.\/staging\// { print $1 }' "$1"; }
+
+# Builds the program in this repository's directory DIR as FILE, for this machine.
+build_tool() (
+	cd "$repo"
+	GOFLAGS="-trimpath -buildvcs=false" GOOS='' GOARCH='' go build -o "$2" "./$1"
+)
+
+# Runs go test with each package in a mount namespace of its own, as root.
+isolated_test() {
+	local isolate="unshare --mount --propagation private"
+	[[ $EUID -eq 0 ]] || isolate="sudo $isolate"
+	go test -vet=off -count=1 -timeout=20m -exec "$isolate" "$@"
+}

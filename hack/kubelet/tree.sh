@@ -5,37 +5,29 @@ set -euo pipefail
 version=${1:-} flavour=${2:-}
 source "$(dirname "$0")/lib.sh"
 
-library=github.com/unstick/unstick
 tree=$out/$flavour/src
-
-# Prints the directory of the read-only Go module.
-download() (
-	cd / # outside any module, so that no go.sum changes
-	GOFLAGS='' go mod download "k8s.io/kubernetes@$version"
-	echo "$(go env GOMODCACHE)/k8s.io/kubernetes@$version"
-)
 
 # The Go module comes without the staging modules, so each is replaced with its published release.
 copy_module() {
 	say "copying Kubernetes $version to ${tree#"$repo"/}"
 	local module staged edits=()
-	module=$(download)
+	module=$(download "k8s.io/kubernetes@$version")
 	rm -rf "$tree" "$tree.new"
 	mkdir -p "$tree.new"
 	cp -R "$module"/{go.mod,go.sum,cmd,pkg,plugin,test,third_party} "$tree.new"
 	chmod -R u+w "$tree.new"
-	for staged in $(awk '$3 ~ /^\.\/staging\// { print $1 }' "$module/go.mod"); do
+	for staged in $(staging_modules "$module/go.mod"); do
 		edits+=("-replace=$staged=$staged@v0.${version#v1.}")
 	done
 	(cd "$tree.new" && go mod edit "${edits[@]}")
 	mv "$tree.new" "$tree"
 }
 
-# A patched tree is valid only for the patcher that made it.
+# A patched tree is valid only for the patcher that made it. The library itself
+# is used in place, so a change to it needs nothing but another build.
 patch_tree() {
 	local patcher=$out/unstick/unstick-patch stamp=$out/unstick/patched-by sum
-	mkdir -p "$out/unstick"
-	(cd "$repo" && GOFLAGS="-trimpath -buildvcs=false" go build -o "$patcher" ./cmd/unstick-patch)
+	build_tool cmd/unstick-patch "$patcher"
 	sum=$(cksum <"$patcher")
 	[[ -d $tree && -f $stamp && $(<"$stamp") == "$sum" ]] && return
 
@@ -43,7 +35,7 @@ patch_tree() {
 	copy_module
 	say "patching it"
 	"$patcher" "$tree" >"$out/unstick/patch.log"
-	(cd "$tree" && go mod edit "-require=$library@v0.0.0" "-replace=$library=$repo")
+	(cd "$tree" && go mod edit "-require=$library@v0.0.0" "-replace=$library=../../../../..")
 	echo "$sum" >"$stamp"
 }
 

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/unstick/unstick/internal/patch"
+)
+
+// findLibrary prefers the patcher's own release, since the added files are written against it.
+func findLibrary(dir string) (patch.Library, error) {
+	if dir == "" {
+		return patch.Library{Version: release()}, nil
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return patch.Library{}, fmt.Errorf("--library: %w", err)
+	}
+	goMod, err := os.ReadFile(filepath.Join(dir, "go.mod"))
+	if err != nil {
+		return patch.Library{}, fmt.Errorf("--library: %w", err)
+	}
+	for line := range strings.Lines(string(goMod)) {
+		if slices.Equal(strings.Fields(line), []string{"module", patch.Module}) {
+			return patch.Library{Dir: dir}, nil
+		}
+	}
+	return patch.Library{}, fmt.Errorf("--library: %s is not the module %s", dir, patch.Module)
+}
+
+// release is the version that this program was downloaded as. Only a download has a checksum.
+func release() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Sum != "" {
+		return info.Main.Version
+	}
+	return "latest"
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

@@ -1,0 +1,47 @@
+package unstick
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/unstick/unstick/emptydir"
+	"github.com/unstick/unstick/mountutil"
+	"k8s.io/klog/v2"
+	"k8s.io/mount-utils"
+)
+
+// RemoveEmptyDir unmounts and deletes a pod's ephemeral directory.
+func RemoveEmptyDir(mounter mount.Interface, dir string) error {
+	if !Enabled {
+		return os.RemoveAll(dir)
+	}
+	return emptydir.TearDown(context.Background(), dir, emptydir.WithMounter(mounter))
+}
+
+// RemovePluginDir unmounts and removes a plugin's directory for a persistent
+// volume. The only files it deletes are the named metadata.
+func RemovePluginDir(dir string, metadata ...string) error {
+	if !Enabled {
+		return os.RemoveAll(dir)
+	}
+	ctx := context.Background()
+	err := mountutil.Cleanup(ctx, dir, nil)
+	// Only now is the directory bare: earlier, the names could have meant files of the volume.
+	if errors.Is(err, mountutil.ErrNotEmpty) && len(metadata) > 0 {
+		for _, name := range metadata {
+			if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		err = mountutil.Cleanup(ctx, dir, nil)
+	}
+	if errors.Is(err, mountutil.ErrNotEmpty) {
+		// The device is released. An error would keep it attached to this node for as long as the files exist.
+		klog.Background().Error(err, "Keeping unknown files in a volume plugin's directory", "path", dir)
+		return nil
+	}
+	return err
+}

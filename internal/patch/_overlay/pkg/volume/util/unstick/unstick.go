@@ -1,0 +1,25 @@
+// Package unstick connects the kubelet to github.com/unstick/unstick.
+package unstick
+
+import (
+	"context"
+	"runtime"
+
+	"github.com/unstick/unstick/mountutil"
+	"k8s.io/klog/v2"
+)
+
+// Enabled is false where the kubelet keeps its own teardown code.
+const Enabled = runtime.GOOS == "linux"
+
+// Announce tells the log which teardown code this kubelet runs.
+func Announce(ctx context.Context) {
+	if !Enabled {
+		return
+	}
+	eviction := "on"
+	if !mountutil.EvictionEnabled() {
+		eviction = "off (UNSTICK_EVICT=off)"
+	}
+	klog.FromContext(ctx).Info("This kubelet tears down volumes with unstick", "mountEviction", eviction)
+}
