@@ -1,0 +1,78 @@
+package cases
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/integration/node/cluster"
+	"github.com/unstick/unstick/integration/node/kernel"
+)
+
+// round is cases that run at the same time, around one event that affects the whole node.
+type round struct {
+	name  string
+	event func(*session) error
+}
+
+var (
+	handover         = &round{"handover", (*session).restartKubelet}
+	ordinary         = &round{"ordinary", func(*session) error { return nil }}
+	hung             = &round{"hung", hang}
+	reboot           = &round{"reboot", (*session).reboot}
+	overbound        = &round{"overbound", bindRootOverItself}
+	overboundSymlink = &round{"overbound-symlink", bindRootOverItself}
+)
+
+// machineRounds gives the order. A round that may wedge the kubelet is its
+// machine's last, so that no case fails for another's fault.
+var machineRounds = []struct {
+	name   string
+	rounds []*round
+}{
+	{"running", []*round{handover, ordinary, hung}},
+	{"reboot", []*round{reboot, overbound}},
+	{"symlink", []*round{overboundSymlink}},
+}
+
+// hang leaves the kubelet time to gather statistics, and so to block in each hung volume.
+func hang(*session) error {
+	err := cluster.CutOffFlakyNFS()
+	time.Sleep(25 * time.Second)
+	return err
+}
+
+// bindRootOverItself lets the kubelet do it, as it does whenever it starts on a
+// mount that is not shared. That hides every mount under the root.
+func bindRootOverItself(s *session) error {
+	if err := unix.Mount("", "/", "", unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("make / private: %w", err)
+	}
+	if err := s.restartKubelet(); err != nil {
+		return err
+	}
+	root, err := filepath.EvalSymlinks(cluster.Root)
+	if err != nil {
+		return err
+	}
+	mounts, err := kernel.Mounts(root)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(mounts, func(m kernel.Mount) bool { return m.Path == root }) {
+		return errors.New("the kubelet did not bind its root over itself")
+	}
+	// Let it find its pods' volumes unmounted, and mount them again on top.
+	time.Sleep(20 * time.Second)
+	return nil
+}
+
+func makeRootASymlink() error {
+	const target = "/data/kubelet"
+	return errors.Join(os.MkdirAll(target, 0o750), os.Symlink(target, cluster.Root))
+}

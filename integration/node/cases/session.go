@@ -1,0 +1,148 @@
+package cases
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/unstick/unstick/integration/node/cluster"
+	"github.com/unstick/unstick/integration/node/guest"
+	"github.com/unstick/unstick/integration/node/report"
+)
+
+// session is one guest's work. Its exported fields outlive a reboot.
+type session struct {
+	Trials    map[string]*trial
+	Neighbour *neighbour
+
+	plan    report.Plan
+	node    *cluster.Node
+	results report.Results
+}
+
+// Run carries out the plan on this machine, or goes on with it after a reboot.
+func Run(plan report.Plan) error {
+	s := &session{plan: plan, Trials: map[string]*trial{}}
+	rebooted, err := s.restore()
+	if err != nil {
+		return err
+	}
+	if s.node, err = cluster.Start(); err != nil {
+		return err
+	}
+	log.Print("the API server is up")
+	if rebooted {
+		err = s.recover()
+	} else {
+		err = s.begin()
+	}
+	if err != nil {
+		return err
+	}
+	for _, machine := range machineRounds {
+		for _, r := range machine.rounds {
+			if err := s.play(r, rebooted && r == reboot); err != nil {
+				return fmt.Errorf("round %s: %w", r.name, err)
+			}
+		}
+	}
+	if s.results.Versions, err = s.node.Versions(); err != nil {
+		return err
+	}
+	return s.record(s.Neighbour.judge())
+}
+
+func (s *session) begin() error {
+	if len(s.cases(overboundSymlink)) > 0 {
+		if err := makeRootASymlink(); err != nil {
+			return err
+		}
+	}
+	first := s.plan.Kubelet
+	if len(s.cases(handover)) > 0 {
+		first = first.Other()
+	}
+	if err := s.node.StartKubelet(first); err != nil {
+		return err
+	}
+	if err := s.node.StartDriver(); err != nil {
+		return err
+	}
+	log.Printf("the node is Ready with the %s kubelet", first)
+	s.Neighbour = &neighbour{Trial: &trial{Name: neighbourCase, node: s.node}}
+	return s.Neighbour.start()
+}
+
+func (s *session) play(r *round, eventIsPast bool) error {
+	cases := s.cases(r)
+	if len(cases) == 0 {
+		return nil
+	}
+	if !eventIsPast {
+		log.Printf("round %s: starting %d pods", r.name, len(cases))
+		for _, c := range cases {
+			s.Trials[c.name] = &trial{Name: c.name, node: s.node}
+		}
+		s.each(cases, func(c testCase, t *trial) error { return c.prepare(t) })
+		if err := r.event(s); err != nil {
+			return err
+		}
+	}
+	log.Printf("round %s: watching the pods go", r.name)
+	s.each(cases, func(c testCase, t *trial) error {
+		if c.finish == nil {
+			return deleteWithin(usualLimit)(t)
+		}
+		return c.finish(t)
+	})
+	for _, c := range cases {
+		if err := s.record(s.Trials[c.name]); err != nil {
+			return err
+		}
+	}
+	return snapshot(r.name)
+}
+
+// each runs step for all cases at once, but for those that the rig has already failed.
+func (s *session) each(cases []testCase, step func(testCase, *trial) error) {
+	var wg sync.WaitGroup
+	for _, c := range cases {
+		if t := s.Trials[c.name]; !t.Broken {
+			wg.Go(func() { t.abortOn(step(c, t)) })
+		}
+	}
+	wg.Wait()
+}
+
+func (s *session) cases(r *round) []testCase {
+	return slices.DeleteFunc(slices.Clone(all), func(c testCase) bool {
+		return c.round != r || !slices.Contains(s.plan.Cases, c.name)
+	})
+}
+
+func (s *session) restartKubelet() error {
+	start := time.Now()
+	if err := s.node.StopKubelet(); err != nil {
+		return err
+	}
+	err := s.node.StartKubelet(s.plan.Kubelet)
+	log.Printf("restarted as the %s kubelet in %s", s.plan.Kubelet, seconds(time.Since(start)))
+	return err
+}
+
+// record saves after each case, so that a guest that dies later loses nothing.
+func (s *session) record(t *trial) error {
+	log.Printf("%s: %s", t.Name, strings.Join(slices.Concat(t.Problems, t.Seen), "; "))
+	s.results.Cases = append(s.results.Cases, report.Result{
+		Case: t.Name, Kubelet: s.plan.Kubelet, Seen: t.Seen, Problems: t.Problems, Logged: t.Logged,
+	})
+	data, err := json.MarshalIndent(s.results, "", "  ")
+	return errors.Join(err, os.WriteFile(filepath.Join(guest.Out, report.File), data, 0o644))
+}

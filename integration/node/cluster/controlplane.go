@@ -1,0 +1,65 @@
+package cluster
+
+import (
+	"crypto/rand"
+	"errors"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	server    = "https://127.0.0.1:6443"
+	etcdURL   = "http://127.0.0.1:2379"
+	tokenFile = configDir + "/tokens.csv"
+)
+
+func startControlPlane() (*API, error) {
+	token := rand.Text()
+	if err := errors.Join(WriteFile(tokenFile, token+",admin,admin,system:masters\n"), ensureCertificate()); err != nil {
+		return nil, err
+	}
+	_, err := start("etcd", "etcd", "--data-dir=/var/lib/etcd", "--logger=zap", "--log-level=error",
+		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL)
+	if err != nil {
+		return nil, err
+	}
+	apiserver, err := start("kube-apiserver", "kube-apiserver",
+		"--etcd-servers="+etcdURL, "--bind-address=127.0.0.1", "--advertise-address="+address,
+		"--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile, "--token-auth-file="+tokenFile,
+		"--service-account-issuer="+server, "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
+		"--service-cluster-ip-range=10.96.0.0/24", "--endpoint-reconciler-type=none", "--allow-privileged",
+		// The first would add a volume to every pod; the second adds finalizers that no controller removes.
+		"--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection",
+		"--enable-priority-and-fairness=false")
+	if err != nil {
+		return nil, err
+	}
+	ca, err := os.ReadFile(certFile)
+	if err != nil {
+		return nil, err
+	}
+	api := newAPI(ca, token)
+	return api, apiserver.await(func() error { return populate(api) })
+}
+
+// populate creates what a controller or a driver's manifest would have.
+func populate(api *API) error {
+	if _, err := api.Raw("/readyz"); err != nil {
+		return err
+	}
+	err := Create(api, Namespace+"/serviceaccounts", &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}})
+	if err != nil && !errors.Is(err, errConflict) {
+		return err
+	}
+	err = Create(api, "/apis/storage.k8s.io/v1/csidrivers", &storagev1.CSIDriver{
+		ObjectMeta: metav1.ObjectMeta{Name: DriverName},
+		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},
+	})
+	if errors.Is(err, errConflict) {
+		return nil // from before a reboot
+	}
+	return err
+}

@@ -1,0 +1,48 @@
+// Package report holds what node-test asks of a guest and what comes back, and
+// prints it.
+package report
+
+// Kubelet is one of the two builds, and so one column of the table.
+type Kubelet string
+
+// The builds, named as their directories are.
+const (
+	Stock   Kubelet = "stock"
+	Unstick Kubelet = "unstick"
+)
+
+// Other returns the build that k is not.
+func (k Kubelet) Other() Kubelet {
+	if k == Stock {
+		return Unstick
+	}
+	return Stock
+}
+
+// File is the name of the JSON file of Results that a guest leaves.
+const File = "results.json"
+
+// Plan is the work of one guest.
+type Plan struct {
+	Kubelet Kubelet
+	Cases   []string
+}
+
+// Results is what one guest saw.
+type Results struct {
+	// Versions names the kubelet, the API server, the runtime and the kernel.
+	Versions string
+	Cases    []Result
+}
+
+// Result is one case under one kubelet.
+type Result struct {
+	Case    string
+	Kubelet Kubelet
+	// Seen says what happened, whether or not it is a problem.
+	Seen []string
+	// Problems lists each criterion that was missed, and each failure of the rig.
+	Problems []string
+	// Logged is the kubelet's last error about a pod that had a problem.
+	Logged string `json:",omitempty"`
+}

@@ -1,0 +1,27 @@
+# The tests that boot a guest in QEMU. See docs/node-test.md.
+
+NODE_BUILD := _build/node
+NODE_GO := CGO_ENABLED=0 go build -trimpath
+
+# A directory with static builds of etcd and kube-apiserver. The default is installed on demand.
+CONTROL_PLANE ?= $(NODE_BUILD)/conda/bin
+# The guest has no Go toolchain, which the patcher's and the commands' tests need.
+GUEST_PACKAGES ?= $(shell go list ./... | grep -v -e /cmd/ -e /internal/patch)
+
+.PHONY: node-test guest-test
+
+node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet ## delete real pods in QEMU under both kubelets [CASES=a,b COLUMN=unstick JOBS=2]
+	$(NODE_GO) -o $(NODE_BUILD)/bin/ ./cmd/unstick
+	cd integration && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/node-test ./node/cmd/node-agent ./csidriver/cmd/csidriver
+	$(NODE_BUILD)/bin/node-test -build $(NODE_BUILD) -kubelets _build/kubelet/$(K8S) -control-plane $(CONTROL_PLANE) \
+		-cases '$(CASES)' -column '$(COLUMN)' -jobs $(or $(JOBS),1)
+
+guest-test: ## run the library's tests in QEMU, on Linux 6.1 [GUEST_PACKAGES=./emptydir RUN=regexp]
+	cd integration && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent
+	$(NODE_BUILD)/bin/guest-test -build $(NODE_BUILD) -run '$(value RUN)' $(GUEST_PACKAGES)
+
+$(NODE_BUILD)/conda/bin/kube-apiserver:
+	@command -v micromamba >/dev/null || { \
+		echo 'Install micromamba, or set CONTROL_PLANE to a directory with etcd and kube-apiserver.' >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $(NODE_BUILD)/conda) --override-channels --channel conda-forge \
+		etcd kubernetes-server=1.34
