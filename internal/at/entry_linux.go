@@ -1,0 +1,151 @@
+package at
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/deadline"
+)
+
+// Entry is a name in an open directory. It stays the same entry when an ancestor is renamed or swapped
+// for a symlink, and holding it does not make a mount on it busy.
+type Entry struct {
+	Dir  int
+	Name string
+	// Path is where the entry was when Dir was opened, with symlinks resolved.
+	Path string
+	// DirMount is the ID of the mount that holds Dir, as the mount table lists it.
+	DirMount int
+}
+
+// Open opens the directory of a path that has been through Clean. The entry itself need not exist.
+func Open(path string) (Entry, error) {
+	dir, name := Split(path)
+	fd, resolved, mountID, err := openResolved(dir)
+	if err != nil {
+		return Entry{}, err
+	}
+	return Entry{Dir: fd, Name: name, Path: Join(resolved, name), DirMount: mountID}, nil
+}
+
+// Resolve returns path with the symlinks of its directory resolved, as far as that directory exists,
+// and the ID of the mount that holds the deepest directory that does.
+func Resolve(path string) (resolved string, mountID int, err error) {
+	for dir, _ := Split(path); ; dir, _ = Split(dir) {
+		fd, found, mountID, err := openResolved(dir)
+		if errors.Is(err, unix.ENOENT) && dir != "/" {
+			continue
+		}
+		if err != nil {
+			return "", 0, err
+		}
+		Close(fd)
+		return Join(found, path[len(dir):]), mountID, nil
+	}
+}
+
+func openResolved(dir string) (fd int, resolved string, mountID int, err error) {
+	if fd, err = openat(unix.AT_FDCWD, dir, unix.O_PATH|unix.O_DIRECTORY); err != nil {
+		return -1, "", 0, err
+	}
+	if resolved, err = PathOf(fd); err == nil {
+		mountID, err = MountID(fd, "")
+	}
+	if err != nil {
+		Close(fd)
+		return -1, "", 0, err
+	}
+	return fd, resolved, mountID, nil
+}
+
+// PathOf returns the path of an open file.
+func PathOf(fd int) (string, error) {
+	path, err := os.Readlink(ProcPath(fd))
+	if err != nil {
+		return "", procError(err)
+	}
+	return path, nil
+}
+
+// procError hides the errno, so that a missing /proc never reads as "the path is already gone".
+func procError(err error) error {
+	return fmt.Errorf("/proc must be mounted and readable: %s", err.Error())
+}
+
+// ProcPath returns a path that leads to the open file, for the system calls that take no descriptor.
+func ProcPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// ProcPath returns a short path that leads to the entry, however deep it lies.
+func (e Entry) ProcPath() string { return ProcPath(e.Dir) + "/" + e.Name }
+
+// Close closes the entry's directory.
+func (e Entry) Close() { Close(e.Dir) }
+
+// Close closes a descriptor through which nothing was written, so that a failure loses nothing.
+func Close(fd int) { _ = unix.Close(fd) }
+
+// Dup returns a second descriptor for the same open file.
+func Dup(fd int) (int, error) { return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) }
+
+// Mounted returns the ID of the mount that the entry leads to, and whether that is mounted on the entry.
+// A mount that is hidden by another, over an ancestor, does not show here.
+func (e Entry) Mounted() (id int, mounted bool, err error) {
+	if id, err = MountID(e.Dir, e.Name); err != nil || id == e.DirMount {
+		return id, false, err
+	}
+	// In a private view of the directory, its mount is not the one that the table lists.
+	dirMount, err := MountID(e.Dir, "")
+	return id, err == nil && id != dirMount, err
+}
+
+// Remove removes a file or an empty directory. It fails with EBUSY if this namespace has a mount on it.
+func (e Entry) Remove() error {
+	err := Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR)
+	if errors.Is(err, unix.ENOTDIR) {
+		return Unlink(e.Dir, e.Name, 0)
+	}
+	return err
+}
+
+// Unlink is unlinkat, repeated when a signal interrupts it.
+func Unlink(dir int, name string, flags int) error {
+	for {
+		if err := unix.Unlinkat(dir, name, flags); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// Guard runs work on the entry under the context's deadline. The work gets a descriptor of its own,
+// since the caller's may be closed and its number reused while the work is still blocked.
+func Guard[T any](ctx context.Context, group *deadline.Group[T], key string, e Entry, work func(Entry) (T, error)) (T, error) {
+	return group.DoPrepared(ctx, key, func() func() (T, error) {
+		own := e
+		var err error
+		own.Dir, err = Dup(e.Dir)
+		return func() (T, error) {
+			if err != nil {
+				var none T
+				return none, err
+			}
+			defer own.Close()
+			return work(own)
+		}
+	})
+}
+
+// Follow returns the absolute path, free of symlinks, that any path leads to.
+// Unlike filepath.EvalSymlinks, it does not wait for a file system that is mounted there.
+func Follow(path string) (string, error) {
+	fd, err := openat(unix.AT_FDCWD, path, unix.O_PATH)
+	if err != nil {
+		return "", err
+	}
+	defer Close(fd)
+	return PathOf(fd)
+}

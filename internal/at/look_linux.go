@@ -1,0 +1,120 @@
+package at
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/kernel"
+)
+
+// CachedOnly holds the statx flags for a look that never waits: a hung server blocks stat,
+// so ask only for what the kernel has cached, and set off no automount.
+const CachedOnly = unix.AT_STATX_DONT_SYNC | unix.AT_NO_AUTOMOUNT | unix.AT_EMPTY_PATH
+
+// MountID returns the ID of the mount that name leads to, or with an empty name that of dir itself.
+// It does not follow a symlink.
+func MountID(dir int, name string) (int, error) {
+	return mountID(dir, name, unix.AT_SYMLINK_NOFOLLOW, unix.O_NOFOLLOW)
+}
+
+// TargetMountID is MountID for whatever a symlink or a link under /proc leads to.
+func TargetMountID(path string) (int, error) { return mountID(unix.AT_FDCWD, path, 0, 0) }
+
+func mountID(dir int, name string, statxFlags, openFlags int) (int, error) {
+	if kernel.Try(kernel.Statx) {
+		// An empty mask is the only one that another user's FUSE mount answers.
+		var st unix.Statx_t
+		if unix.Statx(dir, name, CachedOnly|statxFlags, 0, &st) == nil && st.Mask&unix.STATX_MNT_ID != 0 {
+			return int(st.Mnt_id), nil
+		}
+		// An error may come from the mounted file system, which an O_PATH open does not ask.
+	}
+	if name != "" {
+		fd, err := openat(dir, name, unix.O_PATH|openFlags)
+		if err != nil {
+			return 0, err
+		}
+		defer Close(fd)
+		dir = fd
+	}
+	id, err := FDInfoMountID("/proc/self/fdinfo/" + strconv.Itoa(dir))
+	if err != nil {
+		return 0, procError(err)
+	}
+	return id, nil
+}
+
+// FDInfoMountID reads the mount ID from a file in a process's fdinfo directory.
+func FDInfoMountID(path string) (int, error) {
+	fd, err := openat(unix.AT_FDCWD, path, unix.O_RDONLY)
+	if err != nil {
+		return 0, err
+	}
+	defer Close(fd)
+	var head [256]byte
+	n, err := unix.Read(fd, head[:])
+	if err != nil {
+		return 0, err
+	}
+	_, rest, found := bytes.Cut(head[:n], []byte("mnt_id:\t"))
+	if !found {
+		return 0, fmt.Errorf("%s has no mount ID", path)
+	}
+	id, _, _ := bytes.Cut(rest, []byte("\n"))
+	return strconv.Atoi(string(id))
+}
+
+// Identity tells one file from another. The time of birth tells a file from a later one with its inode number.
+type Identity struct {
+	Dev, Ino uint64
+	born     unix.StatxTimestamp
+}
+
+// Info is what the kernel has cached about a file.
+type Info struct {
+	Identity
+	// Type is one of the S_IFMT values.
+	Type uint32
+	// Rdev is the number of the device, if the file is one.
+	Rdev uint64
+	// Attributes holds the STATX_ATTR flags. It is 0 where statx is denied.
+	Attributes uint64
+}
+
+// IsDevice reports whether the file is a block or character device.
+func (i Info) IsDevice() bool { return i.Type == unix.S_IFBLK || i.Type == unix.S_IFCHR }
+
+// Stat describes name, or with an empty name dir itself. It does not follow a symlink.
+// Only where statx is denied can it wait for a mounted file system.
+func Stat(dir int, name string) (Info, error) { return stat(dir, name, unix.AT_SYMLINK_NOFOLLOW) }
+
+// StatTarget is Stat for whatever a symlink or a link under /proc leads to.
+func StatTarget(path string) (Info, error) { return stat(unix.AT_FDCWD, path, 0) }
+
+func stat(dir int, name string, flags int) (Info, error) {
+	var x unix.Statx_t
+	err := unix.Statx(dir, name, CachedOnly|flags, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_BTIME, &x)
+	if !kernel.Unavailable(err) {
+		return Info{
+			Identity:   Identity{Dev: unix.Mkdev(x.Dev_major, x.Dev_minor), Ino: x.Ino, born: x.Btime},
+			Type:       uint32(x.Mode) & unix.S_IFMT,
+			Rdev:       unix.Mkdev(x.Rdev_major, x.Rdev_minor),
+			Attributes: x.Attributes,
+		}, err
+	}
+	var st unix.Stat_t
+	err = unix.Fstatat(dir, name, &st, unix.AT_NO_AUTOMOUNT|unix.AT_EMPTY_PATH|flags)
+	return Info{Identity: Identity{Dev: st.Dev, Ino: st.Ino}, Type: st.Mode & unix.S_IFMT, Rdev: st.Rdev}, err
+}
+
+func openat(dir int, name string, flags int) (int, error) {
+	for {
+		if fd, err := unix.Openat(dir, name, flags|unix.O_CLOEXEC, 0); !errors.Is(err, unix.EINTR) {
+			return fd, err
+		}
+	}
+}

@@ -1,0 +1,130 @@
+// Package deadline waits, for a limited time, for system calls that cannot be interrupted.
+package deadline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// MaxBlocked caps the abandoned calls of one Group. Each of them occupies a thread.
+const MaxBlocked = 512
+
+// ErrTooManyBlocked means that a call was not started, because the Group is at MaxBlocked.
+var ErrTooManyBlocked = fmt.Errorf("%d earlier calls are still blocked in hung file systems", MaxBlocked)
+
+// Group runs calls on goroutines of their own, one at a time for each key. A caller whose context ends
+// abandons its call, and later callers wait behind that call instead of blocking another thread.
+// The zero value is ready for use.
+type Group[T any] struct {
+	// ReadOnly says that all calls with one key ask the same question,
+	// so that callers who waited together can share the next answer.
+	ReadOnly bool
+
+	mu      sync.Mutex
+	running map[string]*call[T]
+	started uint64
+	blocked int
+}
+
+type call[T any] struct {
+	number    uint64
+	since     time.Time
+	abandoned bool
+	done      chan struct{}
+	value     T
+	err       error
+}
+
+// Do returns the result of work, or the context's error if that ends first.
+func (g *Group[T]) Do(ctx context.Context, key string, work func() (T, error)) (T, error) {
+	return g.DoPrepared(ctx, key, func() func() (T, error) { return work })
+}
+
+// DoPrepared is Do for work that needs something of its own, such as a descriptor, because it can outlive
+// the caller. It calls prepare on the caller's goroutine, and only if the work will then be run.
+func (g *Group[T]) DoPrepared(ctx context.Context, key string, prepare func() func() (T, error)) (T, error) {
+	var none T
+	g.mu.Lock()
+	startedBeforeUs := g.started
+	g.mu.Unlock()
+	for ctx.Err() == nil {
+		c, ours, err := g.claim(key)
+		if err != nil {
+			return none, err
+		}
+		if ours {
+			go g.run(key, c, prepare())
+		}
+		select {
+		case <-c.done:
+			if ours || g.ReadOnly && c.number > startedBeforeUs {
+				return c.value, c.err
+			}
+		case <-ctx.Done():
+			if ours && !g.abandon(key, c) {
+				return c.value, c.err
+			}
+		}
+	}
+	return none, context.Cause(ctx)
+}
+
+// BlockedFor returns how long the call for key has been running, or 0 if there is none.
+func (g *Group[T]) BlockedFor(key string) time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c := g.running[key]; c != nil {
+		return time.Since(c.since)
+	}
+	return 0
+}
+
+func (g *Group[T]) claim(key string) (c *call[T], ours bool, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c := g.running[key]; c != nil {
+		return c, false, nil
+	}
+	if g.blocked >= MaxBlocked {
+		return nil, false, ErrTooManyBlocked
+	}
+	if g.running == nil {
+		g.running = map[string]*call[T]{}
+	}
+	g.started++
+	c = &call[T]{number: g.started, since: time.Now(), done: make(chan struct{})}
+	g.running[key] = c
+	return c, true, nil
+}
+
+var errExited = errors.New("the call ended its goroutine")
+
+func (g *Group[T]) run(key string, c *call[T], work func() (T, error)) {
+	// A caller's mock mounter may end the goroutine with testing.T.Fatal, which must not read as success.
+	c.err = errExited
+	defer func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.running, key)
+		if c.abandoned {
+			g.blocked--
+		}
+		close(c.done)
+	}()
+	c.value, c.err = work()
+}
+
+// abandon reports false if the call has ended after all.
+func (g *Group[T]) abandon(key string, c *call[T]) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.running[key] != c {
+		return false
+	}
+	c.abandoned = true
+	g.blocked++
+	return true
+}

@@ -1,0 +1,94 @@
+// Package holders finds the processes that keep a mount or a device in use, in every mount namespace.
+// It reads /proc and asks nothing of the mounted file systems.
+package holders
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/report"
+)
+
+// task is a process, or one of its threads.
+type task struct {
+	pid int
+	dir string
+}
+
+func (t task) holder(use string) report.Holder {
+	name, _ := os.ReadFile("/proc/" + strconv.Itoa(t.pid) + "/comm") // it may have just ended
+	return report.Holder{PID: t.pid, Name: strings.TrimSuffix(string(name), "\n"), Use: use}
+}
+
+// tasks lists each process, and each thread that has its own descriptors, working directory or namespace.
+func tasks() ([]task, error) {
+	pids, err := numbersIn("/proc")
+	if err != nil {
+		return nil, fmt.Errorf("list processes: %w", err)
+	}
+	var all []task
+	for _, pid := range pids {
+		dir := "/proc/" + strconv.Itoa(pid)
+		all = append(all, task{pid: pid, dir: dir})
+		threads, _ := numbersIn(dir + "/task") // a failure shows again when the process itself is read
+		for _, thread := range threads {
+			if thread != pid && !sharesState(pid, thread) {
+				all = append(all, task{pid: pid, dir: dir + "/task/" + strconv.Itoa(thread)})
+			}
+		}
+	}
+	return all, nil
+}
+
+// sharesState reports false when it cannot tell, which only costs time.
+func sharesState(pid, thread int) bool {
+	const kcmpFiles, kcmpFS = 2, 3
+	for _, kind := range []uintptr{kcmpFiles, kcmpFS} {
+		if order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(pid), uintptr(thread), kind, 0, 0, 0); errno != 0 || order != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func numbersIn(dir string) ([]int, error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	names, err := file.Readdirnames(-1)
+	var numbers []int
+	for _, name := range names {
+		if number, err := strconv.Atoi(name); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers, err
+}
+
+// vanished reports whether err only says that a process has ended, or has let go of a file, during the scan.
+// The mount table of a process that is ending gives EINVAL.
+func vanished(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL)
+}
+
+// hostPIDNamespace is the inode number that the kernel gives its first PID namespace.
+const hostPIDNamespace = 0xEFFFFFFC
+
+// blindSpot says why /proc may not list every process of the machine, or returns nil.
+func blindSpot() error {
+	var st unix.Stat_t
+	if err := unix.Stat("/proc/self/ns/pid", &st); err != nil || st.Ino != hostPIDNamespace {
+		return errors.New("processes outside this PID namespace cannot be seen (a pod needs hostPID)")
+	}
+	if _, err := os.Stat("/proc/1"); err != nil {
+		return errors.New("/proc hides other users' processes")
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+package mounttable
+
+import (
+	"errors"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/kernel"
+)
+
+// ErrNotListed means that a mount is not in this process's table: it has just gone, or is another namespace's.
+var ErrNotListed = errors.New("the mount is not in this process's mount table")
+
+// Of describes the mount that name leads to, or with an empty name the one that holds dir.
+// Where the kernel can answer for one mount it does not read the table, and leaves the options and tags empty.
+func Of(dir int, name string) (*Mount, error) {
+	if unique, ok := uniqueID(dir, name); ok {
+		if m, ok := statmount(unique); ok {
+			return m, nil
+		}
+	}
+	id, err := at.MountID(dir, name)
+	if err != nil {
+		return nil, err
+	}
+	mounts, err := readOwn()
+	if err != nil {
+		return nil, err
+	}
+	for i := len(mounts) - 1; i >= 0; i-- {
+		if mounts[i].ID == id {
+			m := mounts[i]
+			return &m, nil
+		}
+	}
+	return nil, ErrNotListed
+}
+
+// SurelyChildless reports whether the kernel says, without a pass over the table, that nothing is mounted
+// on the mount that name leads to.
+func SurelyChildless(dir int, name string) bool {
+	unique, ok := uniqueID(dir, name)
+	if !ok {
+		return false
+	}
+	request := mountRequest{size: uint32(unsafe.Sizeof(mountRequest{})), id: unique}
+	var child uint64
+	count, _, errno := unix.Syscall6(unix.SYS_LISTMOUNT, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(&child)), 1, 0, 0, 0)
+	return errno == 0 && count == 0
+}
+
+func uniqueID(dir int, name string) (uint64, bool) {
+	if !kernel.Try(kernel.Statmount) || !kernel.Try(kernel.Statx) {
+		return 0, false
+	}
+	var st unix.Statx_t
+	err := unix.Statx(dir, name, at.CachedOnly|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID_UNIQUE, &st)
+	return st.Mnt_id, err == nil && st.Mask&unix.STATX_MNT_ID_UNIQUE != 0
+}
+
+// mountRequest is the kernel's struct mnt_id_req. x/sys has the system calls' numbers, and no types for them.
+type mountRequest struct {
+	size, _   uint32
+	id, param uint64
+}
+
+// mountAnswer is the kernel's struct statmount. Its string fields are offsets into text.
+type mountAnswer struct {
+	_               [2]uint32
+	mask            uint64
+	major, minor    uint32
+	_               [3]uint32
+	fsType          uint32
+	_               [2]uint64
+	id, parentID    uint32
+	_               [5]uint64
+	root, point     uint32
+	_               uint64
+	subtype, source uint32
+	_               [48]uint64
+	text            [1536]byte
+}
+
+const (
+	askSuperblock = 0x1
+	askMount      = 0x2
+	askRoot       = 0x8
+	askPoint      = 0x10
+	askType       = 0x20
+	askSubtype    = 0x100 // Linux 6.13
+	askSource     = 0x200 // Linux 6.13
+
+	askRequired = askSuperblock | askMount | askRoot | askPoint | askType
+)
+
+// statmount reports false on any failure, such as a path too long for the buffer: the table answers then.
+func statmount(unique uint64) (*Mount, bool) {
+	request := mountRequest{size: uint32(unsafe.Sizeof(mountRequest{})), id: unique, param: askRequired | askSubtype | askSource}
+	var answer mountAnswer
+	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(&answer)), unsafe.Sizeof(answer), 0, 0, 0)
+	if errno != 0 || answer.mask&askRequired != askRequired {
+		return nil, false
+	}
+	text := func(offset uint32) string { return unix.ByteSliceToString(answer.text[offset:]) }
+	m := &Mount{
+		ID: int(answer.id), ParentID: int(answer.parentID), Device: Device{Major: answer.major, Minor: answer.minor},
+		Root: text(answer.root), Point: text(answer.point), Type: text(answer.fsType),
+	}
+	if answer.mask&askSubtype != 0 {
+		m.Type += "." + text(answer.subtype)
+	}
+	if answer.mask&askSource != 0 {
+		m.Source = text(answer.source)
+	}
+	return m, true
+}

@@ -1,0 +1,158 @@
+package mounttable
+
+import (
+	"slices"
+
+	"github.com/unstick/unstick/internal/at"
+)
+
+// Table is the mounts of one namespace at one moment, as a tree.
+type Table struct {
+	// Mounts is in the kernel's order, in which a mount comes before the copies that propagation made of it.
+	Mounts   []Mount
+	index    map[int]int
+	children map[int][]*Mount
+}
+
+// NewTable indexes mounts.
+func NewTable(mounts []Mount) *Table {
+	t := &Table{Mounts: mounts, index: make(map[int]int, len(mounts)), children: map[int][]*Mount{}}
+	for i := range mounts {
+		// An ID comes twice when it was reused during the read. The later mount is the one that exists.
+		t.index[mounts[i].ID] = i
+	}
+	for i := range mounts {
+		if m := &mounts[i]; t.ByID(m.ID) == m && m.ParentID != m.ID {
+			t.children[m.ParentID] = append(t.children[m.ParentID], m)
+		}
+	}
+	return t
+}
+
+// withRoot adds a stand-in for the mount that holds the reader's root, if the table lacks it. The kernel leaves
+// it out for a process in a chroot, and the mounts on it would otherwise have no place.
+func withRoot(mounts []Mount, rootID int) []Mount {
+	if slices.ContainsFunc(mounts, func(m Mount) bool { return m.ID == rootID }) {
+		return mounts
+	}
+	return slices.Insert(mounts, 0, Mount{ID: rootID, ParentID: rootID, Root: "/", Point: "/"})
+}
+
+// ByID returns the mount with that ID, or nil.
+func (t *Table) ByID(id int) *Mount {
+	if i, ok := t.index[id]; ok {
+		return &t.Mounts[i]
+	}
+	return nil
+}
+
+// Parent returns the mount that m is mounted on, or nil if that lies outside the reader's root.
+func (t *Table) Parent(m *Mount) *Mount {
+	if m.ParentID == m.ID {
+		return nil
+	}
+	return t.ByID(m.ParentID)
+}
+
+// Children returns the mounts on m, among them the one that is stacked on it.
+func (t *Table) Children(m *Mount) []*Mount { return t.children[m.ID] }
+
+// Older reports whether a was mounted before b.
+func (t *Table) Older(a, b *Mount) bool { return t.index[a.ID] < t.index[b.ID] }
+
+// PlaceUnder returns the directory entry that m is mounted on. It reports false if m has no Parent.
+func (t *Table) PlaceUnder(m *Mount) (Place, bool) {
+	parent := t.Parent(m)
+	if parent == nil || !at.Within(m.Point, parent.Point) {
+		return Place{}, false
+	}
+	return parent.PlaceOf(m.Point), true
+}
+
+// On returns the mounts that sit directly on the place, through whichever path, hidden or not.
+func (t *Table) On(place Place) []*Mount {
+	return t.placed(place.Device, func(path string) bool { return path == place.Path })
+}
+
+// Beneath returns the mounts on the entries inside the directory at the place, at any depth.
+func (t *Table) Beneath(place Place) []*Mount {
+	return t.placed(place.Device, func(path string) bool { return path != place.Path && at.Within(path, place.Path) })
+}
+
+func (t *Table) placed(device Device, match func(path string) bool) []*Mount {
+	var found []*Mount
+	for i := range t.Mounts {
+		parent := &t.Mounts[i]
+		if parent.Device != device || t.ByID(parent.ID) != parent {
+			continue
+		}
+		for _, m := range t.Children(parent) {
+			if at.Within(m.Point, parent.Point) && match(parent.PlaceOf(m.Point).Path) {
+				found = append(found, m)
+			}
+		}
+	}
+	return found
+}
+
+// Subtrees returns the mounts and all their descendants, each once.
+func (t *Table) Subtrees(roots ...*Mount) []*Mount {
+	var all []*Mount
+	seen := map[int]bool{}
+	for queue := roots[:len(roots):len(roots)]; len(queue) > 0; queue = queue[1:] {
+		if m := queue[0]; !seen[m.ID] {
+			seen[m.ID] = true
+			all = append(all, m)
+			queue = append(queue, t.Children(m)...)
+		}
+	}
+	return all
+}
+
+// Under returns the mounts that the table lists at or under a path, hidden or not.
+func (t *Table) Under(path string) []*Mount {
+	var found []*Mount
+	for i := range t.Mounts {
+		if at.Within(t.Mounts[i].Point, path) {
+			found = append(found, &t.Mounts[i])
+		}
+	}
+	return found
+}
+
+// Stack returns the layers at m's mount point that m is one of, from the bottom up.
+func (t *Table) Stack(m *Mount) []*Mount {
+	// The bounds end the loops on a table whose IDs were reused during the read.
+	for range t.Mounts {
+		parent := t.Parent(m)
+		if parent == nil || parent.Point != m.Point {
+			break
+		}
+		m = parent
+	}
+	var layers []*Mount
+	for ; m != nil && len(layers) < len(t.Mounts); m = t.ChildAt(m, m.Point) {
+		layers = append(layers, m)
+	}
+	return layers
+}
+
+// ChildAt returns the child of parent at that mount point, or nil.
+func (t *Table) ChildAt(parent *Mount, point string) *Mount {
+	for _, child := range t.Children(parent) {
+		if child.Point == point {
+			return child
+		}
+	}
+	return nil
+}
+
+// Root returns the mount at the reader's root directory, or nil if that is not a mount point.
+func (t *Table) Root() *Mount {
+	for i := range t.Mounts {
+		if m := &t.Mounts[i]; m.Point == "/" && t.Parent(m) == nil {
+			return m
+		}
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+// Package report holds what the library tells its callers: errors, events and health.
+// It builds on every operating system, so that the public packages can alias its types.
+package report
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+)
+
+// ErrPending means that an unmount has begun and has not returned.
+var ErrPending = errors.New("an unmount is still flushing; call again later")
+
+// ErrNotEmpty means that files lie beneath a mount point, and were kept.
+var ErrNotEmpty = fmt.Errorf("%w: what lies beneath the mount point was kept", syscall.ENOTEMPTY)
+
+// Holder is a process, or a part of the kernel, that keeps a mount or a device in use.
+type Holder struct {
+	// PID is 0 when the holder is no process.
+	PID int `json:"pid,omitempty"`
+	// Name is the process's command name, or names the device or mount that is the holder.
+	Name string `json:"name"`
+	// Use says how it holds on, such as "working directory" or "open file".
+	Use string `json:"use"`
+}
+
+func (h Holder) String() string {
+	if h.PID == 0 {
+		return fmt.Sprintf("%s (%s)", Quote(h.Name), h.Use)
+	}
+	return fmt.Sprintf("pid %d (%s, %s)", h.PID, Quote(h.Name), h.Use)
+}
+
+// BusyError means that a mount or a loop device is in use, and was left in place.
+type BusyError struct {
+	// Path is the mount point, or the file behind the loop device.
+	Path string
+	// What names the thing in use, such as "ext4 on /dev/sdb".
+	What string
+	// Holders is empty when the kernel says busy and no holder can be seen from this process.
+	Holders []Holder
+}
+
+const holdersNamed = 5
+
+// Error contains "target is busy", which CSI drivers look for in upstream's errors.
+func (e *BusyError) Error() string {
+	var names []string
+	for _, h := range e.Holders[:min(len(e.Holders), holdersNamed)] {
+		names = append(names, h.String())
+	}
+	if more := len(e.Holders) - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("%d more", more))
+	}
+	if len(names) == 0 {
+		names = []string{"the kernel, a blocked system call, or a process that cannot be seen from here"}
+	}
+	return fmt.Sprintf("%s: target is busy: %s is in use by %s", Quote(e.Path), e.What, strings.Join(names, ", "))
+}
+
+// Unwrap returns EBUSY.
+func (e *BusyError) Unwrap() error { return syscall.EBUSY }
+
+// PathError puts an operation and its path before err, on one line. It returns nil for nil.
+func PathError(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if _, namesItsPath := err.(*BusyError); namesItsPath { //nolint:errorlint // a wrapped one does not start with its path
+		return fmt.Errorf("%s %w", op, err)
+	}
+	return fmt.Errorf("%s %s: %w", op, Quote(path), err)
+}
+
+// Failures gathers the errors of a job that goes on after each. It keeps only the first few.
+type Failures struct {
+	kept    []error
+	dropped int
+}
+
+const failuresKept = 8
+
+// Add records err, unless it is nil.
+func (f *Failures) Add(err error) {
+	switch {
+	case err == nil:
+	case len(f.kept) < failuresKept:
+		f.kept = append(f.kept, err)
+	default:
+		f.dropped++
+	}
+}
+
+// Err returns the failures as an error of one line, or nil.
+func (f *Failures) Err() error {
+	if len(f.kept) == 0 {
+		return nil
+	}
+	all := f.kept[0]
+	for _, err := range f.kept[1:] {
+		all = fmt.Errorf("%w; %w", all, err)
+	}
+	if f.dropped > 0 {
+		all = fmt.Errorf("%w; and %d more", all, f.dropped)
+	}
+	return all
+}

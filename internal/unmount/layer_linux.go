@@ -1,0 +1,98 @@
+package unmount
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/holders"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+)
+
+// ErrNotMounted means that Layer found no mount on the path.
+var ErrNotMounted = errors.New("not mounted")
+
+// A wrapper around our mounter calls Layer from within Remove, which it must not wait for.
+var (
+	layerRemovals deadline.Group[struct{}]
+	layerFlushing flushes
+)
+
+// Layer is umount(8) with a deadline: it gives the top layer at path one plain unmount, wherever
+// that propagates to. It follows symlinks, evicts nothing, and leaves the mount point.
+func Layer(ctx context.Context, path string, options Options) error {
+	ctx, cancel := deadline.Default(ctx, deadline.Unmount+options.ForceAfter)
+	defer cancel()
+	_, err := layerRemovals.Do(ctx, path, func() (struct{}, error) {
+		resolved, err := at.Follow(path)
+		if errors.Is(err, unix.ESTALE) {
+			resolved, err = path, nil // the mount itself gave that, so the path is no symlink
+		}
+		if err == nil {
+			resolved, err = at.Clean(resolved)
+		}
+		if err != nil {
+			return struct{}{}, err
+		}
+		e, err := at.Open(resolved)
+		if err != nil {
+			return struct{}{}, err
+		}
+		defer e.Close()
+		r := newRemoval(e, resolved, options)
+		r.flushes = &layerFlushing
+		err = r.oneLayer(ctx)
+		if err == nil || errors.Is(err, ErrNotMounted) {
+			err = cmp.Or(layerFlushing.wait(ctx, resolved), err)
+		}
+		return struct{}{}, err
+	})
+	return report.PathError("unmount", path, explainTimeout(ctx, path, err))
+}
+
+func (r *removal) oneLayer(ctx context.Context) error {
+	id, mounted, err := r.entry.Mounted()
+	if err != nil {
+		return err
+	}
+	if !mounted {
+		return ErrNotMounted
+	}
+	m, err := mounttable.Of(r.entry.Dir, r.entry.Name)
+	if errors.Is(err, mounttable.ErrNotListed) && !(layer{entry: r.entry, mount: &mounttable.Mount{ID: id}}).onTop() {
+		return nil // another caller took it
+	}
+	if err != nil {
+		return err
+	}
+	for l := (layer{entry: r.entry, mount: m, delegate: r.delegateFor(m), unlocked: true}); ; {
+		var refused *refusal
+		if err := r.plain(ctx, l); !errors.As(err, &refused) {
+			return err
+		}
+		if refused.busy() && r.backoff.Wait(ctx, forkPatience) {
+			continue
+		}
+		if err := r.lastResort(ctx, m, r.explainRefusal(ctx, refused)); !errors.Is(err, errAgain) {
+			return err
+		}
+	}
+}
+
+// explainRefusal names the holders of a busy mount.
+func (r *removal) explainRefusal(ctx context.Context, refused *refusal) error {
+	s, err := survey(r.entry, refused.mount.ID)
+	if err != nil || s.top() == nil || !refused.busy() {
+		return refused.explain(r.entry.Path)
+	}
+	found := holders.Holders(append(holders.On(ctx, s.table, s.place).Holds, loopHolds(s)...))
+	for _, child := range s.table.Children(s.top()) {
+		found = append(found, report.Holder{Name: child.Point, Use: "mount"})
+	}
+	return &report.BusyError{Path: r.entry.Path, What: s.top().String(), Holders: found}
+}

@@ -1,0 +1,27 @@
+// Package unmount is the one unmount loop: it takes everything off a mount point and removes it,
+// without taking anybody else's mount, and without hiding that a disk is still in use.
+package unmount
+
+import (
+	"time"
+
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+)
+
+// Delegate unmounts the top layer at a path in some other way than umount2: through a mounter, or umount(8).
+type Delegate func(path string) error
+
+// Options adjusts a removal. The zero value uses umount2, and the rules for a persistent volume.
+type Options struct {
+	// DelegateFor returns the Delegate that must unmount m, or nil if umount2 will do.
+	// It is only asked about mounts on the caller's own path: deeper ones have no path that is safe from a race.
+	DelegateFor func(m *mounttable.Mount) Delegate
+	// Ephemeral allows evicting a busy mount that keeps no device in use.
+	Ephemeral bool
+	// Force allows aborting a hung mount that will not go otherwise, once ForceAfter has passed.
+	// That cuts off everybody who shares its connection.
+	Force      bool
+	ForceAfter time.Duration
+	Observer   *report.Observer
+}

@@ -1,0 +1,143 @@
+package unmount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/evict"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/rmtree"
+)
+
+// TreeOptions adjusts RemoveTree.
+type TreeOptions struct {
+	Options
+	// Keep, if set, is asked about each mount point. An error keeps the mount, and is reported.
+	Keep func(at.Entry) error
+}
+
+var treeRemovals deadline.Group[struct{}]
+
+// RemoveTree deletes path and all that is under it. It takes off each mount that it meets and never enters one,
+// also on path itself. It has no deadline of its own for as long as it makes progress.
+func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
+	clean, err := at.Clean(path)
+	if err != nil {
+		return report.PathError("remove", path, err)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	t := &tree{TreeOptions: options, given: clean}
+	defer time.AfterFunc(progressInterval, func() { t.watch(ctx, cancel) }).Stop()
+	_, err = treeRemovals.Do(ctx, clean, func() (struct{}, error) {
+		return struct{}{}, withEntry(ctx, clean, func(top at.Entry) error {
+			if _, err := at.MountID(top.Dir, top.Name); errors.Is(err, unix.ENOENT) {
+				return newRemoval(top, clean, options.Options).run(ctx)
+			}
+			if err := t.remove(ctx, top); err != nil {
+				return walkError{err}
+			}
+			return awaitFlushes(ctx, top.Path)
+		})
+	})
+	if walked := (walkError{}); errors.As(err, &walked) && (ctx.Err() == nil || !isFlushing(clean)) {
+		return walked.error
+	}
+	if err == nil {
+		klog.FromContext(ctx).V(4).Info("Removed a directory tree", "path", clean, "entries", t.removed.Load())
+	}
+	return report.PathError("remove", clean, explainTimeout(ctx, clean, err))
+}
+
+// walkError marks the errors that name their own paths.
+type walkError struct{ error }
+
+func (e walkError) Unwrap() error { return e.error }
+
+// tree is one call of RemoveTree.
+type tree struct {
+	TreeOptions
+	given   string
+	removed atomic.Int64
+	// unmounting counts the mounts being worked on, which have deadlines of their own.
+	unmounting atomic.Int32
+}
+
+func (t *tree) remove(ctx context.Context, top at.Entry) error {
+	return rmtree.Remove(ctx, top, rmtree.Options{Removed: &t.removed, Unmount: func(e at.Entry) error {
+		options := t.Options
+		options.DelegateFor = nil
+		if e.Path == top.Path && t.DelegateFor != nil {
+			options.DelegateFor = t.delegateByGivenPath
+		}
+		return t.unmount(ctx, e, options)
+	}})
+}
+
+func (t *tree) delegateByGivenPath(m *mounttable.Mount) Delegate {
+	delegate := t.DelegateFor(m)
+	if delegate == nil {
+		return nil
+	}
+	return func(string) error { return delegate(t.given) }
+}
+
+func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
+	if t.Keep != nil {
+		if err := t.Keep(e); err != nil {
+			return err
+		}
+	}
+	remove := func() error {
+		t.unmounting.Add(1)
+		defer t.unmounting.Add(-1)
+		return RemoveEntry(ctx, e, options)
+	}
+	if err := remove(); !errors.Is(err, errFilesBeneath) {
+		return err
+	}
+	// The covered files are the tree's own. They go first, through a view in which nothing covers them.
+	view, err := evict.Uncovered(e)
+	if err != nil {
+		return report.PathError("unmount", e.Path, err)
+	}
+	defer view.Close()
+	return rmtree.Remove(ctx, view, rmtree.Options{Removed: &t.removed, Unmount: func(inner at.Entry) error {
+		if inner.Path == e.Path {
+			return remove()
+		}
+		return t.unmount(ctx, inner, Options{Ephemeral: t.Ephemeral, Observer: t.Observer})
+	}})
+}
+
+const progressInterval = time.Second
+
+var errStalled = fmt.Errorf("nothing could be deleted for %v; the disk may be hung: %w", deadline.Unmount, context.DeadlineExceeded)
+
+// watch reports progress, and ends a deletion that makes none unless the caller has set a deadline.
+func (t *tree) watch(ctx context.Context, cancel context.CancelCauseFunc) {
+	_, hasDeadline := ctx.Deadline()
+	var before int64
+	lastProgress := time.Now()
+	for ok := ctx.Err() == nil; ok; ok = deadline.Sleep(ctx, progressInterval) {
+		removed := t.removed.Load()
+		if removed > before {
+			t.Observer.Tell(report.Event{Kind: report.Progress, Path: t.given, Removed: removed})
+		}
+		if removed > before || t.unmounting.Load() > 0 {
+			before, lastProgress = removed, time.Now()
+		}
+		if !hasDeadline && time.Since(lastProgress) >= deadline.Unmount {
+			cancel(errStalled)
+		}
+	}
+}
