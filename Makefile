@@ -1,0 +1,51 @@
+# Tests and the demo mount, always in a private mount namespace. Without root they use sudo if it needs
+# no password, and otherwise a user namespace, in which the tests that need devices say that they are skipped.
+SUDO := $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo sudo -E)
+GO_TEST := go test -count=1 $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
+export PATH := $(PATH):/usr/sbin:/sbin
+
+LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/... ./promises/...
+PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
+
+.DEFAULT_GOAL := help
+.PHONY: help tools test demo bench soak fuzz lint cross
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
+
+tools:
+	@hack/need-tools.sh
+
+test: tools ## Run all tests with the race detector, then the library's again on each fallback
+	$(GO_TEST) -race ./...
+	UNSTICK_DISABLE=statmount $(GO_TEST) -short -race $(LIBRARY)
+	UNSTICK_DISABLE=all $(GO_TEST) -short -race $(LIBRARY)
+	cd integration && $(GO_TEST) -race ./...
+
+demo: tools ## Run the stock kubelet's code and ours on the same faults
+	@echo "Building the demo against k8s.io/kubernetes. A first build downloads and compiles it, which takes a few minutes."
+	@cd integration && go build -v -o ../_build/demo ./demo 2>&1 | awk '/^go: downloading/ { if (++d % 20 == 1) print "  downloading modules: " d; next } \
+		/^[a-z][^ :]*$$/ { if (++c % 100 == 0) print "  packages compiled: " c; next } { print } { fflush() }' && go build -o ../_build/demo ./demo
+	@$(SUDO) _build/demo
+
+bench: tools ## Measure ours, stock and the bare system calls, and print the ratios
+	cd integration && go build -o ../_build/bench ./bench
+	$(SUDO) _build/bench $(BENCH)
+
+soak: tools ## Run the random nodes, races, crashes and leak checks at full length
+	UNSTICK_SOAK=1 $(GO_TEST) -v -timeout 3h ./promises/...
+
+FUZZTIME ?= 30s
+fuzz: ## Fuzz each parser for FUZZTIME
+	@set -e; grep -rEo --include='*_test.go' --exclude-dir=_build '^func Fuzz[A-Za-z]+' . | while IFS=' :' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")"; done
+
+lint: ## Run golangci-lint and go vet on both modules
+	golangci-lint run ./...
+	go vet ./...
+	cd integration && golangci-lint run ./... && go vet ./...
+
+cross: ## Build the module for each supported platform
+	@set -e; for platform in $(PLATFORMS); do echo "building for $$platform"; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
+
+include mk/*.mk

@@ -1,0 +1,19 @@
+package emptydir
+
+import (
+	"context"
+
+	"github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/unmount"
+)
+
+func tearDown(ctx context.Context, dir string, chosen options) error {
+	observer := report.NewObserver(chosen.observe)
+	defer observer.Stop()
+	return unmount.RemoveTree(ctx, dir, unmount.TreeOptions{Options: unmount.Options{
+		DelegateFor: mounter.DelegateFor(chosen.mounter),
+		Ephemeral:   true,
+		Observer:    observer,
+	}})
+}

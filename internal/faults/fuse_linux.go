@@ -1,0 +1,183 @@
+package faults
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// FUSE is a FUSE mount of an empty directory, and its end of the connection.
+type FUSE struct {
+	Path   string
+	device *os.File
+}
+
+// Kill closes the connection, as a server's death does. Calls that are blocked in the mount return.
+func (f *FUSE) Kill() { _ = f.device.Close() } // a second Kill finds it closed
+
+// Connected reports whether nobody has aborted the connection, and the file system still has a mount somewhere.
+func (f *FUSE) Connected() bool {
+	connected := false
+	if raw, err := f.device.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // it fails after Kill, and then false is right
+			events := []unix.PollFd{{Fd: int32(fd)}}
+			_, err := unix.Poll(events, 0)
+			connected = (err == nil || errors.Is(err, unix.EINTR)) && events[0].Revents&unix.POLLERR == 0
+		})
+	}
+	return connected
+}
+
+func (n *Node) fuse(uid int, path []string) *FUSE {
+	n.t.Helper()
+	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		Skip(n.t, "/dev/fuse")
+	}
+	target := n.Mount("faults", "fuse.faults", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d", fd, uid, uid), path...)
+	// Only now, because the runtime cannot poll a connection that has no mount.
+	f := &FUSE{Path: target, device: os.NewFile(uintptr(fd), "/dev/fuse")}
+	n.t.Cleanup(f.Kill)
+	return f
+}
+
+// HungFUSE mounts a file system whose server never reads a request.
+func (n *Node) HungFUSE(path ...string) *FUSE {
+	n.t.Helper()
+	return n.fuse(0, path)
+}
+
+// DeadFUSE mounts a file system whose server has died.
+func (n *Node) DeadFUSE(path ...string) *FUSE {
+	n.t.Helper()
+	f := n.fuse(0, path)
+	f.Kill()
+	return f
+}
+
+// HealthyFUSE mounts a file system whose server answers.
+func (n *Node) HealthyFUSE(path ...string) *FUSE {
+	n.t.Helper()
+	return n.ErringFUSE(0, path...)
+}
+
+// ErringFUSE mounts a file system whose server answers everything with one errno.
+func (n *Node) ErringFUSE(errno unix.Errno, path ...string) *FUSE {
+	n.t.Helper()
+	f := n.fuse(0, path)
+	n.Must(f.answer(errno))
+	go func() {
+		for f.answer(errno) == nil {
+			continue
+		}
+	}()
+	return f
+}
+
+// ForeignFUSE mounts a hung file system of another user, which is closed to root.
+func (n *Node) ForeignFUSE(path ...string) *FUSE {
+	n.t.Helper()
+	NeedRoot(n.t)
+	return n.fuse(1000, path)
+}
+
+// SilentFUSE mounts a file system whose server reads each request and never replies. Whoever sent one cannot
+// even be killed, so the server is a process of its own: its end always frees them.
+func (n *Node) SilentFUSE(path ...string) *FUSE {
+	n.t.Helper()
+	f := n.fuse(0, path)
+	n.Must(f.answer(0))
+	n.start(n.role("swallow"), f.device)
+	f.Kill()
+	return f
+}
+
+// BlockStatfs leaves a statfs of this process blocked in a hung mount, as the kubelet's volume metrics do.
+func (n *Node) BlockStatfs(path string) {
+	n.t.Helper()
+	thread := make(chan int)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		thread <- unix.Gettid()
+		_ = unix.Statfs(path, new(unix.Statfs_t)) // it fails when the test ends
+	}()
+	call := fmt.Sprintf("/proc/self/task/%d/syscall", <-thread)
+	n.Eventually("statfs blocks", func() bool {
+		var number int
+		text, _ := os.ReadFile(call)
+		_, err := fmt.Sscan(string(text), &number)
+		return err == nil && number == unix.SYS_STATFS
+	})
+}
+
+// Eventually ends the test unless the condition comes true within a minute.
+func (n *Node) Eventually(what string, condition func() bool) {
+	n.t.Helper()
+	for end := time.Now().Add(time.Minute); !condition(); time.Sleep(time.Millisecond) {
+		if time.Now().After(end) {
+			n.t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+const (
+	opLookup      = 1
+	opForget      = 2
+	opGetattr     = 3
+	opStatfs      = 17
+	opInit        = 26
+	opOpendir     = 27
+	opReaddir     = 28
+	opReleasedir  = 29
+	opInterrupt   = 36
+	opBatchForget = 42
+
+	requestSize = 1 << 14
+)
+
+// answer serves one request.
+func (f *FUSE) answer(errno unix.Errno) error {
+	request := make([]byte, requestSize)
+	if _, err := f.device.Read(request); err != nil {
+		return err
+	}
+	order := binary.NativeEndian
+	var body []byte
+	switch op := order.Uint32(request[4:]); {
+	case op == opForget, op == opBatchForget, op == opInterrupt:
+		return nil
+	case op == opInit:
+		const major, minor = 7, 26
+		errno, body = 0, make([]byte, 64)
+		order.PutUint32(body, major)
+		order.PutUint32(body[4:], minor)
+	case errno != 0, op == opReaddir, op == opReleasedir:
+	case op == opGetattr:
+		const inodeAt, modeAt, linksAt = 16, 76, 80
+		body = make([]byte, 104)
+		order.PutUint64(body[inodeAt:], 1)
+		order.PutUint32(body[modeAt:], unix.S_IFDIR|0o755)
+		order.PutUint32(body[linksAt:], 2)
+	case op == opStatfs:
+		body = make([]byte, 80)
+	case op == opOpendir:
+		body = make([]byte, 16)
+	case op == opLookup:
+		errno = unix.ENOENT
+	default:
+		errno = unix.ENOSYS
+	}
+	reply := order.AppendUint32(nil, uint32(16+len(body)))
+	reply = order.AppendUint32(reply, -uint32(errno))
+	_, err := f.device.Write(append(append(reply, request[8:16]...), body...))
+	if errors.Is(err, unix.ENOENT) {
+		return nil // the caller has given up
+	}
+	return err
+}

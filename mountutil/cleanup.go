@@ -1,0 +1,77 @@
+package mountutil
+
+import (
+	"github.com/unstick/unstick/internal/evict"
+	"github.com/unstick/unstick/internal/report"
+)
+
+// BusyError means that a mount or a loop device is in use, and was left in place. Use errors.As.
+// Its fields are Path, What (such as "ext4 on /dev/sdb") and Holders.
+type BusyError = report.BusyError
+
+// Holder is what keeps a mount or a device in use. Its fields are PID, which is 0 for
+// a holder that is no process, Name, and Use (such as "working directory").
+type Holder = report.Holder
+
+var (
+	// ErrPending means that an unmount has begun and is still flushing. Call again later.
+	ErrPending = report.ErrPending
+	// ErrNotEmpty means that the mounts are gone, and that files beneath the mount point were kept.
+	ErrNotEmpty = report.ErrNotEmpty
+)
+
+// Event is a step of a teardown. Its fields are Kind, Path, FSType and, for EventProgress, Removed.
+type Event = report.Event
+
+// EventKind says what an Event is about. More kinds may be added.
+type EventKind = report.EventKind
+
+// The kinds of Event.
+const (
+	// EventUnmounted is a plain unmount.
+	EventUnmounted = report.Unmounted
+	// EventEvicted is a mount that went with its mount point.
+	EventEvicted = report.Evicted
+	// EventAborted is a hung mount whose connection was cut by force.
+	EventAborted = report.Aborted
+	// EventProgress comes about once a second during a long deletion.
+	EventProgress = report.Progress
+)
+
+// Health is how a mount answered Probe. More values may be added.
+type Health = report.Health
+
+// The values of Health.
+const (
+	// NotMounted means that the path is no mount point, or does not exist.
+	NotMounted = report.NotMounted
+	// Healthy means that the file system answered.
+	Healthy = report.Healthy
+	// Dead means that it answered with an error.
+	Dead = report.Dead
+	// Hung means that it did not answer in time.
+	Hung = report.Hung
+	// Unknown means that it could not be asked, as with another user's FUSE mount or a hidden mount.
+	Unknown = report.Unknown
+)
+
+// CleanupOption adjusts Cleanup.
+type CleanupOption func(*cleanupOptions)
+
+type cleanupOptions struct {
+	force   bool
+	observe func(Event)
+}
+
+// WithForce lets Cleanup abort a hung FUSE or network mount that will not go otherwise.
+// That cuts off everybody who shares its connection, in other pods too. It never forces a disk.
+func WithForce() CleanupOption { return func(o *cleanupOptions) { o.force = true } }
+
+// WithObserver has observe told of each mount that is removed: one at a time, and never after Cleanup has returned.
+func WithObserver(observe func(Event)) CleanupOption {
+	return func(o *cleanupOptions) { o.observe = observe }
+}
+
+// EvictionEnabled reports whether mounts that a plain unmount cannot safely take may be evicted.
+// UNSTICK_EVICT=off in the environment turns that off.
+func EvictionEnabled() bool { return evict.Enabled() }

@@ -1,0 +1,51 @@
+package mountutil
+
+import (
+	"context"
+	"time"
+
+	mount "k8s.io/mount-utils"
+
+	own "github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/unmount"
+)
+
+// Cleanup takes every mount off path, whether stacked, nested, hidden, dead or hung, and removes the mount point.
+// After nil, the kernel lists no mount at or under path, and path does not exist.
+//
+// It deletes nothing but the mount point, and never follows a symlink at path. A mount in use gives a *BusyError,
+// files beneath the mount point ErrNotEmpty, and an unmount that is still flushing ErrPending.
+// Plain unmounts go through mounter, which may be nil. If ctx has no deadline, Cleanup takes at most 30 s.
+func Cleanup(ctx context.Context, path string, mounter Interface, opts ...CleanupOption) error {
+	var chosen cleanupOptions
+	for _, opt := range opts {
+		opt(&chosen)
+	}
+	options := unmount.Options{Force: chosen.force, Observer: report.NewObserver(chosen.observe)}
+	defer options.Observer.Stop()
+	return own.Cleanup(ctx, path, mounter, options, func() error { return mount.CleanupMountPoint(path, mounter, true) })
+}
+
+// CleanupMountPoint is Cleanup with upstream's arguments. Binds are always recognised,
+// so extensiveMountPointCheck only decides what a fake mounter is asked.
+func CleanupMountPoint(mountPath string, mounter Interface, extensiveMountPointCheck bool) error {
+	return own.Cleanup(context.Background(), mountPath, mounter, unmount.Options{}, func() error {
+		return mount.CleanupMountPoint(mountPath, mounter, extensiveMountPointCheck)
+	})
+}
+
+// CleanupMountWithForce is CleanupMountPoint, except that it aborts a hung mount
+// which could not be evicted and is still there after umountTimeout.
+func CleanupMountWithForce(mountPath string, mounter MounterForceUnmounter, extensiveMountPointCheck bool, umountTimeout time.Duration) error {
+	options := unmount.Options{Force: true, ForceAfter: max(umountTimeout, 0)}
+	if _, ours := own.Own(mounter); !ours {
+		options.DelegateFor = func(*mounttable.Mount) unmount.Delegate {
+			return func(path string) error { return mounter.UnmountWithForce(path, umountTimeout) }
+		}
+	}
+	return own.Cleanup(context.Background(), mountPath, mounter, options, func() error {
+		return mount.CleanupMountWithForce(mountPath, mounter, extensiveMountPointCheck, umountTimeout)
+	})
+}

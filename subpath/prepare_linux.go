@@ -1,0 +1,146 @@
+package subpath
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/evict"
+	"github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/unmount"
+)
+
+const subpathsDir = "volume-subpaths"
+
+// Two calls for one target take turns, or both would find it bare and stack their binds.
+var preparations deadline.Group[struct{}]
+
+func (s *subpather) PrepareSafeSubpath(sub Subpath) (string, func(), error) {
+	ctx := context.Background()
+	podDir, err := at.Clean(sub.PodDir)
+	if err != nil {
+		return "", nil, fmt.Errorf("pod directory %s: %w", report.Quote(sub.PodDir), err)
+	}
+	if err := cmp.Or(at.CheckName("volume", sub.VolumeName), at.CheckName("container", sub.ContainerName)); err != nil {
+		return "", nil, err
+	}
+	if sub.VolumeMountIndex < 0 {
+		return "", nil, fmt.Errorf("volume mount index %d is negative", sub.VolumeMountIndex)
+	}
+	source, err := openSource(sub)
+	if err != nil {
+		return "", nil, err
+	}
+	defer at.Close(source)
+	target := podDir + "/" + filepath.Join(subpathsDir, sub.VolumeName, sub.ContainerName, strconv.Itoa(sub.VolumeMountIndex))
+	if _, err := preparations.Do(ctx, target, func() (struct{}, error) { return struct{}{}, s.bind(ctx, source, target) }); err != nil {
+		return "", nil, report.PathError("prepare subPath", sub.Path, err)
+	}
+	return target, nil, nil
+}
+
+func openSource(sub Subpath) (int, error) {
+	volume, err := resolve("volume path", sub.VolumePath)
+	if err != nil {
+		return -1, err
+	}
+	path, err := resolve("subPath", sub.Path)
+	if err != nil {
+		return -1, err
+	}
+	fd, err := openInside(volume, path)
+	return fd, report.PathError("open subPath", sub.Path, err)
+}
+
+func (s *subpather) bind(ctx context.Context, source int, target string) error {
+	info, err := at.Stat(source, "")
+	if err != nil {
+		return err
+	}
+	containerDir, _ := at.Split(target)
+	if err := os.MkdirAll(containerDir, 0o750); err != nil {
+		return err
+	}
+	e, err := at.Open(target)
+	if err != nil {
+		return err
+	}
+	defer e.Close()
+	err = makeTarget(e, info)
+	if errors.Is(err, unix.EEXIST) {
+		var reusable bool
+		if reusable, err = s.clearTarget(ctx, e, info); reusable {
+			return nil
+		}
+		if err == nil {
+			err = makeTarget(e, info)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	// mount(8) must not resolve this link to a path, which the pod could change (CVE-2021-25741).
+	link := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), source)
+	if err := s.mounter.MountSensitiveWithoutSystemdWithMountFlags(link, target, "", []string{"bind"}, nil, []string{"--no-canonicalize"}); err != nil {
+		// Whatever is left here, CleanSubPaths removes or reports.
+		_ = unmount.RemoveEntry(ctx, e, unmount.Options{})
+		removeEmptyParents(target)
+		return err
+	}
+	klog.FromContext(ctx).V(3).Info("Bound a subPath", "target", target)
+	return nil
+}
+
+func makeTarget(e at.Entry, source at.Info) error {
+	if source.Type == unix.S_IFDIR {
+		return unix.Mkdirat(e.Dir, e.Name, 0o750)
+	}
+	// A regular file takes a bind of any kind of file.
+	return unix.Mknodat(e.Dir, e.Name, unix.S_IFREG|0o640, 0)
+}
+
+// clearTarget removes what an earlier start of the container left, unless that is one mount of the right source.
+func (s *subpather) clearTarget(ctx context.Context, e at.Entry, source at.Info) (reusable bool, err error) {
+	showsSource := func() bool {
+		current, err := at.Stat(e.Dir, e.Name)
+		return err == nil && current.Dev == source.Dev && current.Ino == source.Ino
+	}
+	if showsSource() {
+		if m, err := mounttable.Of(e.Dir, e.Name); err == nil && m.ParentID == e.DirMount {
+			return true, nil
+		}
+	}
+	err = unmount.RemoveEntry(ctx, e, unmount.Options{DelegateFor: mounter.DelegateFor(s.mounter), Ephemeral: true})
+	if err == nil || showsSource() {
+		return err != nil, nil
+	}
+	// The container must start, and a lazy unmount would hide that a disk is in use. Under another name,
+	// the old mount or the files in its place stay on record, and CleanSubPaths deals with them.
+	aside := e.Name + ".stale-" + strconv.FormatInt(time.Now().UnixNano(), 36)
+	if renameErr := evict.Rename(e, aside); renameErr != nil {
+		return false, fmt.Errorf("%w; it cannot be moved aside: %w", err, renameErr)
+	}
+	klog.FromContext(ctx).Info("Moved a stale subPath aside", "target", e.Path, "name", aside, "reason", err)
+	return false, nil
+}
+
+// removeEmptyParents removes the container's, the volume's and the pod's directory of subPaths, as far as they are empty.
+func removeEmptyParents(target string) {
+	for range 3 {
+		if target, _ = at.Split(target); unix.Rmdir(target) != nil {
+			return
+		}
+	}
+}
