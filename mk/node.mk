@@ -12,7 +12,7 @@ GUEST_PACKAGES ?= $(shell go list ./... | grep -v -e /cmd/ -e /internal/patch)
 
 node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet ## delete real pods in QEMU under both kubelets [CASES=a,b COLUMN=unstick JOBS=2]
 	$(NODE_GO) -o $(NODE_BUILD)/bin/ ./cmd/unstick
-	cd integration && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/node-test ./node/cmd/node-agent ./csidriver/cmd/csidriver
+	cd integration && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/... ./csidriver/cmd/...
 	$(NODE_BUILD)/bin/node-test -build $(NODE_BUILD) -kubelets _build/kubelet/$(K8S) -control-plane $(CONTROL_PLANE) \
 		-cases '$(CASES)' -column '$(COLUMN)' -jobs $(or $(JOBS),1)
 

@@ -27,7 +27,7 @@ type testCase struct {
 	only        report.Kubelet
 	// prepare starts the pod and injects the fault, before the round's event.
 	prepare func(*trial) error
-	// whileDown runs after a reboot, when the API server is up and the kubelet is not.
+	// whileDown runs during the event, when the API server is up and the kubelet is not.
 	whileDown func(*trial) error
 	// finish runs after the round's event. The default deletes the pod and watches it go.
 	finish func(*trial) error
@@ -38,6 +38,7 @@ var all = []testCase{
 	{name: "csi-fs", title: "CSI file system volume", round: ordinary, prepare: csiFileSystem},
 	{name: "csi-block", title: "CSI block volume", round: ordinary, prepare: csiBlock},
 	{name: "csi-shared", title: "CSI volume shared with the neighbour", round: ordinary, prepare: csiShared},
+	{name: "csi-forgetful", title: "CSI driver that only says it has unmounted", round: ordinary, prepare: csiForgetful},
 	{name: "dead-fuse", title: "dead FUSE mount in an emptyDir", round: ordinary, prepare: deadFUSE},
 	{name: "host-bind", title: "host directories bound in an emptyDir", round: ordinary, prepare: hostBind},
 	{name: "nfs-subpath", title: "NFS subPath on a nested export", round: ordinary, prepare: nestedExport},
@@ -53,16 +54,18 @@ var all = []testCase{
 	{name: "bystander", title: "healthy CSI pod beside those hung mounts", round: hung, prepare: csiFileSystem},
 
 	{name: "reboot-deleted", title: "reboot: pod deleted meanwhile", round: reboot,
-		prepare: stateful, whileDown: (*trial).delete, finish: awaitOrphan},
+		prepare: stateful, whileDown: (*trial).delete, finish: awaitAfterReboot},
 	{name: "reboot-forced", title: "reboot: force-deleted, mount point missing", round: reboot,
-		prepare: stateful, whileDown: loseMountPoint, finish: awaitOrphan},
+		prepare: stateful, whileDown: loseMountPoint, finish: awaitAfterReboot},
 	{name: "reboot-corrupt", title: "reboot: force-deleted, vol_data.json empty", round: reboot,
-		prepare: csiFileSystem, whileDown: loseMetadata, finish: awaitOrphan},
+		prepare: csiFileSystem, whileDown: loseMetadata, finish: awaitAfterReboot},
 	{name: "reboot-survivor", title: "reboot: surviving pod", round: reboot,
 		prepare: stateful, finish: survive},
 	{name: "reboot-replacement", title: "reboot: replacement on the same volume", round: reboot,
 		prepare: csiFileSystem, whileDown: replace, finish: takeOver},
 
+	{name: "orphan", title: "dead FUSE, force-deleted with the kubelet down", round: restart,
+		prepare: deadFUSEAmongVolumes, whileDown: abandon, finish: awaitAbandoned},
 	{name: "overbound", title: "kubelet root bound over itself", round: overbound, prepare: hiddenMounts},
 	{name: "overbound-symlink", title: "the same, root is a symlink", round: overboundSymlink, prepare: hiddenMounts},
 

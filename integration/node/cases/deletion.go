@@ -23,17 +23,35 @@ func deleteWithin(limit time.Duration) func(*trial) error {
 	}
 }
 
-// deleteAndAwaitExit returns the last time at which the container was seen to run.
+// abandon removes the pod from the API while no kubelet is there to see it.
+func abandon(t *trial) (err error) {
+	t.cgroup, err = t.containerCgroup()
+	return errors.Join(err, t.forceDelete())
+}
+
+func awaitAbandoned(t *trial) error {
+	ended, err := awaitExit(t.cgroup)
+	if err != nil {
+		return err
+	}
+	return t.awaitGone(ended, usualLimit)
+}
+
 func (t *trial) deleteAndAwaitExit() (time.Time, error) {
 	cgroup, err := t.containerCgroup()
 	if err != nil {
 		return time.Time{}, err
 	}
-	alive := time.Now()
 	if err := t.delete(); err != nil {
 		return time.Time{}, err
 	}
-	err = cluster.Await("the container to end", func() error {
+	return awaitExit(cgroup)
+}
+
+// awaitExit returns the last time at which the container was seen to run.
+func awaitExit(cgroup string) (time.Time, error) {
+	alive := time.Now()
+	err := cluster.Await("the container to end", func() error {
 		running, err := populated(cgroup)
 		if running {
 			alive = time.Now()

@@ -7,19 +7,26 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/integration/node/cluster"
 	"github.com/unstick/unstick/integration/node/kernel"
 )
 
-// deadFUSE has the container mount FUSE and close the connection, as a sidecar that crashed.
-func deadFUSE(t *trial) error {
-	err := t.newPod().emptyDir().mounts("scratch",
+func deadFUSE(t *trial) error { return t.newPod().startWithDeadFUSE() }
+
+func deadFUSEAmongVolumes(t *trial) error {
+	return t.newPod().secret().nfs(cluster.NFSServer).csi().startWithDeadFUSE()
+}
+
+// startWithDeadFUSE has the container mount FUSE and close the connection, as a sidecar that crashed.
+func (p *pod) startWithDeadFUSE() error {
+	err := p.emptyDir().mounts("scratch",
 		"mkdir /scratch/bucket",
 		"mount -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 dead /scratch/bucket 3<>/dev/fuse",
 	).start()
 	if err != nil {
 		return err
 	}
-	if _, err := os.Stat(t.inEmptyDir("bucket")); !errors.Is(err, unix.ENOTCONN) {
+	if _, err := os.Stat(p.t.inEmptyDir("bucket")); !errors.Is(err, unix.ENOTCONN) {
 		return errors.Join(errors.New("the host does not see a dead mount"), err)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package cases
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -60,7 +61,7 @@ func (p *pod) nfs(server string, options ...string) *pod {
 // csi adds a new ext4 volume of the CSI driver, and fills it and a subPath of it.
 func (p *pod) csi() *pod {
 	image := p.csiImage("csi")
-	p.claim("csi", corev1.PersistentVolumeFilesystem, csiSource(image))
+	p.claim("csi", corev1.PersistentVolumeFilesystem, p.csiSource(image))
 	p.csiOf(p.t.Name)
 	p.fillOnce = append(p.fillOnce, "/csi/data", "/csi-sub/data")
 	p.t.Keep = append(p.t.Keep, keepsake{Path: image, Inside: "/data"}, keepsake{Path: image, Inside: "/sub/data"})
@@ -75,14 +76,16 @@ func (p *pod) csiOf(owner string) *pod {
 	return p
 }
 
+func (t *trial) driver() cluster.Driver { return cmp.Or(t.Driver, cluster.ExampleDriver) }
+
 // stagedDir holds the node-wide mount of the trial's own CSI file system.
 func (t *trial) stagedDir() string {
-	return fmt.Sprintf("%s/%s/%x", csiPlugin, cluster.DriverName, sha256.Sum256([]byte(t.Name+"-csi")))
+	return fmt.Sprintf("%s/%s/%x", csiPlugin, t.driver(), sha256.Sum256([]byte(t.Name+"-csi")))
 }
 
 func (p *pod) csiBlock() *pod {
 	image := p.csiImage("raw")
-	p.device(image, "raw", csiSource(image))
+	p.device(image, "raw", p.csiSource(image))
 	for _, dir := range []string{"", "staging", "publish"} {
 		p.t.Paths = append(p.t.Paths, filepath.Join(csiPlugin, "volumeDevices", dir, filepath.Base(image)))
 	}
@@ -110,9 +113,9 @@ func blankDisk(image string) error {
 	return errors.Join(cluster.WriteFile(image, ""), os.Truncate(image, diskSize))
 }
 
-func csiSource(image string) corev1.PersistentVolumeSource {
+func (p *pod) csiSource(image string) corev1.PersistentVolumeSource {
 	return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-		Driver: cluster.DriverName, VolumeHandle: filepath.Base(image),
+		Driver: string(p.t.driver()), VolumeHandle: filepath.Base(image),
 	}}
 }
 

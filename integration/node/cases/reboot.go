@@ -9,14 +9,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/unstick/unstick/integration/node/cluster"
 	"github.com/unstick/unstick/integration/node/guest"
 	"github.com/unstick/unstick/integration/node/kernel"
 )
 
 const stateFile = "/var/lib/node-test.json"
 
-// reboot does not return. The next boot goes on in recover.
-func (s *session) reboot() error {
+// reboot does not return. The next boot goes on in resume.
+func (s *runner) reboot(*round) error {
 	state, err := json.Marshal(s)
 	if err := errors.Join(err, os.WriteFile(stateFile, state, 0o644)); err != nil {
 		return err
@@ -26,7 +27,7 @@ func (s *session) reboot() error {
 	return nil
 }
 
-func (s *session) restore() (rebooted bool, err error) {
+func (s *runner) restore() (rebooted bool, err error) {
 	state, err := os.ReadFile(stateFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
@@ -34,27 +35,22 @@ func (s *session) restore() (rebooted bool, err error) {
 	return true, errors.Join(err, json.Unmarshal(state, s))
 }
 
-func (s *session) recover() error {
+func (s *runner) resume() error {
 	s.Neighbour.Trial.node = s.node
 	before, err := s.Neighbour.Trial.reads()
 	if err != nil {
 		return err
 	}
-	cases := s.cases(reboot)
-	s.each(cases, func(c testCase, t *trial) error {
+	for _, t := range s.Trials {
 		// Loop devices are numbered afresh.
 		t.node, t.Loops = s.node, nil
-		if c.whileDown == nil {
-			return nil
-		}
-		return c.whileDown(t)
-	})
-	if err := s.node.StartKubelet(s.plan.Kubelet); err != nil {
+	}
+	if err := s.resumeKubelet(reboot); err != nil {
 		return err
 	}
 	// A real driver is a pod, and comes up late. That is when a container could start on a bare directory.
 	time.Sleep(10 * time.Second)
-	if err := s.node.StartDriver(); err != nil {
+	if err := s.node.StartDriver(cluster.ExampleDriver); err != nil {
 		return err
 	}
 	for _, t := range s.Trials {
@@ -78,8 +74,8 @@ func loseMetadata(t *trial) error {
 	return errors.Join(t.forceDelete(), os.Truncate(t.csiDir("vol_data.json"), 0))
 }
 
-// awaitOrphan counts from the driver's return: the container ended with the power.
-func awaitOrphan(t *trial) error { return t.awaitGone(t.resumed, usualLimit) }
+// awaitAfterReboot counts from the driver's return: the container ended with the power.
+func awaitAfterReboot(t *trial) error { return t.awaitGone(t.resumed, usualLimit) }
 
 func survive(t *trial) error {
 	if err := t.checkSeesData(1); err != nil {
@@ -96,7 +92,7 @@ func replace(t *trial) error {
 }
 
 func takeOver(t *trial) error {
-	if err := awaitOrphan(t); err != nil {
+	if err := awaitAfterReboot(t); err != nil {
 		return err
 	}
 	next := t.Successor

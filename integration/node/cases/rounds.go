@@ -17,14 +17,15 @@ import (
 // round is cases that run at the same time, around one event that affects the whole node.
 type round struct {
 	name  string
-	event func(*session) error
+	event func(*runner, *round) error
 }
 
 var (
-	handover         = &round{"handover", (*session).restartKubelet}
-	ordinary         = &round{"ordinary", func(*session) error { return nil }}
+	handover         = &round{"handover", (*runner).restartKubelet}
+	ordinary         = &round{"ordinary", func(*runner, *round) error { return nil }}
 	hung             = &round{"hung", hang}
-	reboot           = &round{"reboot", (*session).reboot}
+	reboot           = &round{"reboot", (*runner).reboot}
+	restart          = &round{"restart", (*runner).restartKubelet}
 	overbound        = &round{"overbound", bindRootOverItself}
 	overboundSymlink = &round{"overbound-symlink", bindRootOverItself}
 )
@@ -36,12 +37,12 @@ var machineRounds = []struct {
 	rounds []*round
 }{
 	{"running", []*round{handover, ordinary, hung}},
-	{"reboot", []*round{reboot, overbound}},
+	{"reboot", []*round{reboot, restart, overbound}},
 	{"symlink", []*round{overboundSymlink}},
 }
 
 // hang leaves the kubelet time to gather statistics, and so to block in each hung volume.
-func hang(*session) error {
+func hang(*runner, *round) error {
 	err := cluster.CutOffFlakyNFS()
 	time.Sleep(25 * time.Second)
 	return err
@@ -49,11 +50,11 @@ func hang(*session) error {
 
 // bindRootOverItself lets the kubelet do it, as it does whenever it starts on a
 // mount that is not shared. That hides every mount under the root.
-func bindRootOverItself(s *session) error {
+func bindRootOverItself(s *runner, r *round) error {
 	if err := unix.Mount("", "/", "", unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make / private: %w", err)
 	}
-	if err := s.restartKubelet(); err != nil {
+	if err := s.restartKubelet(r); err != nil {
 		return err
 	}
 	root, err := filepath.EvalSymlinks(cluster.Root)

@@ -21,6 +21,8 @@ type trial struct {
 	// Name is also the name of the pod.
 	Name string
 	UID  types.UID
+	// Driver serves its CSI volumes, if that is not the example driver.
+	Driver cluster.Driver
 
 	// What must go with the pod, besides all that has its UID in its path.
 	Paths  []string
@@ -38,6 +40,8 @@ type trial struct {
 	Successor *trial
 
 	node *cluster.Node
+	// cgroup is that of a container whose pod has left the API.
+	cgroup string
 	// resumed is when a rebooted node had its kubelet and its driver again.
 	resumed time.Time
 }

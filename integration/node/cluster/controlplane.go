@@ -6,7 +6,6 @@ import (
 	"os"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -45,19 +44,12 @@ func startControlPlane() (*API, error) {
 	return api, apiserver.await(func() error { return populate(api) })
 }
 
-// populate creates what a controller or a driver's manifest would have.
+// populate creates the service account that a controller would have.
 func populate(api *API) error {
 	if _, err := api.Raw("/readyz"); err != nil {
 		return err
 	}
 	err := Create(api, Namespace+"/serviceaccounts", &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}})
-	if err != nil && !errors.Is(err, errConflict) {
-		return err
-	}
-	err = Create(api, "/apis/storage.k8s.io/v1/csidrivers", &storagev1.CSIDriver{
-		ObjectMeta: metav1.ObjectMeta{Name: DriverName},
-		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},
-	})
 	if errors.Is(err, errConflict) {
 		return nil // from before a reboot
 	}

@@ -4,31 +4,48 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
+
+// Driver is a CSI driver, named as its program is.
+type Driver string
 
 const (
-	// DriverName is the name under which package csidriver is installed.
-	DriverName = "loop.unstick.test"
-	// DriverImages holds one file for each of its volumes, named by the volume's ID.
-	DriverImages = "/srv/csi"
+	// ExampleDriver is package csidriver.
+	ExampleDriver Driver = "csidriver"
+	// ForgetfulDriver is the same, but says that it has unpublished a volume when it has not.
+	ForgetfulDriver Driver = "forgetful-driver"
 )
 
-// StartDriver runs the CSI driver, and waits for the kubelet to register it.
-func (n *Node) StartDriver() error {
-	socket := filepath.Join(Root, "plugins", DriverName, "csi.sock")
+// DriverImages holds one file for each CSI volume, named by the volume's ID.
+const DriverImages = "/srv/csi"
+
+// StartDriver installs a driver, and waits for the kubelet to register it.
+func (n *Node) StartDriver(driver Driver) error {
+	name := string(driver)
+	err := Create(n.API, "/apis/storage.k8s.io/v1/csidrivers", &storagev1.CSIDriver{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},
+	})
+	// It is there already after a reboot.
+	if err != nil && !errors.Is(err, errConflict) {
+		return err
+	}
+	socket := filepath.Join(Root, "plugins", name, "csi.sock")
 	if err := errors.Join(os.MkdirAll(filepath.Dir(socket), 0o755), os.MkdirAll(DriverImages, 0o755)); err != nil {
 		return err
 	}
-	driver, err := start("csidriver", "csidriver", "-name", DriverName, "-node", Name, "-images", DriverImages,
-		"-socket", socket, "-registration", filepath.Join(Root, "plugins_registry", DriverName+".sock"))
+	service, err := start(name, name, "-name", name, "-node", Name, "-images", DriverImages,
+		"-socket", socket, "-registration", filepath.Join(Root, "plugins_registry", name+".sock"))
 	if err != nil {
 		return err
 	}
-	return driver.await(func() error {
+	return service.await(func() error {
 		node, err := Get[storagev1.CSINode](n.API, "/apis/storage.k8s.io/v1/csinodes/"+Name)
-		if err == nil && len(node.Spec.Drivers) == 0 {
+		if err == nil && !slices.ContainsFunc(node.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == name }) {
 			return errors.New("the kubelet has not registered it")
 		}
 		return err

@@ -18,6 +18,7 @@ const (
 	// one server behind two addresses keeps to the first, unless the NFS versions differ.
 	FlakyNFSServer = "127.0.0.2"
 
+	exporter      = "exportfs" //nolint:misspell // the program's name
 	exportOptions = "rw,no_root_squash,no_subtree_check,crossmnt"
 )
 
@@ -33,7 +34,7 @@ func startNFS() error {
 	for _, command := range [][]string{
 		{"mount", "-t", "nfsd", "nfsd", "/proc/fs/nfsd"},
 		{"rpcbind"},
-		{"exportfs", "-a"},
+		{exporter, "-a"},
 		{"rpc.mountd"},
 		{"rpc.nfsd", "--grace-time=10"},
 	} {
@@ -48,7 +49,7 @@ var lastFSID atomic.Int32
 
 // ExportNested shares a mount under Export whose file system has no UUID to be known by.
 func ExportNested(dir string) error {
-	return guest.Run("exportfs", "-o", fmt.Sprintf("%s,fsid=%d", exportOptions, lastFSID.Add(1)), "127.0.0.0/8:"+dir)
+	return guest.Run(exporter, "-o", fmt.Sprintf("%s,fsid=%d", exportOptions, lastFSID.Add(1)), "127.0.0.0/8:"+dir)
 }
 
 // CutOffFlakyNFS drops every packet for FlakyNFSServer, as a server that lost power would.

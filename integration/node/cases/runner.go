@@ -10,26 +10,27 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/unstick/unstick/integration/node/cluster"
 	"github.com/unstick/unstick/integration/node/guest"
 	"github.com/unstick/unstick/integration/node/report"
 )
 
-// session is one guest's work. Its exported fields outlive a reboot.
-type session struct {
+// runner is one guest's work. Its exported fields outlive a reboot.
+type runner struct {
 	Trials    map[string]*trial
 	Neighbour *neighbour
 
 	plan    report.Plan
+	chosen  []testCase
 	node    *cluster.Node
 	results report.Results
 }
 
 // Run carries out the plan on this machine, or goes on with it after a reboot.
 func Run(plan report.Plan) error {
-	s := &session{plan: plan, Trials: map[string]*trial{}}
+	s := &runner{plan: plan, Trials: map[string]*trial{}}
+	s.chosen = slices.DeleteFunc(slices.Clone(all), func(c testCase) bool { return !slices.Contains(plan.Cases, c.name) })
 	rebooted, err := s.restore()
 	if err != nil {
 		return err
@@ -39,7 +40,7 @@ func Run(plan report.Plan) error {
 	}
 	log.Print("the API server is up")
 	if rebooted {
-		err = s.recover()
+		err = s.resume()
 	} else {
 		err = s.begin()
 	}
@@ -59,7 +60,7 @@ func Run(plan report.Plan) error {
 	return s.record(s.Neighbour.judge())
 }
 
-func (s *session) begin() error {
+func (s *runner) begin() error {
 	if len(s.cases(overboundSymlink)) > 0 {
 		if err := makeRootASymlink(); err != nil {
 			return err
@@ -72,7 +73,7 @@ func (s *session) begin() error {
 	if err := s.node.StartKubelet(first); err != nil {
 		return err
 	}
-	if err := s.node.StartDriver(); err != nil {
+	if err := s.node.StartDriver(cluster.ExampleDriver); err != nil {
 		return err
 	}
 	log.Printf("the node is Ready with the %s kubelet", first)
@@ -80,7 +81,7 @@ func (s *session) begin() error {
 	return s.Neighbour.start()
 }
 
-func (s *session) play(r *round, eventIsPast bool) error {
+func (s *runner) play(r *round, eventIsPast bool) error {
 	cases := s.cases(r)
 	if len(cases) == 0 {
 		return nil
@@ -91,7 +92,7 @@ func (s *session) play(r *round, eventIsPast bool) error {
 			s.Trials[c.name] = &trial{Name: c.name, node: s.node}
 		}
 		s.each(cases, func(c testCase, t *trial) error { return c.prepare(t) })
-		if err := r.event(s); err != nil {
+		if err := r.event(s, r); err != nil {
 			return err
 		}
 	}
@@ -111,7 +112,7 @@ func (s *session) play(r *round, eventIsPast bool) error {
 }
 
 // each runs step for all cases at once, but for those that the rig has already failed.
-func (s *session) each(cases []testCase, step func(testCase, *trial) error) {
+func (s *runner) each(cases []testCase, step func(testCase, *trial) error) {
 	var wg sync.WaitGroup
 	for _, c := range cases {
 		if t := s.Trials[c.name]; !t.Broken {
@@ -121,24 +122,31 @@ func (s *session) each(cases []testCase, step func(testCase, *trial) error) {
 	wg.Wait()
 }
 
-func (s *session) cases(r *round) []testCase {
-	return slices.DeleteFunc(slices.Clone(all), func(c testCase) bool {
-		return c.round != r || !slices.Contains(s.plan.Cases, c.name)
-	})
+func (s *runner) cases(r *round) []testCase {
+	return slices.DeleteFunc(slices.Clone(s.chosen), func(c testCase) bool { return c.round != r })
 }
 
-func (s *session) restartKubelet() error {
-	start := time.Now()
+func (s *runner) restartKubelet(r *round) error {
 	if err := s.node.StopKubelet(); err != nil {
 		return err
 	}
-	err := s.node.StartKubelet(s.plan.Kubelet)
-	log.Printf("restarted as the %s kubelet in %s", s.plan.Kubelet, seconds(time.Since(start)))
-	return err
+	return s.resumeKubelet(r)
+}
+
+// resumeKubelet starts this column's kubelet, after what r's cases do in its absence.
+func (s *runner) resumeKubelet(r *round) error {
+	s.each(s.cases(r), func(c testCase, t *trial) error {
+		if c.whileDown == nil {
+			return nil
+		}
+		return c.whileDown(t)
+	})
+	log.Printf("starting the %s kubelet", s.plan.Kubelet)
+	return s.node.StartKubelet(s.plan.Kubelet)
 }
 
 // record saves after each case, so that a guest that dies later loses nothing.
-func (s *session) record(t *trial) error {
+func (s *runner) record(t *trial) error {
 	log.Printf("%s: %s", t.Name, strings.Join(slices.Concat(t.Problems, t.Seen), "; "))
 	s.results.Cases = append(s.results.Cases, report.Result{
 		Case: t.Name, Kubelet: s.plan.Kubelet, Seen: t.Seen, Problems: t.Problems, Logged: t.Logged,
