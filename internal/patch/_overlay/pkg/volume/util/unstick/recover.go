@@ -55,7 +55,7 @@ func UnmountDevice(unmounter volume.DeviceUnmounter, path string, spec *volume.S
 }
 
 // DeviceMountPath returns where a volume is staged. A local volume that was
-// reconstructed while unmounted has no source in its spec, for good, so its
+// found by its staged directory has no source in its spec, for good, so its
 // plugin cannot tell; the path that the volume manager recorded stands in.
 func DeviceMountPath(mounter volume.DeviceMounter, spec *volume.Spec, recorded string) (string, error) {
 	if Enabled && recorded != "" && spec != nil && spec.PersistentVolume != nil {

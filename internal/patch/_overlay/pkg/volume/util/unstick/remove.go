@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/unstick/unstick/emptydir"
 	"github.com/unstick/unstick/mountutil"
@@ -29,19 +30,34 @@ func RemovePluginDir(dir string, metadata ...string) error {
 	}
 	ctx := context.Background()
 	err := mountutil.Cleanup(ctx, dir, nil)
-	// Only now is the directory bare: earlier, the names could have meant files of the volume.
-	if errors.Is(err, mountutil.ErrNotEmpty) && len(metadata) > 0 {
-		for _, name := range metadata {
-			if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-		}
-		err = mountutil.Cleanup(ctx, dir, nil)
+	if !errors.Is(err, mountutil.ErrNotEmpty) {
+		return err
 	}
-	if errors.Is(err, mountutil.ErrNotEmpty) {
+	// What fills the directory may be a mount, which Cleanup leaves if the directory was no mount point itself.
+	if mounted, listErr := hasMounts(dir); mounted || listErr != nil {
+		return errors.Join(err, listErr)
+	}
+	// Only now is the directory bare: earlier, the names could have meant files of the volume.
+	for _, name := range metadata {
+		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if err = mountutil.Cleanup(ctx, dir, nil); errors.Is(err, mountutil.ErrNotEmpty) {
 		// The device is released. An error would keep it attached to this node for as long as the files exist.
 		klog.Background().Error(err, "Keeping unknown files in a volume plugin's directory", "path", dir)
 		return nil
 	}
 	return err
+}
+
+// hasMounts reports whether anything is mounted at or under dir.
+func hasMounts(dir string) (bool, error) {
+	parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
+	if err != nil {
+		return false, err
+	}
+	dir = filepath.Join(parent, filepath.Base(dir))
+	points, err := mountutil.New("").List()
+	return slices.ContainsFunc(points, func(point mount.MountPoint) bool { return mount.PathWithinBase(point.Path, dir) }), err
 }

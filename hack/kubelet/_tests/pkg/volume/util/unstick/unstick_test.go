@@ -1,0 +1,113 @@
+//go:build unstick
+
+package unstick
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
+)
+
+func TestUnstickAnnounceSaysWhetherEvictionIsOff(t *testing.T) {
+	for setting, want := range map[string]string{"": `mountEviction="on"`, "off": "UNSTICK_EVICT=off"} {
+		t.Setenv("UNSTICK_EVICT", setting)
+		var log strings.Builder
+		Announce(klog.NewContext(t.Context(), textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(&log)))))
+		require.Contains(t, log.String(), want)
+	}
+}
+
+func TestUnstickClaimsAndHoldsExcludeEachOther(t *testing.T) {
+	first, second := HoldPod("a"), HoldPod("a")
+	first()
+	_, ok := ClaimPod("a")
+	require.False(t, ok, "one hold is left")
+	second()
+
+	release, ok := ClaimPod("a")
+	require.True(t, ok)
+	_, ok = ClaimPod("a")
+	require.False(t, ok)
+	HoldPod("b")()
+
+	held := make(chan struct{})
+	go func() {
+		HoldPod("a")()
+		close(held)
+	}()
+	require.Never(t, func() bool { return isClosed(held) }, 100*time.Millisecond, time.Millisecond)
+	release()
+	<-held
+	require.Empty(t, pods.holds)
+	require.Empty(t, pods.claimed)
+}
+
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func TestUnstickRemovePluginDirDeletesOnlyItsMetadata(t *testing.T) {
+	for name, beneath := range map[string][]string{"nothing": nil, "metadata": {"iscsi.json"}, "more": {"iscsi.json", "stray"}} {
+		t.Run(name+" beneath the mount", func(t *testing.T) {
+			volume, dir := t.TempDir(), filepath.Join(t.TempDir(), "staged")
+			require.NoError(t, os.Mkdir(dir, 0o750))
+			for _, file := range beneath {
+				require.NoError(t, os.WriteFile(filepath.Join(dir, file), []byte("x"), 0o600))
+			}
+			require.NoError(t, os.WriteFile(filepath.Join(volume, "iscsi.json"), []byte("the user's"), 0o600))
+			for range 2 {
+				require.NoError(t, unix.Mount(volume, dir, "", unix.MS_BIND, ""))
+			}
+
+			require.NoError(t, RemovePluginDir(dir, "iscsi.json"))
+
+			require.FileExists(t, filepath.Join(volume, "iscsi.json"))
+			require.NoFileExists(t, filepath.Join(dir, "iscsi.json"))
+			if len(beneath) == 2 {
+				require.FileExists(t, filepath.Join(dir, "stray"))
+			} else {
+				require.NoDirExists(t, dir)
+			}
+		})
+	}
+}
+
+func TestUnstickRemovePluginDirFailsWhileTheVolumeIsInUse(t *testing.T) {
+	volume, dir := t.TempDir(), t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "iscsi.json"), nil, 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(volume, "iscsi.json"), []byte("the user's"), 0o600))
+	require.NoError(t, unix.Mount(volume, dir, "", unix.MS_BIND, ""))
+	holder, err := os.Open(dir)
+	require.NoError(t, err)
+
+	require.Error(t, RemovePluginDir(dir, "iscsi.json"))
+
+	require.FileExists(t, filepath.Join(volume, "iscsi.json"))
+	require.NoError(t, holder.Close())
+	require.NoError(t, unix.Unmount(dir, 0))
+}
+
+func TestUnstickRemovePluginDirFailsWhileAMountIsInside(t *testing.T) {
+	volume, dir := t.TempDir(), t.TempDir()
+	inside := filepath.Join(dir, "volume")
+	require.NoError(t, os.Mkdir(inside, 0o750))
+	require.NoError(t, os.WriteFile(filepath.Join(volume, "data"), nil, 0o600))
+	require.NoError(t, unix.Mount(volume, inside, "", unix.MS_BIND, ""))
+
+	require.ErrorContains(t, RemovePluginDir(dir), inside)
+
+	require.FileExists(t, filepath.Join(inside, "data"))
+	require.NoError(t, unix.Unmount(inside, 0))
+}
