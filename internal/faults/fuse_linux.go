@@ -35,11 +35,16 @@ func (f *FUSE) Connected() bool {
 
 func (n *Node) fuse(uid int, path []string) *FUSE {
 	n.t.Helper()
+	return n.fuseOf("faults", "fuse.faults", uid, path)
+}
+
+func (n *Node) fuseOf(source, fstype string, uid int, path []string) *FUSE {
+	n.t.Helper()
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
 		Skip(n.t, "/dev/fuse")
 	}
-	target := n.Mount("faults", "fuse.faults", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d", fd, uid, uid), path...)
+	target := n.Mount(source, fstype, 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d", fd, uid, uid), path...)
 	// Only now, because the runtime cannot poll a connection that has no mount.
 	f := &FUSE{Path: target, device: os.NewFile(uintptr(fd), "/dev/fuse")}
 	n.t.Cleanup(f.Kill)
@@ -95,6 +100,16 @@ func (n *Node) SilentFUSE(path ...string) *FUSE {
 	n.start(n.role("swallow"), f.device)
 	f.Kill()
 	return f
+}
+
+// SlowDisk mounts a disk whose last unmount leaves the table and then blocks, as a long flush does,
+// until the returned process is stopped.
+func (n *Node) SlowDisk(path ...string) *Process {
+	n.t.Helper()
+	f := n.fuseOf(n.Device(1), "fuseblk", 0, path)
+	n.Must(f.answer(0))
+	defer f.Kill()
+	return n.start(n.role("swallow"), f.device)
 }
 
 // BlockStatfs leaves a statfs of this process blocked in a hung mount, as the kubelet's volume metrics do.

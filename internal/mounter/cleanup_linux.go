@@ -1,6 +1,7 @@
 package mounter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -21,7 +22,7 @@ func Cleanup(ctx context.Context, path string, mounter mount.Interface, options 
 	if options.DelegateFor == nil {
 		options.DelegateFor = DelegateFor(mounter)
 	}
-	_, badPath := at.Clean(path)
+	clean, badPath := at.Clean(path)
 	// Drivers' unit tests give relative paths to their fakes.
 	relative := errors.Is(badPath, at.ErrRelative)
 	if _, own := Own(mounter); own || badPath != nil && !relative || ctx.Err() != nil || !isBare(path) {
@@ -32,7 +33,7 @@ func Cleanup(ctx context.Context, path string, mounter mount.Interface, options 
 	_, err := askings.Do(limited, path, func() (struct{}, error) { return struct{}{}, askUpstream() })
 	switch {
 	case err != nil && limited.Err() != nil:
-		return report.PathError("unmount", path, err)
+		return report.PathError("unmount", path, unmount.ExplainTimeout(limited, cmp.Or(clean, path), err))
 	case relative, err != nil && !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENOTEMPTY):
 		return err
 	}

@@ -52,7 +52,7 @@ func Layer(ctx context.Context, path string, options Options) error {
 		}
 		return struct{}{}, err
 	})
-	return report.PathError("unmount", path, explainTimeout(ctx, path, err))
+	return report.PathError("unmount", path, ExplainTimeout(ctx, path, err))
 }
 
 func (r *removal) oneLayer(ctx context.Context) error {

@@ -28,7 +28,7 @@ func Remove(ctx context.Context, path string, options Options) error {
 	_, err = removals.Do(ctx, clean, func() (struct{}, error) {
 		return struct{}{}, withEntry(ctx, clean, func(e at.Entry) error { return newRemoval(e, clean, options).run(ctx) })
 	})
-	return report.PathError("unmount", clean, explainTimeout(ctx, clean, err))
+	return report.PathError("unmount", clean, ExplainTimeout(ctx, clean, err))
 }
 
 // RemoveEntry is Remove for an entry of a directory that is open.
@@ -38,7 +38,7 @@ func RemoveEntry(ctx context.Context, e at.Entry, options Options) error {
 	_, err := at.Guard(ctx, &removals, e.Path, e, func(e at.Entry) (struct{}, error) {
 		return struct{}{}, newRemoval(e, e.Path, options).run(ctx)
 	})
-	return report.PathError("unmount", e.Path, explainTimeout(ctx, e.Path, err))
+	return report.PathError("unmount", e.Path, ExplainTimeout(ctx, e.Path, err))
 }
 
 // withEntry runs work on the entry at path, or confirms that the path is gone if its directory is.
@@ -85,7 +85,8 @@ func confirmAbsent(ctx context.Context, path string, dirMount int) error {
 	return nil
 }
 
-func explainTimeout(ctx context.Context, path string, err error) error {
+// ExplainTimeout says what a call on path was waiting for when its context ended. Other errors pass unchanged.
+func ExplainTimeout(ctx context.Context, path string, err error) error {
 	var busy *report.BusyError
 	if ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)) || errors.As(err, &busy) || errors.Is(err, report.ErrPending) {
 		return err

@@ -55,7 +55,7 @@ func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
 	if err == nil {
 		klog.FromContext(ctx).V(4).Info("Removed a directory tree", "path", clean, "entries", t.removed.Load())
 	}
-	return report.PathError("remove", clean, explainTimeout(ctx, clean, err))
+	return report.PathError("remove", clean, ExplainTimeout(ctx, clean, err))
 }
 
 // walkError marks the errors that name their own paths.

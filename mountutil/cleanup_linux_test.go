@@ -1,0 +1,338 @@
+package mountutil_test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
+
+	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/mountutil"
+)
+
+func TestCleanupRemovesAHealthyMount(t *testing.T) {
+	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+		node := faults.NewNode(t)
+		host := node.HostDir("data")
+
+		cleanUp(t, node, node.Bind(host, node.MountPoint()), mounter)
+		cleanUp(t, node, node.BindFile(filepath.Join(host, "data"), node.Pod(), "file"), mounter)
+		cleanUp(t, node, node.HealthyFUSE(node.MountPoint()).Path, mounter)
+		cleanUp(t, node, node.MountPoint(), mounter)
+
+		node.RequireIntact(host)
+	})
+}
+
+func TestCleanupRemovesSixteenLayers(t *testing.T) {
+	for name, variants := range map[string][]faults.Variant{"shared": nil, "private": {faults.PrivateRoot}} {
+		t.Run(name, func(t *testing.T) {
+			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+				node := faults.NewNode(t, variants...)
+				path := node.MountPoint()
+				for range 16 {
+					node.Tmpfs(path)
+				}
+
+				cleanUp(t, node, path, mounter)
+			})
+		})
+	}
+}
+
+func TestCleanupLeavesNoCopyOnTheSourceOfRepeatedBinds(t *testing.T) {
+	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+		for binds := 2; binds <= 5; binds++ {
+			node := faults.NewNode(t)
+			for _, source := range []string{node.HostDir("data"), node.Fill(node.Tmpfs(node.Root, "plugins", "staged"), "data")} {
+				neighbour := node.Bind(source, node.MountPoint())
+				before := node.Mounts(node.Base)
+				path := node.MountPoint()
+				for range binds {
+					node.Bind(source, path)
+				}
+
+				require.NoError(t, mountutil.CleanupMountPoint(path, mounter, true))
+
+				node.RequireGone(path)
+				assert.Equal(t, before, node.Mounts(node.Base), "%d binds", binds)
+				assert.FileExists(t, filepath.Join(neighbour, "data"))
+				node.RequireIntact(source)
+			}
+		}
+	})
+}
+
+func TestCleanupRemovesAHungMount(t *testing.T) {
+	for name, hang := range map[string]func(node *faults.Node, path string){
+		"never reads":    func(node *faults.Node, path string) { node.HungFUSE(path) },
+		"never replies":  func(node *faults.Node, path string) { node.SilentFUSE(path) },
+		"statfs blocked": func(node *faults.Node, path string) { node.BlockStatfs(node.HungFUSE(path).Path) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+				node := faults.NewNode(t)
+				path := node.MountPoint()
+				hang(node, path)
+				ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+				defer cancel()
+
+				require.NoError(t, mountutil.Cleanup(ctx, path, mounter))
+
+				node.RequireGone(path)
+			})
+		})
+	}
+}
+
+func TestCleanupWithForceEvictsBeforeItForces(t *testing.T) {
+	node := faults.NewNode(t)
+	shared := node.HungFUSE(node.Root, "plugins", "staged")
+	path := node.Bind(shared.Path, node.MountPoint())
+	node.BlockStatfs(path)
+
+	require.NoError(t, mountutil.CleanupMountWithForce(path, new(mountutil.Mounter), true, time.Millisecond))
+
+	node.RequireGone(path)
+	assert.True(t, shared.Connected())
+}
+
+func TestCleanupLeavesAHungMountThatIsHeldUnlessForced(t *testing.T) {
+	for name, force := range map[string]func(path string) error{
+		"WithForce": func(path string) error { return mountutil.Cleanup(t.Context(), path, nil, mountutil.WithForce()) },
+		"CleanupMountWithForce": func(path string) error {
+			return mountutil.CleanupMountWithForce(path, new(mountutil.Mounter), true, 100*time.Millisecond)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			node := faults.NewNode(t)
+			fuse := node.HungFUSE(node.MountPoint())
+			holder := node.Hold(faults.Here, faults.Handle, fuse.Path)
+
+			require.ErrorContains(t, mountutil.Cleanup(soon(t), fuse.Path, nil), "pid "+strconv.Itoa(holder.PID))
+			node.RequireMounted(1, fuse.Path)
+			require.True(t, fuse.Connected())
+
+			require.NoError(t, force(fuse.Path))
+			node.RequireGone(fuse.Path)
+		})
+	}
+}
+
+func TestCleanupRemovesADeadMountThatIsHeld(t *testing.T) {
+	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+		node := faults.NewNode(t)
+		fuse := node.HealthyFUSE(node.MountPoint())
+		node.Hold(faults.Here, faults.WorkingDirectory, fuse.Path)
+		fuse.Kill()
+
+		cleanUp(t, node, fuse.Path, mounter)
+	})
+}
+
+func TestCleanupRemovesAMountWhateverItAnswers(t *testing.T) {
+	for _, errno := range []unix.Errno{unix.ENOENT, unix.ESTALE, unix.EIO, unix.EACCES, unix.ENOTDIR, unix.EDOM, unix.ENOSYS} {
+		t.Run(unix.ErrnoName(errno), func(t *testing.T) {
+			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+				node := faults.NewNode(t)
+				path := node.ErringFUSE(errno, node.MountPoint()).Path
+				health, err := mountutil.Probe(t.Context(), path)
+				require.NoError(t, err)
+				assert.Contains(t, []mountutil.Health{mountutil.Dead, mountutil.Unknown}, health)
+
+				cleanUp(t, node, path, mounter)
+			})
+		})
+	}
+}
+
+func TestCleanupRemovesAnotherUsersMount(t *testing.T) {
+	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+		node := faults.NewNode(t)
+		cleanUp(t, node, node.ForeignFUSE(node.MountPoint()).Path, mounter)
+	})
+}
+
+func TestCleanupRemovesAChildAndLeavesItsSource(t *testing.T) {
+	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+		node := faults.NewNode(t)
+		volume := node.HostDir("data")
+		child := node.Fill(node.Tmpfs(volume, "child"), "index")
+
+		cleanUp(t, node, node.RecursiveBind(volume, node.MountPoint()), mounter)
+
+		node.RequireIntact(volume, child)
+	})
+}
+
+func TestCleanupRemovesAChildThatTheVolumeCovers(t *testing.T) {
+	for _, layers := range []int{1, 2} {
+		node := faults.NewNode(t)
+		host := node.HostDir("data")
+		path := node.MountPoint()
+		node.Bind(host, path, "a", "covered")
+		for range layers {
+			node.Bind(node.HostDir("volume"), path)
+		}
+
+		cleanUp(t, node, path, nil)
+
+		node.RequireIntact(host)
+	}
+}
+
+func TestCleanupLeavesTheVolumesInADirectoryThatIsNoMountPoint(t *testing.T) {
+	node := faults.NewNode(t)
+	volume := node.Fill(node.Tmpfs(node.Root, "plugins", "staged", "volume"), "data")
+
+	err := mountutil.Cleanup(t.Context(), filepath.Dir(volume), nil)
+
+	require.ErrorIs(t, err, mountutil.ErrNotEmpty)
+	assert.ErrorContains(t, err, volume)
+	node.RequireIntact(volume)
+}
+
+func TestCleanupKeepsFilesBeneathTheMountPoint(t *testing.T) {
+	for name, cover := range map[string]func(node *faults.Node, path string){
+		"no mount":  func(*faults.Node, string) {},
+		"one mount": func(node *faults.Node, path string) { node.Tmpfs(path) },
+		"a stack":   func(node *faults.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path))) },
+		"a tree":    func(node *faults.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path), "a"), "b") },
+		"repeated binds": func(node *faults.Node, path string) {
+			host := node.HostDir("data")
+			node.Bind(host, node.Bind(host, node.Bind(host, path)))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+				node := faults.NewNode(t)
+				path := node.Fill(node.MountPoint(), "written/before")
+				cover(node, path)
+
+				err := mountutil.Cleanup(t.Context(), path, mounter)
+
+				require.ErrorIs(t, err, mountutil.ErrNotEmpty)
+				assert.ErrorContains(t, err, path)
+				assert.Empty(t, node.Mounts(path))
+				node.RequireIntact(path)
+			})
+		})
+	}
+}
+
+func TestCleanupRemovesAHiddenMount(t *testing.T) {
+	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+		node := faults.NewNode(t, faults.PrivateRoot)
+		path := node.MountPoint()
+		device := node.Disk(path)
+		node.HideMounts()
+
+		cleanUp(t, node, path, mounter)
+
+		assert.False(t, node.Claimed(device))
+	})
+}
+
+func TestCleanupTellsItsObserverOfEachMount(t *testing.T) {
+	node := faults.NewNode(t)
+	path := node.Tmpfs(node.MountPoint())
+	child := node.Tmpfs(path, "child")
+	var events []mountutil.Event
+
+	require.NoError(t, mountutil.Cleanup(t.Context(), path, nil, mountutil.WithObserver(func(e mountutil.Event) { events = append(events, e) })))
+
+	assert.Equal(t, []mountutil.Event{
+		{Kind: mountutil.EventEvicted, Path: path, FSType: "tmpfs"},
+		{Kind: mountutil.EventEvicted, Path: child, FSType: "tmpfs"},
+	}, events)
+}
+
+func TestCleanupUnmountsThroughAWrapperByTheCallersPath(t *testing.T) {
+	node := faults.NewNode(t)
+	path := node.Tmpfs(node.MountPoint())
+	given := node.Symlink(node.Root, node.Base, "link") + strings.TrimPrefix(path, node.Root)
+	wrapper := &faults.Recorder{Interface: mountutil.New("")}
+
+	require.NoError(t, mountutil.CleanupMountPoint(given+"/", wrapper, true))
+
+	node.RequireGone(path)
+	assert.Equal(t, []string{given}, wrapper.Unmounted())
+}
+
+func TestCleanupAsksAFakeAsUpstreamDoes(t *testing.T) {
+	type helper func(string, mount.Interface, bool) error
+	type outcome struct {
+		Log    []mount.FakeAction
+		Err    error
+		Exists bool
+	}
+	t.Chdir(t.TempDir())
+	for name, prepare := range map[string]func(fake *mount.FakeMounter, path string){
+		"not mounted": func(*mount.FakeMounter, string) {},
+		"mounted": func(f *mount.FakeMounter, path string) {
+			f.MountPoints = []mount.MountPoint{{Device: "/dev/sdb", Path: path}}
+		},
+		"no check":    func(f *mount.FakeMounter, _ string) { f.WithSkipMountPointCheck() },
+		"gone":        func(_ *mount.FakeMounter, path string) { require.NoError(t, os.Remove(path)) },
+		"check fails": func(f *mount.FakeMounter, path string) { f.MountCheckErrors = map[string]error{path: unix.EDOM} },
+		"unmount fails": func(f *mount.FakeMounter, path string) {
+			f.MountPoints = []mount.MountPoint{{Device: "/dev/sdb", Path: path}}
+			f.UnmountFunc = func(string) error { return unix.EDOM }
+		},
+	} {
+		for _, path := range []string{filepath.Join(t.TempDir(), "target"), "relative"} {
+			run := func(cleanup helper) outcome {
+				require.NoError(t, os.MkdirAll(path, 0o755))
+				fake := mountutil.NewFakeMounter(nil)
+				prepare(fake, path)
+				err := cleanup(path, fake, true)
+				_, statErr := os.Stat(path)
+				return outcome{fake.GetLog(), err, statErr == nil}
+			}
+			assert.Equal(t, run(mount.CleanupMountPoint), run(mountutil.CleanupMountPoint), "%s, %s", name, path)
+		}
+	}
+}
+
+func TestCleanupDoesNotFollowASymlink(t *testing.T) {
+	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+		node := faults.NewNode(t)
+		cleanUp(t, node, node.Symlink(node.Tmpfs(node.MountPoint()), node.Pod(), "link"), mounter)
+	})
+}
+
+func TestCleanupRefusesBadInput(t *testing.T) {
+	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+		node := faults.NewNode(t)
+		path := node.Tmpfs(node.MountPoint())
+		t.Chdir(filepath.Dir(path))
+		cancelled, cancel := context.WithCancel(t.Context())
+		cancel()
+
+		assert.ErrorContains(t, mountutil.Cleanup(t.Context(), "", mounter), "empty")
+		assert.ErrorContains(t, mountutil.Cleanup(t.Context(), "mount", mounter), "not absolute")
+		assert.ErrorContains(t, mountutil.Cleanup(cancelled, "/", mounter), "root directory")
+		assert.ErrorIs(t, mountutil.Cleanup(cancelled, path, mounter), context.Canceled)
+		assert.NoError(t, mountutil.Cleanup(t.Context(), path+"-gone/long/ago", mounter))
+
+		node.RequireMounted(1, path)
+	})
+}
+
+func TestCleanupReturnsWhenThePathLiesInAHungMount(t *testing.T) {
+	node := faults.NewNode(t)
+	fuse := node.HungFUSE(node.Root, "pods")
+
+	err := mountutil.Cleanup(soon(t), filepath.Join(fuse.Path, "pod", "mount"), nil)
+
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.ErrorContains(t, err, "hung")
+}
