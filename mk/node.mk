@@ -6,7 +6,7 @@ NODE_GO := CGO_ENABLED=0 go build -trimpath
 # A directory with static builds of etcd and kube-apiserver. The default is installed on demand.
 CONTROL_PLANE ?= $(NODE_BUILD)/conda/bin
 # The guest has no Go toolchain, which the patcher's and the commands' tests need.
-GUEST_PACKAGES ?= $(shell go list ./... | grep -v -e /cmd/ -e /internal/patch)
+GUEST_PACKAGES ?= $(shell go list ./... | grep -v -e /cmd/ -e /hack/ -e /internal/patch)
 
 .PHONY: node-test guest-test
 
@@ -18,7 +18,7 @@ node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet ## delete real 
 
 guest-test: ## run the library's tests in QEMU, on Linux 6.1 [GUEST_PACKAGES=./emptydir RUN=regexp]
 	cd integration && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent
-	$(NODE_BUILD)/bin/guest-test -build $(NODE_BUILD) -run '$(value RUN)' $(GUEST_PACKAGES)
+	@$(NODE_BUILD)/bin/guest-test -build $(NODE_BUILD) -run '$(value RUN)' $(GUEST_PACKAGES)
 
 $(NODE_BUILD)/conda/bin/kube-apiserver:
 	@command -v micromamba >/dev/null || { \

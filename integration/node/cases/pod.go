@@ -27,7 +27,8 @@ for f in %s; do fill $f; done
 while :; do
 	result=ok
 	for f in %s; do
-		[ "$(head -c 8 $f)" = ` + precious + ` ] || result="$f is wrong"
+		line=; read -r -n 8 line <$f || true
+		[ "$line" = ` + precious + ` ] || result="$f is wrong"
 	done
 	echo "$result" >>/report/reads
 	sleep %d & wait

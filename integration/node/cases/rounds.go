@@ -18,16 +18,19 @@ import (
 type round struct {
 	name  string
 	event func(*runner, *round) error
+	// atOnce limits the pods that are being deleted, where a round has many. Stopping
+	// a dozen containers on two emulated cores takes most of the time that a pod has.
+	atOnce int
 }
 
 var (
-	handover         = &round{"handover", (*runner).restartKubelet}
-	ordinary         = &round{"ordinary", func(*runner, *round) error { return nil }}
-	hung             = &round{"hung", hang}
-	reboot           = &round{"reboot", (*runner).reboot}
-	restart          = &round{"restart", (*runner).restartKubelet}
-	overbound        = &round{"overbound", bindRootOverItself}
-	overboundSymlink = &round{"overbound-symlink", bindRootOverItself}
+	handover         = &round{name: "handover", event: (*runner).restartKubelet}
+	ordinary         = &round{name: "ordinary", event: func(*runner, *round) error { return nil }, atOnce: 3}
+	hung             = &round{name: "hung", event: hang}
+	reboot           = &round{name: "reboot", event: (*runner).reboot}
+	restart          = &round{name: "restart", event: (*runner).restartKubelet}
+	overbound        = &round{name: "overbound", event: bindRootOverItself}
+	overboundSymlink = &round{name: "overbound-symlink", event: bindRootOverItself}
 )
 
 // machineRounds gives the order. A round that may wedge the kubelet is its

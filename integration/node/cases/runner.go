@@ -1,6 +1,7 @@
 package cases
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -97,7 +98,9 @@ func (s *runner) play(r *round, eventIsPast bool) error {
 		}
 	}
 	log.Printf("round %s: watching the pods go", r.name)
+	queue := make(turns, cmp.Or(r.atOnce, len(cases)))
 	s.each(cases, func(c testCase, t *trial) error {
+		defer queue.take()()
 		if c.finish == nil {
 			return deleteWithin(usualLimit)(t)
 		}
