@@ -30,7 +30,7 @@ func TestPatchesEverySupportedVersion(t *testing.T) {
 					require.Regexp(t, `\.go$`, name)
 					formatted, err := format.Source([]byte(patched[name]))
 					require.NoError(t, err, name)
-					assert.True(t, string(formatted) == patched[name], "%s is not formatted", name)
+					assert.Equal(t, string(formatted), patched[name], "%s is not formatted", name)
 				}
 			}
 			requireWired(t, patched)

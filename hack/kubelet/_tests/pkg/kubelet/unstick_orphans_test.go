@@ -184,3 +184,13 @@ func TestUnstickOrphanKeepsPersistentFilesAndBacksOff(t *testing.T) {
 	require.NoFileExists(t, r.scratch)
 	require.EqualValues(t, 1, attempts.Load())
 }
+
+func TestUnstickRemovesAStaticPodWhoseManifestChoseItsUID(t *testing.T) {
+	r := newOrphanRig(t)
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "my-own-uid"}}
+	require.NoError(t, r.kl.makePodDataDirs(pod))
+
+	require.NoError(t, r.kl.orphanSweeper.removeIfOrphaned(pod.UID))
+
+	require.NoDirExists(t, r.kl.getPodDir(pod.UID))
+}
