@@ -1,0 +1,121 @@
+// Package reconstruct says what is on a node, from the kubelet's directories and the kernel's mount table,
+// and plans what to do about it. Scan changes nothing; a Plan can be printed before it is applied.
+package reconstruct
+
+import (
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/unstick/unstick/internal/podprocs"
+	"github.com/unstick/unstick/mountutil"
+)
+
+// Node is what Scan found. Its paths have their symlinks resolved. Changing its fields changes no plan.
+type Node struct {
+	Root string `json:"root"`
+	// Pods is in the order of their UIDs. It includes a pod that has left only a mount or a loop device.
+	Pods   []Pod    `json:"pods"`
+	Staged []Staged `json:"staged"`
+	// Loops holds the loop devices that have lost their file's path and cannot be tied to any pod.
+	Loops []string `json:"loops"`
+	// Strays holds the entries of the pods directory that are no pod's.
+	Strays []string `json:"strays"`
+	// Unread says what could not be read. Unless it is empty, the lists may lack something.
+	Unread []string `json:"unread"`
+
+	survey *survey
+}
+
+// Pod is a pod's directory.
+type Pod struct {
+	UID types.UID `json:"uid"`
+	// Namespace and Name are empty unless WithPodLogs leads to them.
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+	// Hostname is from the pod's hosts file, which the pod can write. It is only read where the kubelet
+	// has removed the pod's logs, and with them its name, as it does soon after a deletion.
+	Hostname  string     `json:"hostname,omitempty"`
+	Path      string     `json:"path"`
+	Processes []Process  `json:"processes,omitempty"`
+	Volumes   []Volume   `json:"volumes"`
+	Obstacles []Obstacle `json:"obstacles,omitempty"`
+}
+
+// Process is a process in a pod's cgroup. Its fields are PID, Name, and Killed: it is ending, and waits for the kernel.
+type Process = podprocs.Process
+
+// Volume is one volume of one pod.
+type Volume struct {
+	Name string `json:"name"`
+	// Plugin is a name such as "kubernetes.io/csi". It is empty if only the volume's subPaths are left.
+	Plugin string `json:"plugin"`
+	// Path is the mount point or the directory or, for a block volume, the pod's link to the device.
+	Path  string `json:"path"`
+	Block bool   `json:"block,omitempty"`
+	State State  `json:"state"`
+	// Reason says why the volume is Uncertain.
+	Reason string `json:"reason,omitempty"`
+	// Driver is the name of the CSI driver.
+	Driver string `json:"driver,omitempty"`
+	// Staged is the Path of the volume's Staged mount, if it has one.
+	Staged   string   `json:"staged,omitempty"`
+	SubPaths []string `json:"subPaths,omitempty"`
+}
+
+// State says whether a volume can be used. More values may be added.
+type State string
+
+// The values of State.
+const (
+	// Mounted means that the kernel lists the mount, and that it answers.
+	Mounted State = "mounted"
+	// Plain means that the volume needs no mount, and is there.
+	Plain State = "plain"
+	// Uncertain is everything else. Such a volume has to be set up or torn down again.
+	Uncertain State = "uncertain"
+)
+
+// Staged is a volume's node-wide mount, from which its pods' mounts are bound, or a block volume's node-wide directory.
+type Staged struct {
+	Plugin string `json:"plugin"`
+	Driver string `json:"driver,omitempty"`
+	Path   string `json:"path"`
+	Block  bool   `json:"block,omitempty"`
+	State  State  `json:"state"`
+	Reason string `json:"reason,omitempty"`
+	// Pods is empty if no pod's directory refers to it.
+	Pods []types.UID `json:"pods"`
+}
+
+// Obstacle is something that keeps, or will keep, a stock kubelet from tearing a pod down.
+type Obstacle struct {
+	Kind ObstacleKind `json:"kind"`
+	Path string       `json:"path"`
+	// Detail is one line that is safe to print.
+	Detail  string             `json:"detail"`
+	Holders []mountutil.Holder `json:"holders,omitempty"`
+	// DataAtRisk says that a stock kubelet deletes the files behind this mount when it tears the volume down.
+	DataAtRisk bool `json:"dataAtRisk,omitempty"`
+}
+
+// ObstacleKind says what an Obstacle is. More kinds may be added.
+type ObstacleKind string
+
+// The kinds of Obstacle.
+const (
+	// DeadMount answers with an error.
+	DeadMount ObstacleKind = "dead"
+	// HungMount does not answer.
+	HungMount ObstacleKind = "hung"
+	// StackedMount has several layers on one mount point.
+	StackedMount ObstacleKind = "stacked"
+	// HiddenMount is in the mount table, and its path does not lead to it.
+	HiddenMount ObstacleKind = "hidden"
+	// ForeignMount is one that the kubelet did not make.
+	ForeignMount ObstacleKind = "foreign"
+	// HeldMount is in use although its pod has no processes.
+	HeldMount ObstacleKind = "held"
+	// UncertainVolume is a volume that is Uncertain for no other obstacle's sake.
+	UncertainVolume ObstacleKind = "uncertain"
+	// LeakedLoop is a loop device that has outlived its pod's map file or link.
+	LeakedLoop ObstacleKind = "leaked-loop"
+)
