@@ -1,7 +1,6 @@
 package reconstruct
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -42,14 +41,6 @@ func isEphemeral(plugin string) bool {
 }
 
 func pluginOf(dirName string) string { return strings.ReplaceAll(dirName, "~", "/") }
-
-var (
-	// The API server gives a pod a UUID. The kubelet gives a static pod a hash, unless its manifest has a UID.
-	apiUID    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-	staticUID = regexp.MustCompile(`^[0-9a-f]{32}$`)
-)
-
-func looksLikeUID(name string) bool { return apiUID.MatchString(name) || staticUID.MatchString(name) }
 
 // role is what the layout makes of a mount point in a pod's directory.
 type role int

@@ -82,6 +82,9 @@ func BypassDriver() PlanOption { return func(o *planOptions) { o.bypassDriver = 
 // That cuts off everybody who shares the connection, in other pods too.
 func WithForce() PlanOption { return func(o *planOptions) { o.force = true } }
 
+// ErrNeedsForce is PlanRelease's refusal of a pod that WithForce would free.
+var ErrNeedsForce = errors.New("killed processes that a hung mount keeps from ending")
+
 // PlanRemoval plans to remove the directories of pods that the caller knows to be gone for good.
 // It keeps a CSI volume whose driver must still be called, files in a persistent volume's mount point,
 // and a pod that Scan saw processes of. A pod that is not on the node needs no step.

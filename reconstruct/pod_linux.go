@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/podprocs"
 	"github.com/unstick/unstick/internal/report"
 )
 
@@ -50,7 +51,7 @@ func (s *survey) findPods() error {
 		born, err := s.podsDir.birthOf(path)
 		switch {
 		case absent(err):
-		case errors.Is(err, unix.ENOTDIR), !s.partial && !looksLikeUID(name) && !s.hasLayout(path):
+		case errors.Is(err, unix.ENOTDIR), !s.partial && !podprocs.IsUID(name) && !s.hasLayout(path):
 			s.strays = append(s.strays, path)
 		default:
 			// Any other error comes up again when the directory is read.
@@ -68,7 +69,7 @@ func (s *survey) hasLayout(dir string) bool {
 // podNamed returns the pod that a mount or a map file belongs to, even if it has no directory, or else nil.
 func (s *survey) podNamed(name string) *pod {
 	uid, path := types.UID(name), at.Join(s.podsDir.Path, name)
-	if s.pods[uid] == nil && looksLikeUID(name) && !slices.Contains(s.strays, path) && (!s.partial || slices.Contains(s.only, uid)) {
+	if s.pods[uid] == nil && podprocs.IsUID(name) && !slices.Contains(s.strays, path) && (!s.partial || slices.Contains(s.only, uid)) {
 		s.pods[uid] = &pod{Pod: Pod{UID: uid, Path: path}}
 	}
 	return s.pods[uid]

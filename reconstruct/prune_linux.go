@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/unstick/unstick/internal/podprocs"
 )
 
 func (s *survey) planPrune(plan *Plan, prune Prune) error {
@@ -30,7 +32,10 @@ func (s *survey) planPrune(plan *Plan, prune Prune) error {
 		case p.static() && !named:
 			reason = "a static pod need not be in the list; name it to have it removed"
 		case len(p.Processes) > 0 && !p.allKilled():
-			reason = "the pod has processes: " + nameProcesses(p.Processes)
+			reason = "the pod has processes: " + nameSome(p.Processes)
+		case p.hasDir && p.birth.time.IsZero():
+			plan.keep(p.Path, "its age cannot be told, because it cannot be opened; if a mount covers it, release the pod first")
+			continue
 		case p.birth.time.After(madeBefore):
 			reason = fmt.Sprintf("it was made less than %v before the list, or after it", prune.MinAge)
 		default:
@@ -69,7 +74,7 @@ func (s *survey) checkList(prune Prune, listed map[types.UID]bool) error {
 	return nil
 }
 
-func (p *pod) static() bool { return !apiUID.MatchString(string(p.UID)) }
+func (p *pod) static() bool { return !podprocs.IsAPIUID(string(p.UID)) }
 
 func (p *pod) allKilled() bool {
 	return !slices.ContainsFunc(p.Processes, func(process Process) bool { return !process.Killed })

@@ -67,7 +67,7 @@ func (pp podPlanner) release() {
 				return pp.withEntry(s.path, func(e at.Entry) error { return s.release(ctx, r, e) })
 			})
 		case len(s.holders) > 0 && len(s.inner) == 0:
-			pp.plan.keep(s.path, "it is in use by "+nameHolders(s.holders))
+			pp.plan.keep(s.path, "it is in use by "+nameSome(s.holders))
 		case s.role == onPersistent && pp.inCSI(s):
 			pp.plan.spare(s.path, "a mount that is neither dead nor hung is left to its CSI driver")
 		}
@@ -86,23 +86,15 @@ func (pp podPlanner) release() {
 	}
 }
 
+// releaseOrder puts data first: a stock kubelet keeps retrying its deletion meanwhile.
 func (s *site) releaseOrder() int {
-	if s.role == onSubPath {
+	switch {
+	case s.top() != nil && !s.own && s.exposesData():
 		return 0
+	case s.role == onSubPath:
+		return 1
 	}
-	return 1
-}
-
-func nameHolders(holders []report.Holder) string {
-	const named = 3
-	var names []string
-	for _, holder := range holders[:min(len(holders), named)] {
-		names = append(names, holder.String())
-	}
-	if more := len(holders) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("%d more", more))
-	}
-	return strings.Join(names, ", ")
+	return 2
 }
 
 func (s *site) release(ctx context.Context, r *run, e at.Entry) error {

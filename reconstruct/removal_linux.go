@@ -38,7 +38,7 @@ func (s *survey) planPods(plan *Plan, pods []*pod) map[types.UID]bool {
 		kept := len(plan.Kept)
 		pp := podPlanner{survey: s, plan: plan, pod: p}
 		if len(p.Processes) > 0 {
-			plan.keep(p.Path, "the pod has processes: "+nameProcesses(p.Processes))
+			plan.keep(p.Path, "the pod has processes: "+nameSome(p.Processes))
 			continue
 		}
 		pp.removeVolumes()

@@ -111,7 +111,7 @@ func (pp podPlanner) checkUnchanged(r *run) error {
 			return err
 		}
 		if running := processes[string(pp.pod.UID)]; len(running) > 0 {
-			return fmt.Errorf("the pod has processes now: %s", nameProcesses(running))
+			return fmt.Errorf("the pod has processes now: %s", nameSome(running))
 		}
 	}
 	return withArea(pp.podsDir.Path, func(pods area) error {
@@ -123,13 +123,13 @@ func (pp podPlanner) checkUnchanged(r *run) error {
 	})
 }
 
-func nameProcesses(processes []Process) string {
+func nameSome[T fmt.Stringer](all []T) string {
 	const named = 3
 	var names []string
-	for _, p := range processes[:min(len(processes), named)] {
-		names = append(names, fmt.Sprintf("pid %d (%s)", p.PID, report.Quote(p.Name)))
+	for _, one := range all[:min(len(all), named)] {
+		names = append(names, one.String())
 	}
-	if more := len(processes) - len(names); more > 0 {
+	if more := len(all) - len(names); more > 0 {
 		names = append(names, fmt.Sprintf("%d more", more))
 	}
 	return strings.Join(names, ", ")

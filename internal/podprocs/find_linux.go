@@ -38,9 +38,9 @@ func Find(table *mounttable.Table) (map[string][]Process, error) {
 	}
 	walked := map[mounttable.Device]bool{}
 	for _, m := range table.Mounts {
-		// Every hierarchy of v1 has the same pods, and the kubelet insists on the memory controller.
-		memory := m.Type == "cgroup" && slices.Contains(strings.Split(m.SuperOptions, ","), "memory")
-		if (memory || m.Type == "cgroup2") && strings.HasPrefix(m.Point, "/sys/") && !walked[m.Device] {
+		// Every hierarchy of v1 has the same pods, and the kubelet uses at least one of these.
+		v1 := m.Type == "cgroup" && (strings.Contains(m.SuperOptions, ",memory") || strings.Contains(m.SuperOptions, ",pids"))
+		if (v1 || m.Type == "cgroup2") && strings.HasPrefix(m.Point, "/sys/") && !walked[m.Device] {
 			walked[m.Device] = true
 			found.walk(m.Point)
 		}

@@ -1,7 +1,13 @@
 // Package podprocs finds the processes of each pod, by the names of their cgroups.
 package podprocs
 
-import "strings"
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/unstick/unstick/internal/report"
+)
 
 // Process is a process in a pod's cgroup.
 type Process struct {
@@ -11,6 +17,8 @@ type Process struct {
 	// Killed says that the process is ending, and only waits for the kernel.
 	Killed bool `json:"killed"`
 }
+
+func (p Process) String() string { return fmt.Sprintf("pid %d (%s)", p.PID, report.Quote(p.Name)) }
 
 // PodsOf returns the UIDs that a cgroup's path names. There are two on a node that itself runs in a pod.
 // The cgroupfs driver writes podUID, and the systemd driver kubepods-burstable-podUID.slice with "_" for "-".
@@ -30,3 +38,15 @@ func PodsOf(cgroup string) []string {
 	}
 	return uids
 }
+
+// The API server gives a pod a UUID. The kubelet gives a static pod a hash, unless its manifest has a UID.
+var (
+	apiUID    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	staticUID = regexp.MustCompile(`^[0-9a-f]{32}$`)
+)
+
+// IsUID reports whether a name has the form of a UID that Kubernetes made.
+func IsUID(name string) bool { return IsAPIUID(name) || staticUID.MatchString(name) }
+
+// IsAPIUID reports whether a name has the form of a UID that the API server made.
+func IsAPIUID(name string) bool { return apiUID.MatchString(name) }

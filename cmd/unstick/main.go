@@ -1,0 +1,137 @@
+// Command unstick explains why a node's pods are stuck on their volumes, and frees them without losing data.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitClean = 0
+	// exitProblems is for a scan that found problems, and for a job that is not finished.
+	exitProblems = 1
+	exitFailed   = 2
+
+	defaultRoot    = "/var/lib/kubelet"
+	defaultPodLogs = "/var/log/pods"
+)
+
+// version is set by make dist.
+var version string
+
+func main() {
+	serveAsWorker()
+	os.Exit(new(app).execute(context.Background()))
+}
+
+// app is one run of the command. It parses its arguments twice: as the process that the user started,
+// which only finds the kubelet's namespace, and as the worker that this starts there.
+type app struct {
+	root, podLogs, output string
+	timeout               time.Duration
+	// podsFile is the value of --pods.
+	podsFile string
+
+	// work is nil except in the worker.
+	work *assignment
+	code int
+}
+
+// assignment is what the worker is given.
+type assignment struct {
+	// root is the kubelet's root as the worker sees it.
+	root    string
+	podList *os.File
+}
+
+func (a *app) execute(ctx context.Context) int {
+	if err := a.command().ExecuteContext(ctx); err != nil {
+		// Only cobra's suggestions have several lines.
+		say(os.Stderr, "unstick: %s", strings.NewReplacer("\n\n", "; ", "\n\t", " ").Replace(strings.TrimSpace(err.Error())))
+		return exitFailed
+	}
+	return a.code
+}
+
+func (a *app) command() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "unstick",
+		Short: "Explain why pods are stuck on their volumes, and free them without losing data",
+		Long: `unstick explains why a node's pods are stuck on their volumes, and frees them without losing data.
+Run it as root on the node, or from kubectl debug node/NAME --profile=sysadmin. Start with unstick scan.`,
+		Version:       currentVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := cmd.PersistentFlags()
+	flags.StringVar(&a.root, "root", defaultRoot, "the kubelet's root `directory`")
+	flags.StringVar(&a.podLogs, "pod-logs-dir", defaultPodLogs, "the kubelet's log `directory`, which has the pods' names")
+	flags.StringVarP(&a.output, "output", "o", "text", "the output's `format`: text or json")
+	flags.DurationVar(&a.timeout, "timeout", 0, "stop after this long (by default only each probe and unmount has a limit)")
+	// These fail only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.MarkPersistentFlagDirname("root")
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	cmd.PersistentPreRunE = func(*cobra.Command, []string) error { return a.checkFlags() }
+	cmd.AddCommand(a.scanCommand(), a.releaseCommand(), a.pruneCommand(), a.versionCommand())
+	return cmd
+}
+
+func (a *app) checkFlags() error {
+	switch {
+	case a.output != "text" && a.output != "json":
+		return fmt.Errorf("the output format is text or json, and not %q", a.output)
+	case a.timeout < 0:
+		return errors.New("--timeout must not be negative")
+	case a.root == "":
+		return errors.New("--root is empty")
+	}
+	return nil
+}
+
+// onNode makes a command's work run in the worker.
+func (a *app) onNode(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if a.work == nil {
+			return a.startWorker()
+		}
+		ctx, cancel := context.WithCancelCause(cmd.Context())
+		defer cancel(nil)
+		if a.timeout > 0 {
+			// Not a deadline, which would replace each step's own limit and let one step use up all the time.
+			defer time.AfterFunc(a.timeout, func() { cancel(fmt.Errorf("the timeout of %v has passed", a.timeout)) }).Stop()
+		}
+		return work(ctx, args)
+	}
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if a.output == "json" {
+				return printJSON(map[string]string{"version": currentVersion()})
+			}
+			_, err := fmt.Println("unstick version", currentVersion())
+			return err
+		},
+	}
+}
+
+func currentVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}

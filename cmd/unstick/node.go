@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/unstick/unstick/internal/podlist"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/reconstruct"
+)
+
+// view is the node, and what --pods says about it.
+type view struct {
+	*reconstruct.Node
+	list     podlist.List
+	listedAt time.Time
+}
+
+func (a *app) openPodList() (*os.File, error) {
+	switch {
+	case a.podsFile == "":
+		return nil, nil
+	case a.podsFile == "-" && isTerminal(os.Stdin):
+		return nil, errors.New("--pods - reads a pipe; feed it from: " + podlist.Command)
+	}
+	file := os.Stdin
+	if a.podsFile != "-" {
+		var err error
+		if file, err = os.Open(a.podsFile); err != nil {
+			return nil, fmt.Errorf("pod list: %w", err)
+		}
+	}
+	switch info, err := file.Stat(); {
+	case err != nil:
+		return nil, fmt.Errorf("pod list: %w", err)
+	case info.IsDir():
+		return nil, a.listError(errors.New("it is a directory"))
+	case info.Size() > podlist.MaxSize:
+		return nil, a.listError(fmt.Errorf("%w; make it with: %s", podlist.ErrTooLarge, podlist.Command))
+	}
+	return file, nil
+}
+
+func (a *app) listError(err error) error { return report.PathError("pod list", a.podsFile, err) }
+
+func (a *app) look(ctx context.Context) (view, error) {
+	v := view{listedAt: time.Now()}
+	var err error
+	if v.Node, err = reconstruct.Scan(ctx, a.work.root, reconstruct.WithPodLogs(a.podLogs)); err != nil {
+		return v, explainScan(err)
+	}
+	if a.podsFile == "" {
+		return v, nil
+	}
+	if info, err := a.work.podList.Stat(); err == nil && info.Mode().IsRegular() && info.ModTime().Before(v.listedAt) {
+		v.listedAt = info.ModTime()
+	}
+	here := map[string]bool{}
+	for _, pod := range v.Pods {
+		here[string(pod.UID)] = true
+	}
+	list, err := interruptibly(ctx, func() (podlist.List, error) {
+		return podlist.Read(a.work.podList, func(uid string) bool { return here[uid] })
+	})
+	v.list = list
+	for i, pod := range v.Pods {
+		if listed := list[string(pod.UID)]; listed.Name != "" {
+			v.Pods[i].Namespace, v.Pods[i].Name, v.Pods[i].Hostname = listed.Namespace, listed.Name, ""
+		}
+	}
+	return v, a.listError(err)
+}
+
+func explainScan(err error) error {
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return fmt.Errorf("%w; give the kubelet's --root-dir as --root, and run this on the node or from kubectl debug node/NAME --profile=sysadmin", err)
+	case errors.Is(err, os.ErrPermission):
+		return fmt.Errorf("%w; run this as root", err)
+	}
+	return err
+}
+
+// interruptibly gives up on a read that waits for a pipe or a person.
+func interruptibly[T podlist.List | string](ctx context.Context, read func() (T, error)) (T, error) {
+	var value, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+}
+
+// resolve turns each POD of the command line into a UID.
+func (v view) resolve(args []string) ([]types.UID, error) {
+	var uids []types.UID
+	for _, arg := range args {
+		matches := v.match(arg)
+		switch {
+		case len(matches) == 0:
+			return nil, fmt.Errorf("no pod on this node is known as %s; unstick scan --all lists them", report.Quote(arg))
+		case len(matches) > 1:
+			return nil, fmt.Errorf("%s fits several pods; give one of: %s", report.Quote(arg), strings.Join(matches, ", "))
+		}
+		uids = append(uids, types.UID(matches[0]))
+	}
+	return uids, nil
+}
+
+// match returns the UIDs that fit the first rule that any does.
+func (v view) match(arg string) []string {
+	lower := strings.ToLower(arg)
+	namespace, name, named := strings.Cut(lower, "/")
+	for _, fits := range []func(reconstruct.Pod) bool{
+		func(p reconstruct.Pod) bool { return string(p.UID) == arg },
+		func(p reconstruct.Pod) bool { return arg != "" && strings.HasPrefix(string(p.UID), lower) },
+		func(p reconstruct.Pod) bool { return name != "" && p.Namespace == namespace && p.Name == name },
+		// The kubelet removes a deleted pod's logs, and with them its name, while its volumes are still stuck.
+		func(p reconstruct.Pod) bool { return named && name != "" && p.Hostname == name && len(p.Obstacles) > 0 },
+	} {
+		var uids []string
+		for _, pod := range v.Pods {
+			if fits(pod) {
+				uids = append(uids, string(pod.UID))
+			}
+		}
+		if len(uids) > 0 {
+			return uids
+		}
+	}
+	return nil
+}
+
+// completePods lists only the pods directory, since a scan can take seconds.
+func (a *app) completePods(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	entries, _ := os.ReadDir(a.root + "/pods") // without it there is nothing to offer
+	var uids []string
+	for _, entry := range entries {
+		if name := entry.Name(); entry.IsDir() && strings.HasPrefix(name, prefix) && shellQuote(name) == name {
+			uids = append(uids, name)
+		}
+	}
+	return uids, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/unstick/unstick/internal/podlist"
+	"github.com/unstick/unstick/reconstruct"
+)
+
+func (a *app) pruneCommand() *cobra.Command {
+	var bypassDriver bool
+	var prune reconstruct.Prune
+	change := &change{app: a, question: "This cannot be undone. Prune?"}
+	cmd := &cobra.Command{
+		Use:   "prune --pods FILE [POD...]",
+		Short: "Remove the directories of pods that no longer exist",
+		Long: `Prune removes the directories of the pods that are not in FILE, which is the output of
+
+  ` + podlist.Command + `
+
+It keeps static pods, pods with processes, young directories, files in a persistent volume's mount point, and CSI
+volumes whose driver must still be called. With PODs it looks at those alone, and they may be static.
+It shows its plan and asks, unless --yes is given.`,
+		Example: "  unstick prune --pods pods.json --dry-run",
+		PreRunE: func(*cobra.Command, []string) error {
+			switch {
+			case a.podsFile == "":
+				return errors.New("prune needs --pods FILE, with the output of: " + podlist.Command)
+			case prune.MinAge < 0:
+				return errors.New("--min-age must not be negative")
+			}
+			return nil
+		},
+		ValidArgsFunction: a.completePods,
+		RunE: a.onNode(func(ctx context.Context, args []string) error {
+			node, err := a.look(ctx)
+			if err != nil {
+				return err
+			}
+			if prune.Only, err = node.resolve(args); err != nil {
+				return err
+			}
+			prune.ListedAt = node.listedAt
+			for uid := range node.list {
+				prune.Listed = append(prune.Listed, types.UID(uid))
+			}
+			options := change.observers()
+			if bypassDriver {
+				options = append(options, reconstruct.BypassDriver())
+			}
+			plan, err := node.PlanPrune(prune, options...)
+			if err != nil {
+				return fmt.Errorf("%w; make it with: %s", err, podlist.Command)
+			}
+			return change.carryOut(ctx, node, plan)
+		}),
+	}
+	change.addFlags(cmd)
+	cmd.Flags().StringVar(&a.podsFile, "pods", "", "the `file` with the node's pods, or - for standard input")
+	cmd.Flags().DurationVar(&prune.MinAge, "min-age", 10*time.Minute, "keep a directory that was made less than this long before the list")
+	cmd.Flags().BoolVar(&bypassDriver, "bypass-driver", false, "also unmount CSI volumes and unused staged volumes, for a driver that is gone for good")
+	return cmd
+}
