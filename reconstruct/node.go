@@ -46,7 +46,8 @@ type Process = podprocs.Process
 // Volume is one volume of one pod.
 type Volume struct {
 	Name string `json:"name"`
-	// Plugin is a name such as "kubernetes.io/csi". It is empty if only the volume's subPaths are left.
+	// Plugin is a name such as "kubernetes.io/csi". It is empty if the pod has only subPaths of the volume,
+	// as with a hostPath volume.
 	Plugin string `json:"plugin"`
 	// Path is the mount point or the directory or, for a block volume, the pod's link to the device.
 	Path  string `json:"path"`

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
 
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/mountutil"
@@ -178,6 +179,9 @@ func (p *Plan) Apply(ctx context.Context) error {
 				failures.Add(err)
 				failedIn[t.Pod] = t.phase
 			}
+		}
+		if err == nil {
+			klog.FromContext(ctx).V(2).Info("Took a step", "podUID", t.Pod, "action", t.Action, "path", t.Path)
 		}
 		if p.options.observeStep != nil {
 			p.options.observeStep(t.Step, err)

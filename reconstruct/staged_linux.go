@@ -2,8 +2,8 @@ package reconstruct
 
 import (
 	"errors"
-	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -40,8 +40,13 @@ var stagedLayouts = []stagedLayout{
 	{plugin: localPlugin, pattern: "kubernetes.io~local-volume/" + devicesDir + "/*", block: true},
 }
 
-// layoutNames match a pattern, and are no volume's.
-var layoutNames = []string{devicesDir, "publish", "staging"}
+// mistakes reports whether a match of the pattern is a part of the block volumes' layout instead.
+func (l stagedLayout) mistakes(parent, name string) bool {
+	if l.block {
+		return l.plugin == csiPlugin && (name == "publish" || name == "staging")
+	}
+	return l.plugin == fcPlugin && name == devicesDir || strings.HasSuffix(parent, "/"+csiBlockDir)
+}
 
 func (s *survey) findStaged() {
 	for _, layout := range stagedLayouts {
@@ -49,11 +54,17 @@ func (s *survey) findStaged() {
 			continue // there can be hundreds, and a pod's metadata leads to its own
 		}
 		for _, dir := range s.pluginsDir.glob(layout.pattern, s.failedToRead) {
-			_, name := at.Split(dir)
-			ofLayout := slices.Contains(layoutNames, name) && (layout.plugin == fcPlugin || layout.plugin == csiPlugin && layout.block)
+			parent, name := at.Split(dir)
 			born, err := s.pluginsDir.birthOf(dir)
-			if ofLayout || absent(err) || errors.Is(err, unix.ENOTDIR) {
+			if layout.mistakes(parent, name) || absent(err) || errors.Is(err, unix.ENOTDIR) {
 				continue
+			}
+			if err != nil {
+				// A mount hides the directory's age, which is at least that of its parent's last change.
+				born.time = time.Now()
+				if st, err := s.pluginsDir.lstat(parent); err == nil {
+					born.time = time.Unix(st.Mtim.Unix())
+				}
 			}
 			st := &staged{Staged: Staged{Plugin: layout.plugin, Path: dir, Block: layout.block}, dir: dir, birth: born}
 			switch {

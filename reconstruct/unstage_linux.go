@@ -29,6 +29,9 @@ func (s *survey) planUnstaging(plan *Plan, gone map[types.UID]bool, all bool, ma
 		case st.birth.time.After(madeBefore):
 			// The kubelet stages a volume before it makes the pod's directory for it.
 			plan.spare(st.Path, "it was staged too recently, perhaps for a pod that is starting")
+		case len(st.Pods) == 0 && s.registered(st.Driver):
+			// So it looks while a pod's NodePublishVolume keeps failing, and the kubelet would not stage it again.
+			plan.spare(st.Path, driverOf(st.Driver)+" is running, and may have staged it for a pod that has not started")
 		default:
 			action := actRemove
 			if s.sites[st.Path] != nil {
@@ -43,6 +46,23 @@ func (s *survey) planUnstaging(plan *Plan, gone map[types.UID]bool, all bool, ma
 			})
 		}
 	}
+}
+
+// registered reports whether something listens on the socket by which node-driver-registrar announces a driver.
+func (s *survey) registered(driver string) bool {
+	dir, err := at.OpenRoot(at.Join(s.root, "plugins_registry"))
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return true // when in doubt
+	}
+	defer at.Close(fd)
+	// By the directory's descriptor, since a socket's path is limited to 107 bytes.
+	err = unix.Connect(fd, &unix.SockaddrUnix{Name: dir.Entry(driver + "-reg.sock").ProcPath()})
+	return err == nil || errors.Is(err, unix.EAGAIN)
 }
 
 func (s *survey) checkUnused(ctx context.Context, r *run, st *staged) error {

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"fmt"
+	"os/exec"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/unstick/unstick/internal/faults"
+)
+
+// inContainer runs the program in a private copy of the test's namespace, after a line of shell.
+// The node is on a tmpfs that no namespace but the test's has, so the program finds no other to enter.
+func (r *rig) inContainer(script string, args ...string) *exec.Cmd {
+	faults.NeedRoot(r.t)
+	cmd := wrapped(r.command(args...), script)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	return cmd
+}
+
+func TestFromAContainerItWorksInTheKubeletsNamespace(t *testing.T) {
+	r := newRig(t)
+	kubelet := r.Start("named", "kubelet")
+	host := r.Mkdir(r.Base, "container/host")
+	for name, container := range map[string]struct{ script, root string }{
+		"with a copy of the mounts":  {"true", r.Root},
+		"with no kubelet root":       {"mount -t tmpfs tmpfs " + r.Base, r.Root},
+		"with the root at /host":     {"mount --bind " + r.Root + " " + host, host},
+		"through the kubelet's proc": {"true", fmt.Sprintf("/proc/%d/root%s", kubelet.PID, r.Root)},
+	} {
+		pod := r.name(r.Pod(), "shop", "db-0")
+		bucket, share := r.stuck(pod), r.DeadFUSE(r.PodVolume(pod, "nfs", "share")).Path
+
+		require.Contains(t, r.runCommand(exitProblems, r.inContainer(container.script, "scan", "--root", container.root)).stdout, "shop/db-0", name)
+		r.runCommand(exitClean, r.inContainer(container.script, "release", "--yes", "--root", container.root, uid(pod)))
+
+		r.RequireGone(bucket)
+		r.RequireMounted(0, share)
+	}
+}
+
+func TestThePodListIsReadWhereTheUserIs(t *testing.T) {
+	r := newRig(t)
+	r.Start("named", "kubelet")
+	orphan, living := r.CrowdedPod(), r.Pod()
+	script := fmt.Sprintf("mount -t tmpfs tmpfs %[1]s; cd %[1]s; echo '%s' >pods.json", r.Base, podList(listed(living, "")))
+
+	r.runCommand(exitClean, r.inContainer(script, "prune", "--yes", "--min-age=0", "--bypass-driver", "--pods", "pods.json"))
+
+	r.RequireGone(orphan)
+}
+
+func TestItChangesNothingWhereItCannotEnter(t *testing.T) {
+	r := newRig(t)
+	faults.NeedProgram(t, "setpriv")
+	kubelet, pod := r.Start("named", "kubelet"), r.Pod()
+	bucket := r.stuck(pod)
+
+	for _, capability := range []string{"sys_admin", "sys_ptrace"} {
+		got := r.runCommand(exitFailed, r.inContainer(`set -- setpriv --bounding-set -`+capability+` "$@"`, "release", "--yes", uid(pod)))
+		require.Contains(t, got.stderr, fmt.Sprintf("mount namespace of pid %d", kubelet.PID))
+	}
+
+	r.RequireMounted(1, bucket)
+}
+
+func TestAPodsProcessCannotPassForTheKubelet(t *testing.T) {
+	r := newRig(t)
+	pod := r.UniquePod()
+	r.stuck(pod)
+	join := r.PodCgroup(pod)
+	join(r.Start("named", "kubelet").PID)
+
+	got := r.runCommand(exitFailed, r.inContainer("mount -t tmpfs tmpfs "+r.Base, "scan"))
+
+	require.Contains(t, got.stderr, "no such file")
+}
+
+// ownPIDs makes the container's shell PID 1 of a new PID namespace.
+func ownPIDs(cmd *exec.Cmd) *exec.Cmd {
+	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID
+	return cmd
+}
+
+func TestWithoutAKubeletItWorksInTheNamespaceOfInit(t *testing.T) {
+	r := newRig(t)
+	faults.NeedProgram(t, "unshare")
+	r.stuck(r.Pod())
+	// The shell stays as the node's init, and starts the program where the root is hidden.
+	script := fmt.Sprintf(`mount -t proc proc /proc; unshare -m sh -ec 'mount -t tmpfs tmpfs %s; exec "$@"' sh "$@"; exit`, r.Base)
+
+	require.Contains(t, r.runCommand(exitProblems, ownPIDs(r.inContainer(script, "scan"))).stdout, "scratch/bucket")
+}
+
+func TestItRefusesAContainerThatCannotSeeTheNodesProcesses(t *testing.T) {
+	r := newRig(t)
+	orphan := r.Pod()
+	list := r.list()
+	cmd := wrapped(r.command("prune", "--yes", "--min-age=0", "--pods", list), "mount --make-rslave /; mount -t proc proc /proc")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWPID}
+
+	require.Contains(t, r.runCommand(exitFailed, cmd).stderr, "hostPID")
+
+	require.DirExists(t, orphan)
+}
