@@ -14,7 +14,7 @@ for package in k8s.io/component-base/version k8s.io/client-go/pkg/version; do
 	ldflags+=" -X $package.gitVersion=$stamped -X $package.gitMajor=1 -X $package.gitMinor=$minor"
 done
 
-say "building the $flavour kubelet $version (the first build takes about ten minutes on two cores)"
+say "building the $flavour kubelet $version (the first build takes several minutes)"
 cd "$out/$flavour/src"
 GOOS=linux go build -ldflags "$ldflags" -o ../kubelet ./cmd/kubelet
 say "built ${out#"$repo"/}/$flavour/kubelet"

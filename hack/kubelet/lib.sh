@@ -21,8 +21,7 @@ library=github.com/unstick/unstick
 # Prints the read-only directory of the Go module NAME@VERSION.
 download() (
 	cd / # outside any module, so that no go.sum changes
-	GOFLAGS='' go mod download "$1"
-	echo "$(go env GOMODCACHE)/$1"
+	GOFLAGS='' go mod download "$1" && echo "$(go env GOMODCACHE)/$1"
 )
 
 # Prints the staging modules that the go.mod FILE replaces with directories.

@@ -15,9 +15,15 @@ assemble_checkout() {
 	module=$(download "k8s.io/kubernetes@$version")
 	cp -R "$module" "$1"
 	chmod -R u+w "$1"
+	mkdir -p "$1/staging/src/k8s.io"
 	for staged in $(staging_modules "$module/go.mod"); do
-		mkdir -p "$1/staging/src/k8s.io"
-		cp -R "$(download "$staged@v0.${version#v1.}")" "$1/staging/src/$staged"
+		# The samples that nothing requires are not worth a download.
+		if ! grep -qE "^\s+$staged v" "$module/go.mod"; then
+			go work edit "-dropuse=./staging/src/$staged" "$1/go.work"
+			continue
+		fi
+		path=$(download "$staged@v0.${version#v1.}")
+		cp -R "$path" "$1/staging/src/$staged"
 	done
 	chmod -R u+w "$1"
 	# In a checkout the staging modules refer to each other by directory.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests in _tests, which compile only inside Kubernetes, on real mounts.
-# On the stock tree they show what the patch is for: most fail there.
+# On the stock tree they show what the patch is for: many fail there.
 # Usage: patch-test.sh VERSION stock|unstick [go test flags]
 set -euo pipefail
 version=${1:-} flavour=${2:-}

@@ -1,6 +1,6 @@
 // Package patch wires the library into a Kubernetes source tree.
 //
-// Kubernetes' own files get one-line edits, which sites.go lists. The code that
+// Kubernetes' own files get small edits, which sites.go lists. The code that
 // those lines call is in _overlay, and is added to the tree as new files.
 package patch
 

@@ -85,6 +85,12 @@ func (u *recoveringUnmounter) TearDown() error { return u.TearDownAt(u.GetPath()
 
 // TearDownAt calls the driver if anything still says which one it is.
 func (u *recoveringUnmounter) TearDownAt(path string) error {
+	if u.lastSpec == nil {
+		// A block volume that failed reconstruction comes here too, and has no such directory.
+		if exists, err := mountutil.Exists(filepath.Dir(path)); err != nil || !exists {
+			return err
+		}
+	}
 	id, err := u.identify(path)
 	if err != nil {
 		return fmt.Errorf("find the CSI driver of %s: %w", path, err)
@@ -101,9 +107,6 @@ func (u *recoveringUnmounter) TearDownAt(path string) error {
 func (u *recoveringUnmounter) identify(path string) (volumeIdentity, error) {
 	if id := identityInSpec(u.lastSpec, u.podUID); id.known() {
 		return id, nil
-	}
-	if exists, err := mountutil.Exists(filepath.Dir(path)); err != nil || !exists {
-		return volumeIdentity{}, err
 	}
 	// The load may have failed for a passing reason, such as a lack of descriptors.
 	if id, err := readIdentity(filepath.Dir(path)); err != nil || id.known() {
