@@ -20,7 +20,9 @@ test: tools ## Run all tests with the race detector, then the library's again on
 	$(GO_TEST) -race ./...
 	UNSTICK_DISABLE=statmount $(GO_TEST) -short -race $(LIBRARY)
 	UNSTICK_DISABLE=all $(GO_TEST) -short -race $(LIBRARY)
-	cd integration && $(GO_TEST) -race ./...
+	cd integration && $(GO_TEST) -race ./csidriver/...
+	@# Without the race detector, which would compile all of Kubernetes a second time.
+	cd integration && $(GO_TEST) $$(go list ./... | grep -v /csidriver)
 
 demo: tools ## Run the stock kubelet's code and ours on the same faults
 	@echo "Building the demo against k8s.io/kubernetes. A first build downloads and compiles it, which takes a few minutes."

@@ -1,0 +1,154 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/integration/kubelets"
+	"github.com/unstick/unstick/internal/faults"
+)
+
+var mountWorkloads = []workload{
+	{name: "CleanupMountPoint", rounds: 200, overStock: 20, overBare: 1.0 / 3, prepare: cleanup, variants: onDisk},
+	{name: "read-only bind", rounds: 200, overStock: 20, prepare: readOnlyBind, variants: onDisk},
+	{name: "subPath prepare and clean", rounds: 200, overStock: 15, prepare: subpathCycle, variants: onDisk},
+	{name: "block map to unmap", rounds: 40, overStock: 3, prepare: blockCycle, variants: onDisk},
+	{name: "GetMountRefs", rounds: 100, overStock: 1.3, prepare: mountRefs, variants: onDisk},
+	{name: "250 pods at once", rounds: 3, overStock: 20, prepare: manyPods, variants: onDisk},
+}
+
+var onDisk = []faults.Variant{faults.OnDisk}
+
+func staged(node *faults.Node) string { return node.Tmpfs(node.Root, "plugins", "staged") }
+
+func cleanup(node *faults.Node) contest {
+	source, path := staged(node), node.MountPoint()
+	c := between(func(k kubelets.Kubelet) time.Duration {
+		node.Bind(source, path)
+		return timed(node, func() error { return k.CleanupMountPoint(path, k.Mounter, true) })
+	})
+	c.bare = func() time.Duration {
+		node.Bind(source, path)
+		return timed(node, func() error { return errors.Join(unix.Unmount(path, 0), unix.Rmdir(path)) })
+	}
+	return c
+}
+
+func readOnlyBind(node *faults.Node) contest {
+	source, path := staged(node), node.MountPoint()
+	bind := func(work func() error) time.Duration {
+		defer func() { node.Must(unix.Unmount(path, 0)) }()
+		return timed(node, work)
+	}
+	c := between(func(k kubelets.Kubelet) time.Duration {
+		return bind(func() error { return k.Mounter.Mount(source, path, "", []string{"bind", "ro"}) })
+	})
+	c.bare = func() time.Duration {
+		return bind(func() error {
+			return errors.Join(unix.Mount(source, path, "", unix.MS_BIND, ""), unix.Mount("", path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+		})
+	}
+	return c
+}
+
+func subpathCycle(node *faults.Node) contest {
+	pod := node.Pod()
+	volume := node.Fill(node.Tmpfs(pod, "volumes", "kubernetes.io~nfs", "data"), "sub/file")
+	c := between(func(k kubelets.Kubelet) time.Duration {
+		return timed(node, func() error {
+			_, err := k.PrepareSubpath(pod, volume, "sub")
+			return errors.Join(err, k.Subpaths.CleanSubPaths(pod, "data"))
+		})
+	})
+	dirs := []string{pod + "/volume-subpaths", pod + "/volume-subpaths/data", pod + "/volume-subpaths/data/app", pod + "/volume-subpaths/data/app/0"}
+	c.bare = func() time.Duration {
+		return timed(node, func() (err error) {
+			for _, dir := range dirs {
+				err = errors.Join(err, unix.Mkdir(dir, 0o750))
+			}
+			err = errors.Join(err, unix.Mount(volume+"/sub", dirs[3], "", unix.MS_BIND, ""), unix.Unmount(dirs[3], 0))
+			for _, dir := range slices.Backward(dirs) {
+				err = errors.Join(err, unix.Rmdir(dir))
+			}
+			return err
+		})
+	}
+	return c
+}
+
+func blockCycle(node *faults.Node) contest {
+	block, device := kubelets.NewBlockVolume(node.Root, node.Pod()), node.Device(1)
+	return between(func(k kubelets.Kubelet) time.Duration {
+		return timed(node, func() error { return errors.Join(k.MapBlock(block, device), k.UnmapBlock(block)) })
+	})
+}
+
+func mountRefs(node *faults.Node) contest {
+	source := staged(node)
+	node.Bind(source, node.MountPoint())
+	return between(func(k kubelets.Kubelet) time.Duration {
+		return timed(node, func() error {
+			refs, err := k.Mounter.GetMountRefs(source)
+			if err == nil && len(refs) != 1 {
+				return fmt.Errorf("%s found the references %q", k.Name, refs)
+			}
+			return err
+		})
+	})
+}
+
+// podMounts is a pod with a subPath, a CSI volume, a projected token and a memory emptyDir.
+type podMounts struct{ dir, subpath, volume, token, memory string }
+
+func (p podMounts) tearDown(k kubelets.Kubelet) error {
+	return errors.Join(k.Subpaths.CleanSubPaths(p.dir, "pv"), k.CleanupMountPoint(p.volume, k.Mounter, true),
+		k.TearDownEmptyDir(p.token), k.TearDownEmptyDir(p.memory))
+}
+
+func (p podMounts) tearDownBare() (err error) {
+	for _, path := range []string{p.subpath, p.volume, p.token, p.memory} {
+		err = errors.Join(err, unix.Unmount(path, 0), unix.Rmdir(path))
+	}
+	for dir := filepath.Dir(p.subpath); dir != p.dir; dir = filepath.Dir(dir) {
+		err = errors.Join(err, unix.Rmdir(dir))
+	}
+	return err
+}
+
+func manyPods(node *faults.Node) contest {
+	source := node.Fill(staged(node), "sub/file")
+	atOnce := func(tearDown func(podMounts) error) time.Duration {
+		pods := make([]podMounts, 250)
+		for i := range pods {
+			dir := node.Pod()
+			pods[i] = podMounts{
+				dir: dir, volume: node.Bind(source, dir, "volumes", "kubernetes.io~csi", "pv", "mount"),
+				subpath: node.Bind(source+"/sub", dir, "volume-subpaths", "pv", "app", "0"),
+				token:   node.Fill(node.Tmpfs(dir, "volumes", "kubernetes.io~projected", "token"), "token"),
+				memory:  node.Tmpfs(dir, "volumes", "kubernetes.io~empty-dir", "memory"),
+			}
+		}
+		return timed(node, func() error {
+			failures := make([]error, len(pods))
+			var all sync.WaitGroup
+			for i, p := range pods {
+				all.Go(func() { failures[i] = tearDown(p) })
+			}
+			all.Wait()
+			return errors.Join(failures...)
+		})
+	}
+	c := between(func(k kubelets.Kubelet) time.Duration {
+		return atOnce(func(p podMounts) error { return p.tearDown(k) })
+	})
+	c.bare = func() time.Duration { return atOnce(podMounts.tearDownBare) }
+	return c
+}
