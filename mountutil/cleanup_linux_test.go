@@ -71,6 +71,30 @@ func TestCleanupLeavesNoCopyOnTheSourceOfRepeatedBinds(t *testing.T) {
 	})
 }
 
+func TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource(t *testing.T) {
+	// "p" binds the source on the pod's path, "h" is the host binding it over itself, and "r" clones the kubelet root.
+	for _, order := range []string{"ph", "hpp", "php", "pph", "ppph", "pphp", "pphr"} {
+		node := faults.NewNode(t)
+		source, path := node.HostDir("data"), node.MountPoint()
+		var own faults.Listed
+		for _, who := range order {
+			switch before := len(node.Mounts(source)); who {
+			case 'p':
+				node.Bind(source, path)
+			case 'h':
+				own = node.Mounts(node.Bind(source, source))[before]
+			case 'r':
+				node.RecursiveBind(node.Root, node.Root)
+			}
+		}
+
+		require.NoError(t, mountutil.Cleanup(t.Context(), path, nil))
+
+		node.RequireGone(path)
+		assert.Contains(t, node.Mounts(source), own, order)
+	}
+}
+
 func TestCleanupRemovesAHungMount(t *testing.T) {
 	for name, hang := range map[string]func(node *faults.Node, path string){
 		"never reads":    func(node *faults.Node, path string) { node.HungFUSE(path) },
@@ -82,10 +106,8 @@ func TestCleanupRemovesAHungMount(t *testing.T) {
 				node := faults.NewNode(t)
 				path := node.MountPoint()
 				hang(node, path)
-				ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
-				defer cancel()
 
-				require.NoError(t, mountutil.Cleanup(ctx, path, mounter))
+				require.NoError(t, mountutil.Cleanup(within(t, 4*time.Second), path, mounter))
 
 				node.RequireGone(path)
 			})
@@ -202,10 +224,16 @@ func TestCleanupLeavesTheVolumesInADirectoryThatIsNoMountPoint(t *testing.T) {
 
 func TestCleanupKeepsFilesBeneathTheMountPoint(t *testing.T) {
 	for name, cover := range map[string]func(node *faults.Node, path string){
-		"no mount":  func(*faults.Node, string) {},
-		"one mount": func(node *faults.Node, path string) { node.Tmpfs(path) },
-		"a stack":   func(node *faults.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path))) },
-		"a tree":    func(node *faults.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path), "a"), "b") },
+		"no mount":             func(*faults.Node, string) {},
+		"one mount":            func(node *faults.Node, path string) { node.Tmpfs(path) },
+		"a stack":              func(node *faults.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path))) },
+		"a tree":               func(node *faults.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path), "a"), "b") },
+		"hung, statfs blocked": func(node *faults.Node, path string) { node.BlockStatfs(node.HungFUSE(path).Path) },
+		"a child under a hung layer": func(node *faults.Node, path string) {
+			node.Tmpfs(node.Tmpfs(path), "a", "b")
+			node.Propagate(unix.MS_SHARED, node.Tmpfs(path))
+			node.HungFUSE(path)
+		},
 		"repeated binds": func(node *faults.Node, path string) {
 			host := node.HostDir("data")
 			node.Bind(host, node.Bind(host, node.Bind(host, path)))
@@ -217,7 +245,7 @@ func TestCleanupKeepsFilesBeneathTheMountPoint(t *testing.T) {
 				path := node.Fill(node.MountPoint(), "written/before")
 				cover(node, path)
 
-				err := mountutil.Cleanup(t.Context(), path, mounter)
+				err := mountutil.Cleanup(within(t, 4*time.Second), path, mounter)
 
 				require.ErrorIs(t, err, mountutil.ErrNotEmpty)
 				assert.ErrorContains(t, err, path)

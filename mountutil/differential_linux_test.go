@@ -50,7 +50,7 @@ func observe(node *faults.Node, mounter mount.Interface, call mountCall) mountOu
 		outcome.Error = "failed: " + outcome.Error
 	}
 	for _, m := range node.Mounts(node.Base) {
-		m.ID = ""
+		m.ID, m.Device = "", ""
 		outcome.Mounts = append(outcome.Mounts, m)
 	}
 	if err == nil {

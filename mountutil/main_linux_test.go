@@ -32,8 +32,11 @@ func cleanUp(t *testing.T, node *faults.Node, path string, mounter mountutil.Int
 }
 
 // soon is for a call that is meant to run out of patience.
-func soon(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 1500*time.Millisecond)
+func soon(t *testing.T) context.Context { return within(t, 1500*time.Millisecond) }
+
+// within also shortens the probes, which take a third of the time that is left.
+func within(t *testing.T, limit time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)
 	return ctx
 }

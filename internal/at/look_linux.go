@@ -50,22 +50,28 @@ func mountID(dir int, name string, statxFlags, openFlags int) (int, error) {
 
 // FDInfoMountID reads the mount ID from a file in a process's fdinfo directory.
 func FDInfoMountID(path string) (int, error) {
-	fd, err := openat(unix.AT_FDCWD, path, unix.O_RDONLY)
+	var buffer [256]byte
+	head, err := ReadHead(path, buffer[:])
 	if err != nil {
 		return 0, err
 	}
-	defer Close(fd)
-	var head [256]byte
-	n, err := unix.Read(fd, head[:])
-	if err != nil {
-		return 0, err
-	}
-	_, rest, found := bytes.Cut(head[:n], []byte("mnt_id:\t"))
+	_, rest, found := bytes.Cut(head, []byte("mnt_id:\t"))
 	if !found {
 		return 0, fmt.Errorf("%s has no mount ID", path)
 	}
 	id, _, _ := bytes.Cut(rest, []byte("\n"))
 	return strconv.Atoi(string(id))
+}
+
+// ReadHead reads the start of a file in /proc into buffer, with fewer system calls than os.ReadFile.
+func ReadHead(path string, buffer []byte) ([]byte, error) {
+	fd, err := openat(unix.AT_FDCWD, path, unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer Close(fd)
+	n, err := unix.Read(fd, buffer)
+	return buffer[:max(n, 0)], err
 }
 
 // Identity tells one file from another. The time of birth tells a file from a later one with its inode number.

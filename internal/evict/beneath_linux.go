@@ -45,10 +45,14 @@ func uncoverInNewNamespace(e at.Entry) (int, error) {
 		return -1, err
 	}
 	// A directory outside our root, or in another namespace, is on a mount that isolate did not reach.
-	if m, err := mounttable.Of(unix.AT_FDCWD, "."); err != nil || m.ID == e.DirMount {
-		return -1, errors.New("its directory is not in this mount namespace")
+	id, idErr := at.MountID(unix.AT_FDCWD, ".")
+	mounts, err := mounttable.ReadFile(mounttable.OwnInfo)
+	if err = errors.Join(idErr, err); err != nil {
+		return -1, err
 	}
-	var err error
+	if mounttable.NewTable(mounts).ByID(id) == nil {
+		return -1, errors.New("its directory's mount is not in this process's mount table")
+	}
 	for err == nil {
 		err = unix.Unmount(e.Name, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	}

@@ -103,11 +103,10 @@ func dropMounts() (emptied bool, err error) {
 		return true, nil
 	}
 	// The root cannot be detached if it is an initramfs, or is locked in a user namespace.
-	table, err := mounttable.Read()
+	mounts, err := mounttable.ReadFile(mounttable.OwnInfo)
 	if err != nil {
 		return false, err
 	}
-	mounts := table.Mounts
 	slices.SortFunc(mounts, func(a, b mounttable.Mount) int { return cmp.Compare(len(a.Point), len(b.Point)) })
 	for _, m := range mounts {
 		// From the outside in, so that no lookup enters a hung mount. One that stays makes the eviction say busy.

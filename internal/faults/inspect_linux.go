@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -12,7 +13,7 @@ import (
 
 // Listed is a line of mountinfo.
 type Listed struct {
-	ID, Root, Point, Options, Type, Source, SuperOptions string
+	ID, Device, Root, Point, Options, Type, Source, SuperOptions string
 }
 
 var unescaper = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
@@ -20,7 +21,13 @@ var unescaper = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\1
 // Mounts returns what the kernel lists at or under a path.
 func (n *Node) Mounts(path string) []Listed {
 	n.t.Helper()
-	text, err := os.ReadFile("/proc/thread-self/mountinfo")
+	return n.MountsOf(os.Getpid(), path)
+}
+
+// MountsOf is Mounts in the namespace of a process or a thread.
+func (n *Node) MountsOf(task int, path string) []Listed {
+	n.t.Helper()
+	text, err := os.ReadFile("/proc/" + strconv.Itoa(task) + "/mountinfo")
 	n.Must(err)
 	var mounts []Listed
 	for line := range strings.Lines(string(text)) {
@@ -28,7 +35,7 @@ func (n *Node) Mounts(path string) []Listed {
 		tail := fields[6+slices.Index(fields[6:], "-"):]
 		if point := unescaper.Replace(fields[4]); within(point, path) {
 			mounts = append(mounts, Listed{
-				ID: fields[0], Root: unescaper.Replace(fields[3]), Point: point, Options: fields[5],
+				ID: fields[0], Device: fields[2], Root: unescaper.Replace(fields[3]), Point: point, Options: fields[5],
 				Type: tail[1], Source: tail[2], SuperOptions: tail[3],
 			})
 		}

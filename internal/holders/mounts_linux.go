@@ -29,6 +29,8 @@ type Result struct {
 	Elsewhere []*mounttable.Table
 	// Incomplete says why there may be holders that were not found. It is nil after a complete scan.
 	Incomplete error
+	// CutShort says that the scan did not even cover the processes that can be seen.
+	CutShort bool
 }
 
 // Holders lists each holder once.
@@ -63,7 +65,7 @@ func OnEach(ctx context.Context, own *mounttable.Table, places []mounttable.Plac
 	results, err := scans.Do(ctx, fmt.Sprint(places[0]), func() ([]Result, error) { return scan(ctx, own, places) })
 	if err != nil {
 		// Without its cause, since this deadline is not the caller's.
-		return slices.Repeat([]Result{{Incomplete: fmt.Errorf("the scan for holders did not finish: %s", err.Error())}}, len(places))
+		return slices.Repeat([]Result{{CutShort: true, Incomplete: fmt.Errorf("the scan for holders did not finish: %s", err.Error())}}, len(places))
 	}
 	return results
 }
@@ -80,15 +82,18 @@ func scan(ctx context.Context, own *mounttable.Table, places []mounttable.Place)
 	results := make([]Result, len(places))
 	affected := make([]map[int]mounttable.Located, len(places))
 	devices := map[mounttable.Device]bool{}
+	// A mapping can show another device than the table does, as on btrfs and overlay.
+	anyDevice := false
+	incomplete := cmp.Or(blindSpot(), views.failure)
 	for i, place := range places {
-		results[i] = Result{Elsewhere: views.tables[1:], Incomplete: cmp.Or(blindSpot(), views.failure)}
+		results[i] = Result{Elsewhere: views.tables[1:], Incomplete: incomplete}
 		affected[i] = views.mountsOn(place)
 		for _, m := range affected[i] {
 			devices[m.Device] = true
+			anyDevice = anyDevice || m.MayHoldDisk() && m.Device.Major == 0
 		}
 	}
-	// An anonymous device can differ between the table and a mapping, as on btrfs and overlay.
-	wanted := func(device mounttable.Device) bool { return devices[device] || device.Major == 0 }
+	wanted := func(device mounttable.Device) bool { return anyDevice || devices[device] }
 	for _, t := range all {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()

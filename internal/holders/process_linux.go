@@ -3,6 +3,7 @@
 package holders
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/report"
 )
 
@@ -34,6 +36,9 @@ func tasks() ([]task, error) {
 	var all []task
 	for _, pid := range pids {
 		dir := "/proc/" + strconv.Itoa(pid)
+		if isKernelThread(dir) {
+			continue
+		}
 		all = append(all, task{pid: pid, dir: dir})
 		threads, _ := numbersIn(dir + "/task") // a failure shows again when the process itself is read
 		for _, thread := range threads {
@@ -43,6 +48,20 @@ func tasks() ([]task, error) {
 		}
 	}
 	return all, nil
+}
+
+// isKernelThread spares the scan most of a node's tasks, which have no files to look at.
+func isKernelThread(dir string) bool {
+	const flagsField, kernelThreadFlag = 6, 0x00200000
+	var buffer [256]byte
+	stat, _ := at.ReadHead(dir+"/stat", buffer[:]) // on failure it is scanned like any other
+	// The fields that follow the command's name, which can itself hold any byte.
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	if len(fields) <= flagsField+1 {
+		return false
+	}
+	flags, err := strconv.ParseUint(string(fields[flagsField]), 10, 32)
+	return err == nil && flags&kernelThreadFlag != 0
 }
 
 // sharesState reports false when it cannot tell, which only costs time.

@@ -1,7 +1,6 @@
 package holders
 
 import (
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -66,8 +65,9 @@ func parseMapping(line string) (addresses string, device mounttable.Device, ok b
 		return "", device, false
 	}
 	start, end, _ := strings.Cut(fields[0], "-")
-	if _, err := fmt.Sscanf(fields[3], "%x:%x", &device.Major, &device.Minor); err != nil {
-		return "", device, false
-	}
-	return strings.TrimLeft(start, "0") + "-" + strings.TrimLeft(end, "0"), device, true
+	majorText, minorText, _ := strings.Cut(fields[3], ":")
+	major, majorErr := strconv.ParseUint(majorText, 16, 32)
+	minor, minorErr := strconv.ParseUint(minorText, 16, 32)
+	device = mounttable.Device{Major: uint32(major), Minor: uint32(minor)}
+	return strings.TrimLeft(start, "0") + "-" + strings.TrimLeft(end, "0"), device, majorErr == nil && minorErr == nil
 }

@@ -43,10 +43,6 @@ func placeOf(dir string) (mounttable.Place, error) {
 		if err == nil {
 			return m.PlaceOf(dir), nil
 		}
-		if errors.Is(err, mounttable.ErrNotListed) {
-			// The mount that holds a chroot is not listed. The path then has to do.
-			return mounttable.Place{Path: dir}, nil
-		}
 		if !errors.Is(err, unix.ENOENT) || existing == "/" {
 			return mounttable.Place{}, err
 		}

@@ -1,6 +1,7 @@
 package mounttable
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/kernel"
 )
 
@@ -21,26 +23,24 @@ const (
 	OwnList = "/proc/thread-self/mounts"
 )
 
-// Read reads this process's table.
-func Read() (*Table, error) {
-	mounts, err := readOwn()
-	if err != nil {
-		return nil, err
-	}
-	rootID, err := at.MountID(unix.AT_FDCWD, "/")
-	if err != nil {
-		return nil, err
-	}
-	return NewTable(withRoot(mounts, rootID)), nil
-}
+// Each read holds a lock that every unmount needs, so a crowd of callers shares its reads.
+var ownReads = deadline.Group[*Table]{ReadOnly: true}
 
-func readOwn() ([]Mount, error) {
-	mounts, err := ReadFile(OwnInfo)
-	if err != nil {
-		// Without its errno, so that a missing /proc never reads as "the path is already gone".
-		return nil, fmt.Errorf("read the mount table: %s", err.Error())
-	}
-	return mounts, nil
+// Read returns this process's table, from a read that began after the call. The caller must not change it.
+// A thread that is in a namespace of its own has to use ReadFile.
+func Read() (*Table, error) {
+	return ownReads.Do(context.Background(), OwnInfo, func() (*Table, error) {
+		mounts, err := ReadFile(OwnInfo)
+		if err != nil {
+			// Without its errno, so that a missing /proc never reads as "the path is already gone".
+			return nil, fmt.Errorf("read the mount table: %s", err.Error())
+		}
+		rootID, err := at.MountID(unix.AT_FDCWD, "/")
+		if err != nil {
+			return nil, err
+		}
+		return NewTable(withRoot(mounts, rootID)), nil
+	})
 }
 
 // ReadFile reads a file in the format of mountinfo.

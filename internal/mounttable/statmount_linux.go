@@ -25,15 +25,12 @@ func Of(dir int, name string) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	mounts, err := readOwn()
+	table, err := Read()
 	if err != nil {
 		return nil, err
 	}
-	for i := len(mounts) - 1; i >= 0; i-- {
-		if mounts[i].ID == id {
-			m := mounts[i]
-			return &m, nil
-		}
+	if m := table.ByID(id); m != nil {
+		return m, nil
 	}
 	return nil, ErrNotListed
 }

@@ -57,8 +57,8 @@ func (t *Table) Parent(m *Mount) *Mount {
 // Children returns the mounts on m, among them the one that is stacked on it.
 func (t *Table) Children(m *Mount) []*Mount { return t.children[m.ID] }
 
-// Older reports whether a was mounted before b.
-func (t *Table) Older(a, b *Mount) bool { return t.index[a.ID] < t.index[b.ID] }
+// Position is lower for a mount that was made earlier. The mounts that a namespace began with are in the order of their tree.
+func (t *Table) Position(m *Mount) int { return t.index[m.ID] }
 
 // PlaceUnder returns the directory entry that m is mounted on. It reports false if m has no Parent.
 func (t *Table) PlaceUnder(m *Mount) (Place, bool) {
@@ -135,6 +135,25 @@ func (t *Table) Stack(m *Mount) []*Mount {
 		layers = append(layers, m)
 	}
 	return layers
+}
+
+// Route returns the mounts that a lookup of path passes through, from start to the one in which it ends.
+func (t *Table) Route(start *Mount, path string) []*Mount {
+	route := []*Mount{start}
+	for range t.Mounts {
+		var next *Mount
+		for _, child := range t.Children(route[len(route)-1]) {
+			// The child nearest to the start covers the others.
+			if at.Within(path, child.Point) && (next == nil || len(child.Point) < len(next.Point)) {
+				next = child
+			}
+		}
+		if next == nil {
+			break
+		}
+		route = append(route, next)
+	}
+	return route
 }
 
 // ChildAt returns the child of parent at that mount point, or nil.

@@ -62,12 +62,12 @@ func (e *BusyError) Error() string {
 // Unwrap returns EBUSY.
 func (e *BusyError) Unwrap() error { return syscall.EBUSY }
 
-// PathError puts an operation and its path before err, on one line. It returns nil for nil.
+// PathError puts an operation and its path before err, unless err starts with that path. It returns nil for nil.
 func PathError(op, path string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if _, namesItsPath := err.(*BusyError); namesItsPath { //nolint:errorlint // a wrapped one does not start with its path
+	if strings.HasPrefix(err.Error(), Quote(path)+": ") {
 		return fmt.Errorf("%s %w", op, err)
 	}
 	return fmt.Errorf("%s %s: %w", op, Quote(path), err)

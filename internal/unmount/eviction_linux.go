@@ -22,7 +22,7 @@ import (
 type verdict struct {
 	// busy is the reason why the mounts have to stay.
 	busy error
-	// doubt says why a holder of a disk could have been missed. Plain unmounts, which the kernel checks, may go on.
+	// doubt says why a holder could have been missed. Plain unmounts, which the kernel checks, may go on.
 	doubt     error
 	elsewhere []*mounttable.Table
 }
@@ -42,6 +42,8 @@ func (r *removal) judge(ctx context.Context, s *site, refused *refusal) verdict 
 	switch {
 	case len(blocking) > 0:
 		v.busy = &report.BusyError{Path: r.entry.Path, What: blocking[0].Mount.String(), Holders: holders.Holders(blocking)}
+	case found.CutShort:
+		v.doubt = found.Incomplete
 	case refused != nil && len(holds) == 0 && !r.excused(ctx, s, refused):
 		v.busy = refused.explain(r.entry.Path)
 	case found.Incomplete != nil && slices.ContainsFunc(s.mounts, s.mayHoldOtherDisk):
@@ -83,11 +85,14 @@ func (r *removal) excused(ctx context.Context, s *site, refused *refusal) bool {
 	case refused.busy() && len(s.layers) > 1 && s.foreignEchoOf(m, nil) != nil:
 		// The busy one may be a duplicate's copy on its source, which an eviction leaves alone.
 		return true
-	case m.HasServer():
-		// A blocked statfs, the kubelet's or our own, keeps a mount busy and shows in no scan.
-		return r.probe(ctx, r.entry, m).Health != report.Healthy
 	}
-	return false
+	return r.isBroken(ctx, r.entry, m)
+}
+
+// isBroken reports whether a mount's server fails to answer properly. Such a mount can be busy without a holder:
+// a blocked statfs, the kubelet's or our own, keeps it so and shows in no scan.
+func (r *removal) isBroken(ctx context.Context, e at.Entry, m *mounttable.Mount) bool {
+	return m.HasServer() && r.probe(ctx, e, m).Health != report.Healthy
 }
 
 // loopHolds finds the loop devices whose files are on the site's mounts. They are holders that are no process.

@@ -119,12 +119,12 @@ func (r *removal) roundByTable(ctx context.Context, top int) error {
 	}
 	r.sawMount = true
 	if m := s.plainLayer(); m != nil {
-		return r.afterPlain(ctx, r.plain(ctx, r.layerOn(s, m)), s)
+		return r.afterPlain(ctx, r.plain(ctx, r.layerOn(m)), s)
 	}
 	return r.withoutPlain(ctx, s, nil)
 }
 
-func (r *removal) layerOn(s *site, m *mounttable.Mount) layer {
+func (r *removal) layerOn(m *mounttable.Mount) layer {
 	return layer{entry: r.entry, mount: m, delegate: r.delegateFor(m), unlocked: m.ParentID == r.entry.DirMount}
 }
 
@@ -172,10 +172,11 @@ func (r *removal) withoutPlain(ctx context.Context, s *site, refused *refusal) e
 			return err
 		}
 	}
-	if refused != nil {
-		return r.lastResort(ctx, s.top(), fmt.Errorf("%w; it cannot be evicted: %w", refused.explain(r.entry.Path), obstacle))
+	err := r.topDown(ctx, s, verdict)
+	if errors.Is(err, errAgain) {
+		return err
 	}
-	return r.topDown(ctx, s, verdict.elsewhere, obstacle)
+	return r.lastResort(ctx, s.top(), fmt.Errorf("%w; it cannot be evicted: %s", err, obstacle.Error()))
 }
 
 func (r *removal) tell(ctx context.Context, kind report.EventKind, m *mounttable.Mount) {

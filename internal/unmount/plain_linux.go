@@ -23,6 +23,7 @@ type layer struct {
 	delegate Delegate
 	// unlocked is for an unmount that cannot take the wrong layer: it is the bottom one, or any will do.
 	unlocked bool
+	flags    int
 }
 
 // refusal is a plain unmount that left the mount in place, and may be worth another try.
@@ -87,7 +88,7 @@ func (l layer) onTop() bool {
 
 func (r *removal) direct(ctx context.Context, l layer) error {
 	end := r.flushes.begin(r.entry.Path, r.given)
-	err := unix.Unmount(l.entry.ProcPath(), unix.UMOUNT_NOFOLLOW)
+	err := unix.Unmount(l.entry.ProcPath(), unix.UMOUNT_NOFOLLOW|l.flags)
 	end()
 	switch {
 	case err == nil:

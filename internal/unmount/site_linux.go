@@ -65,26 +65,6 @@ func (s *site) plainLayer() *mounttable.Mount {
 	return nil
 }
 
-// isOwnDuplicate reports whether m repeats the layer beneath it, because somebody bound the same source here again.
-// Each such bind left copies on the source, which only an unmount takes away: after evictions they would multiply.
-func (s *site) isOwnDuplicate(m *mounttable.Mount) bool {
-	beneath := s.table.Parent(m)
-	if beneath.Point != m.Point || !m.Shows(beneath) || m.Options != beneath.Options {
-		return false
-	}
-	oldest := m
-	for _, echo := range mounttable.Echoes(m, s.table) {
-		if !echo.Shows(m) {
-			return false
-		}
-		if s.table.Older(echo.Mount, oldest) {
-			oldest = echo.Mount
-		}
-	}
-	// If the oldest is elsewhere, it is somebody's own mount, and ours are the copies.
-	return slices.Contains(s.mounts, oldest)
-}
-
 // foreignEchoOf returns a mount of another path that an unmount of m would take too, or nil.
 func (s *site) foreignEchoOf(m *mounttable.Mount, elsewhere []*mounttable.Table) *mounttable.Mount {
 	for _, echo := range mounttable.Echoes(m, append([]*mounttable.Table{s.table}, elsewhere...)...) {

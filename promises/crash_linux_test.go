@@ -1,0 +1,94 @@
+package promises_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/emptydir"
+	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/mountutil"
+)
+
+// calls are the teardowns that a child process can be told to make.
+var calls = map[string]func(path string) error{
+	"TearDown": func(path string) error { return emptydir.TearDown(context.Background(), path) },
+	"Cleanup":  func(path string) error { return mountutil.Cleanup(context.Background(), path, nil) },
+	"unmap":    unmapFile,
+}
+
+func callRole(args []string, ready func()) error {
+	ready()
+	return calls[args[0]](args[1])
+}
+
+func TestTheNextCallFinishesWhatAKilledOneBegan(t *testing.T) {
+	for call, build := range map[string]func(node *faults.Node, host string) string{
+		"TearDown": func(node *faults.Node, host string) string {
+			dir := node.EmptyDir()
+			for i := range 100 {
+				node.Write("", dir, strconv.Itoa(i%10), strconv.Itoa(i))
+			}
+			node.RecursiveBind(host, dir, "1")
+			node.Bind(host, dir, "2", "bind")
+			node.HungFUSE(dir, "3", "hung")
+			node.Tmpfs(node.Tmpfs(dir, "4"))
+			node.Tmpfs(node.Tmpfs(dir), "inside")
+			return dir
+		},
+		"Cleanup": func(node *faults.Node, host string) string {
+			path := node.MountPoint()
+			node.Tmpfs(path, "covered")
+			for range 6 {
+				node.Propagate(unix.MS_PRIVATE, node.Tmpfs(path))
+			}
+			node.Propagate(unix.MS_PRIVATE|unix.MS_REC, node.RecursiveBind(host, path))
+			return path
+		},
+		"unmap": func(node *faults.Node, _ string) string {
+			file := mapFile(node, node.Device(1))
+			_, err := blocks.AttachFileDevice(file)
+			node.Must(err)
+			return file
+		},
+	} {
+		t.Run(call, func(t *testing.T) {
+			// The moments are spread over the time that a whole call takes, which the first round measures.
+			var whole time.Duration
+			interrupted := 0
+			for round := range 1 + rounds(15, 1000) {
+				t.Run(strconv.Itoa(round), func(t *testing.T) {
+					node := faults.NewNode(t)
+					host := node.HostDir("file")
+					submount := node.Fill(node.Tmpfs(host, "submount"), "file")
+					path := build(node, host)
+					others := node.MountsOutside(path)
+
+					child := node.Start("call", call, path)
+					if start := time.Now(); round == 0 {
+						require.NoError(t, child.Wait())
+						whole = time.Since(start)
+						return
+					}
+					time.Sleep(rand.N(whole))
+					child.Stop()
+					if node.Exists(path) {
+						interrupted++
+					}
+
+					require.NoError(t, calls[call](path))
+					node.RequireGone(path)
+					node.RequireIntact(host, submount)
+					require.Equal(t, others, node.MountsOutside(path))
+					require.Empty(t, node.PodLoops())
+				})
+			}
+			t.Logf("%d calls were killed before they had finished", interrupted)
+		})
+	}
+}
