@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"log"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/unstick/unstick/integration/node/cluster"
@@ -68,9 +67,7 @@ func loseMountPoint(t *trial) error {
 	return errors.Join(t.forceDelete(), os.Remove(t.csiDir("mount")))
 }
 
-// loseMetadata leaves nothing that ties the staged directory to the pod, so only the pod's own must go.
 func loseMetadata(t *trial) error {
-	t.Paths = slices.DeleteFunc(t.Paths, func(path string) bool { return path == t.stagedDir() })
 	return errors.Join(t.forceDelete(), os.Truncate(t.csiDir("vol_data.json"), 0))
 }
 

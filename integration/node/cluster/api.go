@@ -12,7 +12,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
 )
@@ -39,7 +38,7 @@ func newAPI(ca []byte, token string) *API {
 }
 
 type readable interface {
-	corev1.Pod | corev1.Node | storagev1.CSINode | version.Info
+	corev1.Pod | corev1.Node | version.Info
 }
 
 // Get reads one object.

@@ -1,10 +1,10 @@
 package cluster
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -43,9 +43,10 @@ func (n *Node) StartDriver(driver Driver) error {
 	if err != nil {
 		return err
 	}
+	// The node's CSINode object is no evidence: it may be from before a reboot.
 	return service.await(func() error {
-		node, err := Get[storagev1.CSINode](n.API, "/apis/storage.k8s.io/v1/csinodes/"+Name)
-		if err == nil && !slices.ContainsFunc(node.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == name }) {
+		output, err := service.output()
+		if err == nil && !bytes.Contains(output, []byte("registered=true")) {
 			return errors.New("the kubelet has not registered it")
 		}
 		return err

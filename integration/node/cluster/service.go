@@ -3,6 +3,7 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -37,6 +38,8 @@ type service struct {
 	name    string
 	process *os.Process
 	exited  chan struct{}
+	// logStart is the size that earlier runs had given the log.
+	logStart int64
 }
 
 func logPath(name string) string { return filepath.Join(guest.Out, name+".log") }
@@ -46,17 +49,30 @@ func start(name, program string, args ...string) (*service, error) {
 	if err != nil {
 		return nil, err
 	}
+	logStart, err := log.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, errors.Join(err, log.Close())
+	}
 	cmd := exec.Command(program, args...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := errors.Join(cmd.Start(), log.Close()); err != nil {
 		return nil, fmt.Errorf("start %s: %w", name, err)
 	}
-	s := &service{name: name, process: cmd.Process, exited: make(chan struct{})}
+	s := &service{name: name, process: cmd.Process, exited: make(chan struct{}), logStart: logStart}
 	go func() {
 		_ = cmd.Wait() // the reason is in its log
 		close(s.exited)
 	}()
 	return s, nil
+}
+
+// output returns what this run has printed.
+func (s *service) output() ([]byte, error) {
+	log, err := os.ReadFile(logPath(s.name))
+	if err != nil {
+		return nil, err
+	}
+	return log[s.logStart:], nil
 }
 
 func (s *service) running() error {
