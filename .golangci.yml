@@ -29,6 +29,10 @@ linters:
       - path: _test\.go
         linters: [unparam]
 
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
 formatters:
   enable:
     - gofmt

@@ -8,7 +8,7 @@ LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... 
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
-.PHONY: help tools test demo bench soak fuzz lint cross
+.PHONY: help tools test demo bench soak mutants fuzz lint cross
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
@@ -36,6 +36,9 @@ bench: tools ## Measure ours, stock and the bare system calls, and print the rat
 
 soak: tools ## Run the random nodes, races, crashes and leak checks at full length
 	UNSTICK_SOAK=1 $(GO_TEST) -v -timeout 3h ./promises/...
+
+mutants: tools ## Take out each safety check in turn, and require that a test fails
+	GO_TEST='$(GO_TEST)' hack/mutants.sh
 
 FUZZTIME ?= 30s
 fuzz: ## Fuzz each parser for FUZZTIME

@@ -196,7 +196,8 @@ func TestCleanupRemovesAChildAndLeavesItsSource(t *testing.T) {
 }
 
 func TestCleanupRemovesAChildThatTheVolumeCovers(t *testing.T) {
-	for _, layers := range []int{1, 2} {
+	// With no layer, it is as a call left it that was killed after its first unmount.
+	for _, layers := range []int{0, 1, 2} {
 		node := faults.NewNode(t)
 		host := node.HostDir("data")
 		path := node.MountPoint()
@@ -213,13 +214,15 @@ func TestCleanupRemovesAChildThatTheVolumeCovers(t *testing.T) {
 
 func TestCleanupLeavesTheVolumesInADirectoryThatIsNoMountPoint(t *testing.T) {
 	node := faults.NewNode(t)
-	volume := node.Fill(node.Tmpfs(node.Root, "plugins", "staged", "volume"), "data")
+	volume := node.Fill(node.Tmpfs(node.MountPoint()), "data")
 
-	err := mountutil.Cleanup(t.Context(), filepath.Dir(volume), nil)
+	for dir := filepath.Dir(volume); dir != node.Root; dir = filepath.Dir(dir) {
+		err := mountutil.Cleanup(t.Context(), dir, nil)
 
-	require.ErrorIs(t, err, mountutil.ErrNotEmpty)
-	assert.ErrorContains(t, err, volume)
-	node.RequireIntact(volume)
+		require.ErrorIs(t, err, mountutil.ErrNotEmpty)
+		assert.ErrorContains(t, err, volume)
+		node.RequireIntact(volume)
+	}
 }
 
 func TestCleanupKeepsFilesBeneathTheMountPoint(t *testing.T) {

@@ -7,19 +7,30 @@ import (
 	utilexec "k8s.io/utils/exec"
 )
 
-// The types of k8s.io/mount-utils.
+// These are the types of k8s.io/mount-utils itself, whose documentation applies.
 type (
-	Interface             = mount.Interface
+	// Interface mounts, unmounts and lists mounts.
+	Interface = mount.Interface
+	// MounterForceUnmounter is an Interface that can also force an unmount.
 	MounterForceUnmounter = mount.MounterForceUnmounter
-	MountPoint            = mount.MountPoint
-	MountError            = mount.MountError
-	MountErrorType        = mount.MountErrorType
-	SafeFormatAndMount    = mount.SafeFormatAndMount
-	Option                = mount.Option
-	ResizeFs              = mount.ResizeFs
-	FakeMounter           = mount.FakeMounter
-	FakeAction            = mount.FakeAction
-	UnmountFunc           = mount.UnmountFunc
+	// MountPoint is one line of /proc/mounts.
+	MountPoint = mount.MountPoint
+	// MountError is what SafeFormatAndMount returns.
+	MountError = mount.MountError
+	// MountErrorType is the kind of a MountError.
+	MountErrorType = mount.MountErrorType
+	// SafeFormatAndMount formats a blank disk before it mounts it.
+	SafeFormatAndMount = mount.SafeFormatAndMount
+	// Option adjusts NewSafeFormatAndMount.
+	Option = mount.Option
+	// ResizeFs grows a file system to the size of its disk.
+	ResizeFs = mount.ResizeFs
+	// FakeMounter is an Interface for tests.
+	FakeMounter = mount.FakeMounter
+	// FakeAction is an entry in a FakeMounter's log.
+	FakeAction = mount.FakeAction
+	// UnmountFunc is what a FakeMounter calls on an unmount.
+	UnmountFunc = mount.UnmountFunc
 )
 
 // The kinds of MountError.

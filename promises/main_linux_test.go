@@ -5,7 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	"github.com/unstick/unstick/internal/faults"
 	"github.com/unstick/unstick/subpath"
@@ -19,19 +23,31 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// Defaults, which -rapid.checks and -rapid.seed on the command line override.
-	defaults := map[string]string{"rapid.checks": strconv.Itoa(rounds(300, 50_000)), "rapid.nofailfile": "true"}
-	if !soaking {
-		defaults["rapid.seed"] = "1"
-	}
-	for name, value := range defaults {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
 	faults.Register("call", callRole)
 	faults.Register("confined", confinedRole)
 	faults.Main(m)
+}
+
+var givenFlags = sync.OnceValue(func() map[string]bool {
+	given := map[string]bool{}
+	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	return given
+})
+
+// checkNodes tries a property on so many random nodes. -rapid.checks and -rapid.seed override its choices.
+func checkNodes(t *testing.T, nodes int, property func(*rapid.T)) {
+	faults.NeedRoot(t)
+	defaults := map[string]string{"rapid.checks": strconv.Itoa(nodes), "rapid.nofailfile": "true"}
+	if !soaking {
+		defaults["rapid.seed"] = "1"
+	}
+	given := givenFlags()
+	for name, value := range defaults {
+		if !given[name] {
+			require.NoError(t, flag.Set(name, value))
+		}
+	}
+	rapid.Check(t, property)
 }
 
 func rounds(quick, soak int) int {

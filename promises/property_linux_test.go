@@ -23,8 +23,7 @@ import (
 )
 
 func TestAnyEmptyDirGoesAndNothingElse(t *testing.T) {
-	faults.NeedRoot(t)
-	rapid.Check(t, func(t *rapid.T) {
+	checkNodes(t, rounds(300, 85_000), func(t *rapid.T) {
 		w := newWorld(t, (*faults.Node).EmptyDir)
 		w.check(func() {
 			require.NoError(t, emptydir.TearDown(w.context(), w.volume))
@@ -34,8 +33,7 @@ func TestAnyEmptyDirGoesAndNothingElse(t *testing.T) {
 }
 
 func TestAnyMountPointGoesOrKeepsItsFiles(t *testing.T) {
-	faults.NeedRoot(t)
-	rapid.Check(t, func(t *rapid.T) {
+	checkNodes(t, rounds(100, 15_000), func(t *rapid.T) {
 		w := newWorld(t, (*faults.Node).MountPoint)
 		// The directory as it is beneath all that will be mounted on it.
 		bare := w.uncovered(w.volume)

@@ -22,6 +22,10 @@ func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 	if err := at.CheckName("volume", volumeName); err != nil {
 		return err
 	}
+	// Most volumes have no subPath. This check has a deadline, in case the pod's directory is itself on a hung mount.
+	if exists, err := mounter.Exists(at.Join(clean, subpathsDir)); !exists {
+		return err
+	}
 	pod, err := at.OpenRoot(clean)
 	if errors.Is(err, unix.ENOENT) {
 		return nil

@@ -33,7 +33,6 @@ func Isolate() {
 	}
 	// The death signal is tied to the thread that starts the child.
 	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	cmd := self(os.Args[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// With Unshareflags, Go also makes every mount of the new namespace private.
@@ -48,6 +47,7 @@ func Isolate() {
 	cmd.Env = append(os.Environ(), isolationVariable+"="+isolation)
 	if err := cmd.Start(); err != nil {
 		fmt.Fprintf(os.Stderr, "no private mount namespace (%v): all tests that mount are skipped; run them as root\n", err)
+		runtime.UnlockOSThread()
 		return
 	}
 	var exit *exec.ExitError

@@ -25,7 +25,7 @@ func Cleanup(ctx context.Context, path string, mounter mount.Interface, options 
 	clean, badPath := at.Clean(path)
 	// Drivers' unit tests give relative paths to their fakes.
 	relative := errors.Is(badPath, at.ErrRelative)
-	if _, own := Own(mounter); own || badPath != nil && !relative || ctx.Err() != nil || !isBare(path) {
+	if _, own := Own(mounter); own || badPath != nil && !relative || ctx.Err() != nil || !isBare(ctx, path) {
 		return unmount.Remove(ctx, path, options)
 	}
 	limited, cancel := deadline.Default(ctx, deadline.Unmount+options.ForceAfter)
@@ -42,7 +42,7 @@ func Cleanup(ctx context.Context, path string, mounter mount.Interface, options 
 }
 
 // isBare reports whether path is absent, or leads to no mount point. Upstream's helper would follow a symlink to one.
-func isBare(path string) bool {
-	found, err := lookUp(path)
+func isBare(ctx context.Context, path string) bool {
+	found, err := lookUp(ctx, path)
 	return errors.Is(err, unix.ENOENT) || err == nil && !found.mountPoint
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/report"
 )
 
 var (
@@ -23,19 +24,19 @@ var (
 
 // briefly waits for a question about path as long as a probe would. Its timeout is no *os.PathError,
 // so that it satisfies neither os.IsNotExist nor IsCorruptedMnt: a slow server is not a broken one.
-func briefly[T bool | lookup](group *deadline.Group[T], path string, ask func() (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), deadline.Probe)
+func briefly[T bool | lookup](ctx context.Context, group *deadline.Group[T], path string, ask func() (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, deadline.Probe)
 	defer cancel()
 	answer, err := group.Do(ctx, path, ask)
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-		err = fmt.Errorf("%s gave no answer within %v; its file system may be hung: %w", path, deadline.Probe, err)
+	if deadline.Passed(err) {
+		err = fmt.Errorf("%s gave no answer within %v; its file system may be hung: %w", report.Quote(path), deadline.Probe, err)
 	}
 	return answer, err
 }
 
 // PathExists is upstream's, with a deadline.
 func PathExists(path string) (bool, error) {
-	exists, err := briefly(&existenceChecks, path, func() (bool, error) { return mount.PathExists(path) })
+	exists, err := briefly(context.Background(), &existenceChecks, path, func() (bool, error) { return mount.PathExists(path) })
 	// Callers take false for "gone" without a look at the error.
 	return exists || deadline.Passed(err) || errors.Is(err, deadline.ErrTooManyBlocked), err
 }
@@ -47,8 +48,8 @@ type lookup struct {
 }
 
 // lookUp never waits for a file system that is mounted at path, only for one that the path leads through.
-func lookUp(path string) (lookup, error) {
-	return briefly(&lookups, path, func() (lookup, error) {
+func lookUp(ctx context.Context, path string) (lookup, error) {
+	return briefly(ctx, &lookups, path, func() (lookup, error) {
 		resolved, err := at.Follow(path)
 		if err != nil || resolved == "/" {
 			return lookup{resolved: resolved, mountPoint: err == nil}, err
@@ -65,7 +66,7 @@ func lookUp(path string) (lookup, error) {
 // IsLikelyNotMountPoint reports whether file is no mount point. It also recognises binds,
 // and never waits for the mounted file system.
 func (*Mounter) IsLikelyNotMountPoint(file string) (bool, error) {
-	found, err := lookUp(file)
+	found, err := lookUp(context.Background(), file)
 	return !found.mountPoint, err
 }
 
@@ -79,7 +80,7 @@ func (*Mounter) IsMountPoint(file string) (bool, error) {
 	if !exists {
 		return false, fs.ErrNotExist
 	}
-	found, err := lookUp(file)
+	found, err := lookUp(context.Background(), file)
 	if os.IsNotExist(err) {
 		return false, fs.ErrNotExist
 	}
@@ -88,7 +89,7 @@ func (*Mounter) IsMountPoint(file string) (bool, error) {
 
 // Exists reports whether path names a directory entry, without entering or waiting for a mount on it.
 func Exists(path string) (bool, error) {
-	return briefly(&entryChecks, path, func() (bool, error) {
+	return briefly(context.Background(), &entryChecks, path, func() (bool, error) {
 		_, err := at.MountID(unix.AT_FDCWD, filepath.Clean(path))
 		switch {
 		case path == "", errors.Is(err, unix.ENOENT):

@@ -1,6 +1,7 @@
 package mounter
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -66,7 +67,7 @@ func (*Mounter) GetMountRefs(pathname string) ([]string, error) {
 
 // Resolve returns path as the table would list it. Inside a dead or hung mount, symlinks are taken to be none.
 func Resolve(path string) (string, error) {
-	found, err := lookUp(path)
+	found, err := lookUp(context.Background(), path)
 	if mount.IsCorruptedMnt(err) || deadline.Passed(err) {
 		if dir := filepath.Dir(path); dir != path {
 			resolved, err := Resolve(dir)

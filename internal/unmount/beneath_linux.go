@@ -29,17 +29,28 @@ func (r *removal) notEmpty(ctx context.Context) error {
 		return report.ErrNotEmpty
 	}
 	place := dirMount.PlaceOf(r.entry.Path)
-	// In a directory that was never seen as a mount point, the mounts are likely other volumes.
-	if inside := table.Beneath(place); len(inside) > 0 && !r.sawMount {
+	// In a directory that is not known to be one volume's mount point, the mounts are likely other volumes.
+	if inside := table.Beneath(place); len(inside) > 0 && !r.sawMount && !isKubeletMountPoint(r.entry.Path) {
 		return fmt.Errorf("%w; it is no mount point itself, and %s is mounted at %s", report.ErrNotEmpty, inside[0], report.Quote(inside[0].Point))
 	}
 	return r.removeMountsBeneath(ctx, table, place)
 }
 
+// isKubeletMountPoint lets a second call finish, after the first has taken off the volume's own mount.
+func isKubeletMountPoint(dir string) bool {
+	ends := func(pattern string) bool {
+		parts := strings.Split(dir, "/")
+		matches, _ := path.Match(pattern, strings.Join(parts[max(len(parts)-1-strings.Count(pattern, "/"), 0):], "/"))
+		return matches
+	}
+	return ends("pods/*/volumes/*/*") && !ends("kubernetes.io~csi/*") || ends("pods/*/volumes/kubernetes.io~csi/*/mount") ||
+		ends("pods/*/volume-subpaths/*/*/*") || ends("kubernetes.io/csi/*/*/globalmount")
+}
+
 // removeMountsBeneath removes the mounts that the volume was mounted over, and the empty directories that
 // lead to them. It returns errAgain if it removed any, and otherwise why the mount point is not empty.
 func (r *removal) removeMountsBeneath(ctx context.Context, table *mounttable.Table, place mounttable.Place) error {
-	var failure error = report.ErrNotEmpty
+	failure := report.ErrNotEmpty
 	inside := table.Beneath(place)
 	if len(inside) == 0 {
 		return failure

@@ -33,7 +33,7 @@ func (r *removal) judge(ctx context.Context, s *site, refused *refusal) verdict 
 		return verdict{}
 	}
 	found := holders.On(ctx, s.table, s.place)
-	holds := append(found.Holds, loopHolds(s)...)
+	holds := slices.Concat(found.Holds, loopHolds(s))
 	v := verdict{elsewhere: found.Elsewhere}
 	blocking := holds
 	if evict.Enabled() {
