@@ -118,6 +118,19 @@ func TestUnstickFindsTheDriverFromTheStagedMount(t *testing.T) {
 	require.Equal(t, both, n.driver.releases())
 }
 
+func TestUnstickGoesOnAtOnceWhenALateDriverHasAnswered(t *testing.T) {
+	n := newNode(t)
+	n.mount(newClaim("old", n.csiVolume()))
+	n.stop()
+	cutting(0, podMetadata)(n)
+	n.start()
+	time.Sleep(4 * time.Second) // two attempts fail, and the one after the next is 8 s later
+	n.registerDriver()
+
+	require.Eventually(t, func() bool { return len(n.driver.releases()) > 0 }, patience, tick)
+	require.Eventually(t, func() bool { return len(n.driver.releases()) == len(both) }, 4*time.Second, tick)
+}
+
 func TestUnstickRestartKeepsARunningPodsMounts(t *testing.T) {
 	n := newNode(t)
 	pod := newClaim("running", n.csiVolume())

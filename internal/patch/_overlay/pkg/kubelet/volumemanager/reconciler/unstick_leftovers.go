@@ -17,8 +17,9 @@ const (
 	csiPluginName   = "kubernetes.io/csi"
 	localPluginName = "kubernetes.io/local-volume"
 
-	firstLeftoverRetry = 2 * time.Second
-	lastLeftoverRetry  = 2 * time.Minute
+	leftoverLookInterval = time.Second
+	firstLeftoverRetry   = 2 * time.Second
+	lastLeftoverRetry    = 2 * time.Minute
 )
 
 // leftovers is what reconstruction could not put into the actual state of the
@@ -36,7 +37,8 @@ type leftoverVolume struct {
 	podVolume
 	releasePod func()
 	delay      time.Duration // zero until the first attempt
-	next       time.Time
+
+	nextLook, nextAttempt time.Time
 }
 
 // reconstructWithLeftovers reconstructs, and keeps hold of what reconstruction misses.
@@ -72,20 +74,21 @@ func (rc *reconciler) cleanLeftovers(logger klog.Logger) {
 
 	now := time.Now()
 	rc.leftovers.volumes = slices.DeleteFunc(rc.leftovers.volumes, func(v *leftoverVolume) bool {
-		if now.Before(v.next) {
+		// Teardown runs in the background and tells nobody, so this must not wait for the next attempt.
+		if now.Before(v.nextLook) {
 			return false
 		}
+		v.nextLook = now.Add(leftoverLookInterval)
 		if !v.onDisk() {
 			v.releasePod()
 			return true
 		}
-		if rc.isManaged(v) {
-			v.next = now.Add(firstLeftoverRetry)
+		if now.Before(v.nextAttempt) || rc.isManaged(v) {
 			return false
 		}
 		rc.cleanupMounts(logger, v.podVolume)
 		v.delay = min(max(2*v.delay, firstLeftoverRetry), lastLeftoverRetry)
-		v.next = now.Add(v.delay)
+		v.nextAttempt = now.Add(v.delay)
 		return false
 	})
 
