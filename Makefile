@@ -16,13 +16,16 @@ help: ## List the targets
 tools:
 	@hack/need-tools.sh
 
+test: export UNSTICK_TEST_SKIPS := $(CURDIR)/_build/skipped-tests
 test: tools ## Run all tests with the race detector, then the library's again on each fallback
+	@mkdir -p _build && : >"$$UNSTICK_TEST_SKIPS"
 	$(GO_TEST) -race ./...
 	UNSTICK_DISABLE=statmount $(GO_TEST) -short -race $(LIBRARY)
 	UNSTICK_DISABLE=all $(GO_TEST) -short -race $(LIBRARY)
 	cd integration && $(GO_TEST) -race ./csidriver/...
 	@# Without the race detector, which would compile all of Kubernetes a second time.
 	cd integration && $(GO_TEST) $$(go list ./... | grep -v /csidriver)
+	@sort -u "$$UNSTICK_TEST_SKIPS"
 
 demo: tools ## Run the stock kubelet's code and ours on the same faults
 	@echo "Building the demo against k8s.io/kubernetes. A first build downloads and compiles it, which takes a few minutes."
@@ -35,7 +38,7 @@ bench: tools ## Measure ours, stock and the bare system calls, and print the rat
 	$(SUDO) _build/bench $(BENCH)
 
 soak: tools ## Run the random nodes, races, crashes and leak checks at full length
-	UNSTICK_SOAK=1 $(GO_TEST) -v -timeout 3h ./promises/...
+	UNSTICK_SOAK=1 $(GO_TEST) -v -timeout 3h ./promises/... ./cmd/unstick/...
 
 mutants: tools ## Take out each safety check in turn, and require that a test fails
 	GO_TEST='$(GO_TEST)' hack/mutants.sh
@@ -43,7 +46,7 @@ mutants: tools ## Take out each safety check in turn, and require that a test fa
 FUZZTIME ?= 30s
 fuzz: ## Fuzz each parser for FUZZTIME
 	@set -e; grep -rEo --include='*_test.go' --exclude-dir=_build '^func Fuzz[A-Za-z]+' . | while IFS=' :' read -r file _ name; do \
-		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")"; done
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "$$(dirname "$$file")"; done
 
 lint: ## Run golangci-lint and go vet on both modules
 	golangci-lint run ./...

@@ -29,7 +29,7 @@ mutant "the walk's mount check" internal/at/dir_linux.go 'unix.RESOLVE_NO_XDEV |
 	emptydir TestTearDownKeepsFilesBehindABind
 mutant "its fallback" internal/at/dir_linux.go 'err == nil && id != ours' 'false && id != ours' \
 	emptydir TestTearDownKeepsFilesBehindABind all
-mutant "the walk's check of its ancestors" internal/rmtree/walker_linux.go '&& !w.stillInside()' '&& false' \
+mutant "the walk's check of its ancestors" internal/rmtree/trail_linux.go 'up > checkedDepth' 'true' \
 	promises TestTearDownLeavesWhatIsPutInADirectoryThatWasMovedOut
 mutant "the check that a mount is the only layer" internal/unmount/loop_linux.go ' || m.ParentID != r.entry.DirMount' '' \
 	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
@@ -41,7 +41,7 @@ mutant "the check of whose a duplicate is" internal/unmount/duplicate_linux.go '
 	mountutil TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource
 mutant "the holder scan" internal/unmount/eviction_linux.go 'case len(blocking) > 0:' 'case false:' \
 	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder
-mutant "the scan of other namespaces" internal/holders/mounts_linux.go 'range v.tables {' 'range v.tables[:1] {' \
+mutant "the scan of other namespaces" internal/holders/views_linux.go 'range v.tables {' 'range v.tables[:1] {' \
 	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder
 mutant "the check that a scan was complete" internal/unmount/eviction_linux.go 'case found.Incomplete != nil &&' 'case false &&' \
 	promises TestAHolderThatCannotBeSeenStillKeepsItsDisk

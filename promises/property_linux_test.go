@@ -105,11 +105,10 @@ func (w *world) requireOthersKept(before, after []faults.Listed) {
 			continue
 		}
 		stillShown := slices.ContainsFunc(after, func(kept faults.Listed) bool {
-			return kept.Point == m.Point && kept.Device == m.Device && kept.Root == m.Root
+			rest, under := strings.CutPrefix(m.Point+"/", kept.Point+"/")
+			return under && kept.Device == m.Device && filepath.Join(kept.Root, rest) == m.Root
 		})
-		// A copy on a plain directory repeats that directory, and not a mount.
-		onItsSource := strings.HasSuffix(m.Point, m.Root) && m.Root != "/"
-		require.True(w.t, w.copies[m.ID] && (stillShown || onItsSource), "the mount %q was lost:\nbefore %q\nafter %q", m, before, after)
+		require.True(w.t, w.copies[m.ID] && stillShown, "the mount %q was lost:\nbefore %q\nafter %q", m, before, after)
 	}
 	for _, m := range after {
 		require.True(w.t, slices.ContainsFunc(before, func(old faults.Listed) bool { return old.ID == m.ID }), "the mount %q is new", m)

@@ -144,8 +144,8 @@ var steps = map[string]func(w *world, spot string){
 		source := w.source()
 		w.bind(source, source, 0)
 	},
-	"outside: neighbour binds a source": func(w *world, _ string) { w.bind(w.source(), w.MountPoint(), unix.MS_REC) },
-	"outside: root is bound over itself": func(w *world, _ string) {
+	"clone: neighbour binds a source": func(w *world, _ string) { w.bind(w.source(), w.MountPoint(), unix.MS_REC) },
+	"clone: root is bound over itself": func(w *world, _ string) {
 		w.bind(w.Root, w.Root, rapid.SampledFrom([]uintptr{0, unix.MS_REC}).Draw(w.t, "recursive"))
 	},
 }
@@ -160,7 +160,7 @@ func (w *world) bind(source, target string, flags uintptr) {
 
 // evolve runs random steps. Recursive binds of shared trees grow fast, so it stops at a size.
 func (w *world) evolve() {
-	w.relist(false)
+	w.relist("outside:")
 	for range rapid.IntRange(1, 8).Draw(w.t, "steps") {
 		name := stepNames.Draw(w.t, "step")
 		spot, ok := w.spot()
@@ -168,7 +168,7 @@ func (w *world) evolve() {
 			continue
 		}
 		steps[name](w, spot)
-		w.relist(!strings.HasPrefix(name, "outside:"))
+		w.relist(name)
 		if !w.usable(filepath.Dir(w.volume)) {
 			w.t.Skip("a mount on a bind of the kubelet root has propagated, and covers the whole node")
 		}
@@ -176,12 +176,15 @@ func (w *world) evolve() {
 }
 
 // relist reads the tables, and notes of each new mount whether it came of mounting in the volume.
-func (w *world) relist(inVolume bool) {
+// What a recursive bind clones from such a mount counts with it.
+func (w *world) relist(step string) {
 	for _, table := range slices.Backward(w.tables) {
 		w.listed = table()
 		for _, m := range w.listed {
 			if _, known := w.copies[m.ID]; !known {
-				w.copies[m.ID] = inVolume
+				w.copies[m.ID] = !strings.Contains(step, ":") || strings.HasPrefix(step, "clone:") && slices.ContainsFunc(w.listed, func(from faults.Listed) bool {
+					return w.copies[from.ID] && from.Device == m.Device && from.Root == m.Root
+				})
 			}
 		}
 	}

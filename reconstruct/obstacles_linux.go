@@ -25,12 +25,18 @@ func (s *survey) findHolders(ctx context.Context) {
 			}
 		}
 	}
-	found := holders.OfPlaces(ctx, s.table, wanted)
+	found := holders.OnEach(ctx, s.table, wanted)
 	if found.Incomplete != nil {
 		s.unread = append(s.unread, "there may be more holders: "+found.Incomplete.Error())
 	}
+	holds := map[mounttable.Place][]holders.Hold{}
+	for _, hold := range found.Holds {
+		for _, place := range hold.Places {
+			holds[place] = append(holds[place], hold)
+		}
+	}
 	for site, place := range places {
-		site.holders = found.Holders[place]
+		site.holders = holders.Holders(holds[place])
 	}
 }
 

@@ -146,7 +146,7 @@ func (s *site) releaseOwn(ctx context.Context, r *run, e at.Entry) error {
 	switch {
 	case errors.Is(err, report.ErrNotEmpty) && confirmUnmounted(e.Path) == nil:
 		return nil
-	case errors.Is(err, report.ErrNotEmpty), unmount.BlockedByFiles(err):
+	case errors.Is(err, report.ErrNotEmpty), errors.Is(err, unmount.ErrFilesBeneath):
 		return unmount.RemoveTreeEntry(ctx, e, unmount.TreeOptions{Options: options})
 	}
 	return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -112,25 +111,18 @@ func (s *site) sort(table *mounttable.Table, mounts []*mounttable.Mount, parent 
 	visible := map[*mounttable.Mount]bool{}
 	// An unmount propagates to the peers and slaves of its parent. A kubelet root that
 	// is a bind of a shared directory has such a copy of every mount, and is healthy.
-	reached := map[string]bool{}
+	reached := map[int]bool{}
 	for m := onto[parent]; m != nil && !visible[m]; m = onto[m.ID] {
 		s.layers, visible[m] = append(s.layers, m), true
 		if p := table.Parent(m); p != nil && p.PeerGroup() != 0 {
-			reached[strconv.Itoa(p.PeerGroup())] = true
+			reached[p.PeerGroup()] = true
 		}
 	}
 	for _, m := range mounts {
-		if !visible[m] && !receives(table.Parent(m), reached) {
+		if p := table.Parent(m); !visible[m] && (p == nil || !p.ReceivesFrom(reached)) {
 			s.hidden = append(s.hidden, m)
 		}
 	}
-}
-
-func receives(m *mounttable.Mount, groups map[string]bool) bool {
-	return m != nil && slices.ContainsFunc(strings.Fields(m.Tags), func(tag string) bool {
-		_, group, _ := strings.Cut(tag, ":")
-		return groups[group]
-	})
 }
 
 // Each probe of a hung mount occupies a thread.

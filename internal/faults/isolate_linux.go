@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -79,7 +80,14 @@ func Skip(t T, needs string) {
 	if os.Getenv("CI") != "" {
 		t.Fatalf("this test needs %s, and CI must run it", needs)
 	}
-	fmt.Fprintf(os.Stderr, "SKIPPED a test that needs %s\n", needs)
+	// go test hides the output of a package that passes, so make test prints this file at its end.
+	if log, err := os.OpenFile(os.Getenv("UNSTICK_TEST_SKIPS"), os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		defer log.Close()
+		if test, ok := t.(testing.TB); ok {
+			name, _, _ := strings.Cut(test.Name(), "/")
+			_, _ = fmt.Fprintf(log, "SKIPPED %s, which needs %s\n", name, needs)
+		}
+	}
 	t.Skipf("needs %s", needs)
 }
 

@@ -20,7 +20,7 @@ func Echoes(m *Mount, tables ...*Table) []Located {
 	var echoes []Located
 	for _, table := range tables {
 		for _, other := range table.On(place) {
-			if other.ID != m.ID && table.Parent(other).receivesFrom(groups) {
+			if other.ID != m.ID && table.Parent(other).ReceivesFrom(groups) {
 				echoes = append(echoes, Located{Mount: other, Table: table})
 			}
 		}
@@ -35,7 +35,7 @@ func reachedGroups(origin *Mount, tables []*Table) map[int]bool {
 		before = len(groups)
 		for _, table := range tables {
 			for i := range table.Mounts {
-				if m := &table.Mounts[i]; m.Device == origin.Device && m.PeerGroup() != 0 && m.receivesFrom(groups) {
+				if m := &table.Mounts[i]; m.Device == origin.Device && m.PeerGroup() != 0 && m.ReceivesFrom(groups) {
 					groups[m.PeerGroup()] = true
 				}
 			}
@@ -44,6 +44,7 @@ func reachedGroups(origin *Mount, tables []*Table) map[int]bool {
 	return groups
 }
 
-func (m *Mount) receivesFrom(groups map[int]bool) bool {
+// ReceivesFrom reports whether mounts and unmounts in one of the peer groups reach m directly.
+func (m *Mount) ReceivesFrom(groups map[int]bool) bool {
 	return groups[m.PeerGroup()] || groups[m.tag("master:")] || groups[m.tag("propagate_from:")]
 }

@@ -1,7 +1,7 @@
 // Package rmtree deletes a directory tree without ever leaving its mount or following a symlink.
 //
 // It works by descriptors, so a path that changes during the walk cannot lead it elsewhere.
-// It holds a fixed number of them, and a bounded part of any listing.
+// It holds a few dozen of them at any depth, and a bounded part of any listing.
 package rmtree
 
 import (
@@ -42,7 +42,7 @@ func Remove(ctx context.Context, top at.Entry, options Options) error {
 	for range maxRounds {
 		before := d.Removed.Load()
 		d.failures = report.Failures{}
-		if gone := newWalker(d, nil).removeEntry(top); gone {
+		if gone := newWalker(d, top.Dir, nil).remove(top.Name); gone {
 			return nil
 		}
 		if ctx.Err() != nil {

@@ -116,7 +116,8 @@ func loopHolds(s *site) []holders.Hold {
 	return holds
 }
 
-var errFilesBeneath = errors.New("files lie beneath the mount point, and only an empty one can be evicted")
+// ErrFilesBeneath ends an Ephemeral removal whose mounts can only go after the files beneath them.
+var ErrFilesBeneath = errors.New("files lie beneath the mount point, and only an empty one can be evicted")
 
 func (r *removal) evict(ctx context.Context, s *site) error {
 	if ctx.Err() != nil {
@@ -131,7 +132,7 @@ func (r *removal) evict(ctx context.Context, s *site) error {
 			r.tell(ctx, report.Evicted, m)
 		}
 	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
-		return errFilesBeneath
+		return ErrFilesBeneath
 	case !errors.Is(err, unix.ENOENT):
 		return fmt.Errorf("eviction failed: %w", err)
 	}

@@ -164,7 +164,7 @@ func (r *removal) withoutPlain(ctx context.Context, s *site, refused *refusal) e
 			return obstacle
 		}
 	}
-	if errors.Is(obstacle, errFilesBeneath) {
+	if errors.Is(obstacle, ErrFilesBeneath) {
 		if r.Ephemeral {
 			return obstacle
 		}

@@ -34,28 +34,25 @@ func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
 	if err != nil {
 		return report.PathError("remove", path, err)
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	t := &tree{TreeOptions: options, given: clean}
-	defer time.AfterFunc(progressInterval, func() { t.watch(ctx, cancel) }).Stop()
+	ctx, t, stop := newTree(ctx, clean, options)
+	defer stop()
 	_, err = treeRemovals.Do(ctx, clean, func() (struct{}, error) {
 		return struct{}{}, withEntry(ctx, clean, func(top at.Entry) error {
 			if _, err := at.MountID(top.Dir, top.Name); errors.Is(err, unix.ENOENT) {
 				return newRemoval(top, clean, options.Options).run(ctx)
 			}
-			if err := t.remove(ctx, top); err != nil {
-				return walkError{err}
-			}
-			return awaitFlushes(ctx, top.Path)
+			return t.remove(ctx, top)
 		})
 	})
-	if walked := (walkError{}); errors.As(err, &walked) && (ctx.Err() == nil || !isFlushing(clean)) {
-		return walked.error
-	}
-	if err == nil {
-		klog.FromContext(ctx).V(4).Info("Removed a directory tree", "path", clean, "entries", t.removed.Load())
-	}
-	return report.PathError("remove", clean, ExplainTimeout(ctx, clean, err))
+	return t.outcome(ctx, err)
+}
+
+// RemoveTreeEntry is RemoveTree for an entry deep in a workload's directory, whose path cannot be trusted.
+func RemoveTreeEntry(ctx context.Context, e at.Entry, options TreeOptions) error {
+	ctx, t, stop := newTree(ctx, e.Path, options)
+	defer stop()
+	_, err := at.Guard(ctx, &treeRemovals, e.Path, e, func(e at.Entry) (struct{}, error) { return struct{}{}, t.remove(ctx, e) })
+	return t.outcome(ctx, err)
 }
 
 // walkError marks the errors that name their own paths.
@@ -72,8 +69,18 @@ type tree struct {
 	unmounting atomic.Int32
 }
 
+func newTree(ctx context.Context, given string, options TreeOptions) (_ context.Context, t *tree, stop func()) {
+	t = &tree{TreeOptions: options, given: given}
+	ctx, cancel := context.WithCancelCause(ctx)
+	watcher := time.AfterFunc(progressInterval, func() { t.watch(ctx, cancel) })
+	return ctx, t, func() {
+		watcher.Stop()
+		cancel(nil)
+	}
+}
+
 func (t *tree) remove(ctx context.Context, top at.Entry) error {
-	return rmtree.Remove(ctx, top, rmtree.Options{Removed: &t.removed, Unmount: func(e at.Entry) error {
+	err := rmtree.Remove(ctx, top, rmtree.Options{Removed: &t.removed, Unmount: func(e at.Entry) error {
 		options := t.Options
 		options.DelegateFor = nil
 		if e.Path == top.Path && t.DelegateFor != nil {
@@ -81,6 +88,20 @@ func (t *tree) remove(ctx context.Context, top at.Entry) error {
 		}
 		return t.unmount(ctx, e, options)
 	}})
+	if err != nil {
+		return walkError{err}
+	}
+	return awaitFlushes(ctx, top.Path)
+}
+
+func (t *tree) outcome(ctx context.Context, err error) error {
+	if walked := (walkError{}); errors.As(err, &walked) && (ctx.Err() == nil || !isFlushing(t.given)) {
+		return walked.error
+	}
+	if err == nil {
+		klog.FromContext(ctx).V(4).Info("Removed a directory tree", "path", t.given, "entries", t.removed.Load())
+	}
+	return report.PathError("remove", t.given, ExplainTimeout(ctx, t.given, err))
 }
 
 func (t *tree) delegateByGivenPath(m *mounttable.Mount) Delegate {
@@ -102,7 +123,7 @@ func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
 		defer t.unmounting.Add(-1)
 		return RemoveEntry(ctx, e, options)
 	}
-	if err := remove(); !errors.Is(err, errFilesBeneath) {
+	if err := remove(); !errors.Is(err, ErrFilesBeneath) {
 		return err
 	}
 	// The covered files are the tree's own. They go first, through a view in which nothing covers them.
