@@ -146,11 +146,19 @@ func TestUnmountReturnsOnAHungMount(t *testing.T) {
 	require.NoError(t, mounter.Unmount(path))
 	node.RequireMounted(0, path)
 
-	fuse := node.HungFUSE(path)
-	node.BlockStatfs(path)
-	require.ErrorContains(t, mounter.Unmount(path), "target is busy")
+	fuse := node.HungFUSE(node.Root, "plugins", "staged")
+	node.BlockStatfs(node.Bind(fuse.Path, path))
+	require.NoError(t, mounter.Unmount(path))
+	node.RequireMounted(0, path)
+
+	holder := node.Hold(faults.Here, faults.Handle, node.Bind(fuse.Path, path))
+	require.ErrorContains(t, mounter.Unmount(path), "target is busy: fuse")
 	require.True(t, fuse.Connected())
 
-	require.NoError(t, mounter.UnmountWithForce(path, time.Millisecond))
+	// As umount -f does, it cuts the connection, and the holder still has to leave.
+	require.ErrorContains(t, mounter.UnmountWithForce(path, time.Millisecond), "target is busy")
+	require.False(t, fuse.Connected())
+	holder.Stop()
+	require.NoError(t, mounter.Unmount(path))
 	node.RequireMounted(0, path)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/evict"
 	"github.com/unstick/unstick/internal/holders"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
@@ -55,22 +56,34 @@ func Layer(ctx context.Context, path string, options Options) error {
 	return report.PathError("unmount", path, ExplainTimeout(ctx, path, err))
 }
 
-func (r *removal) oneLayer(ctx context.Context) error {
-	id, mounted, err := r.entry.Mounted()
-	if err != nil {
-		return err
+func (r *removal) topLayer() (*mounttable.Mount, error) {
+	_, mounted, err := r.entry.Mounted()
+	if errors.Is(err, unix.ESTALE) {
+		if s, _ := survey(r.entry, unaskable); s != nil && s.top() != nil {
+			return s.top(), nil
+		}
 	}
 	if !mounted {
-		return ErrNotMounted
+		return nil, cmp.Or(err, ErrNotMounted)
 	}
 	m, err := mounttable.Of(r.entry.Dir, r.entry.Name)
-	if errors.Is(err, mounttable.ErrNotListed) && !(layer{entry: r.entry, mount: &mounttable.Mount{ID: id}}).onTop() {
-		return nil // another caller took it
+	if err == nil && m.ID != r.entry.DirMount {
+		return m, nil
 	}
+	// Another caller may have taken it meanwhile.
+	if _, mounted, _ := r.entry.Mounted(); !mounted {
+		return nil, ErrNotMounted
+	}
+	return nil, cmp.Or(err, errAgain)
+}
+
+func (r *removal) oneLayer(ctx context.Context) error {
+	m, err := r.topLayer()
 	if err != nil {
 		return err
 	}
-	for l := (layer{entry: r.entry, mount: m, delegate: r.delegateFor(m), unlocked: true}); ; {
+	l := layer{entry: r.entry, mount: m, delegate: r.delegateFor(m), unlocked: true}
+	for {
 		var refused *refusal
 		if err := r.plain(ctx, l); !errors.As(err, &refused) {
 			return err
@@ -78,21 +91,28 @@ func (r *removal) oneLayer(ctx context.Context) error {
 		if refused.busy() && r.backoff.Wait(ctx, forkPatience) {
 			continue
 		}
-		if err := r.lastResort(ctx, m, r.explainRefusal(ctx, refused)); !errors.Is(err, errAgain) {
+		unheld, failure := r.explainRefusal(ctx, refused)
+		// Otherwise one IsMountPoint that timed out, and is still blocked, would keep a hung mount for good.
+		if unheld && l.flags == 0 && evict.Enabled() && r.isBroken(ctx, r.entry, m) {
+			l.delegate, l.flags = nil, unix.MNT_DETACH
+			continue
+		}
+		if err := r.lastResort(ctx, m, failure); !errors.Is(err, errAgain) {
 			return err
 		}
 	}
 }
 
-// explainRefusal names the holders of a busy mount.
-func (r *removal) explainRefusal(ctx context.Context, refused *refusal) error {
+// explainRefusal names the holders of a busy mount. unheld says that it is busy, and that a scan found none.
+func (r *removal) explainRefusal(ctx context.Context, refused *refusal) (unheld bool, failure error) {
 	s, err := survey(r.entry, refused.mount.ID)
 	if err != nil || s.top() == nil || !refused.busy() {
-		return refused.explain(r.entry.Path)
+		return false, refused.explain(r.entry.Path)
 	}
-	found := holders.Holders(append(holders.On(ctx, s.table, s.place).Holds, loopHolds(s)...))
+	scan := holders.On(ctx, s.table, s.place)
+	found := holders.Holders(append(scan.Holds, loopHolds(s)...))
 	for _, child := range s.table.Children(s.top()) {
 		found = append(found, report.Holder{Name: child.Point, Use: "mount"})
 	}
-	return &report.BusyError{Path: r.entry.Path, What: s.top().String(), Holders: found}
+	return len(found) == 0 && !scan.CutShort, &report.BusyError{Path: r.entry.Path, What: s.top().String(), Holders: found}
 }

@@ -60,8 +60,8 @@ func (r *removal) run(ctx context.Context) error {
 }
 
 func (r *removal) round(ctx context.Context) error {
-	top, mounted, err := r.entry.Mounted()
-	if errors.Is(err, unix.ENOENT) {
+	top, mounted, lookErr := r.entry.Mounted()
+	if errors.Is(lookErr, unix.ENOENT) {
 		// The errno may be a mounted file system's, so ask the directory.
 		if err := r.entry.Remove(); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EROFS) {
 			return confirmAbsent(ctx, r.entry.Path, r.entry.DirMount)
@@ -79,7 +79,10 @@ func (r *removal) round(ctx context.Context) error {
 		case !errors.Is(err, unix.EBUSY):
 			return fmt.Errorf("remove the mount point: %w", err)
 		}
-		return r.roundByTable(ctx, 0)
+		if lookErr != nil {
+			return r.roundByTable(ctx, unaskable)
+		}
+		return r.roundByTable(ctx, unmounted)
 	}
 	if !r.sawMount {
 		r.sawMount = true
@@ -108,7 +111,7 @@ func (r *removal) delegateFor(m *mounttable.Mount) Delegate {
 	return r.DelegateFor(m)
 }
 
-// roundByTable deals with whatever is not the healthy case. top is the mount that the path leads to, or 0.
+// roundByTable deals with whatever is not the healthy case. top is as for survey.
 func (r *removal) roundByTable(ctx context.Context, top int) error {
 	s, err := survey(r.entry, top)
 	if err != nil {

@@ -61,9 +61,10 @@ func (r *removal) plain(ctx context.Context, l layer) error {
 			return &refusal{mount: l.mount, cause: err}
 		}
 		defer unlock()
-		if !l.onTop() {
-			return nil
-		}
+	}
+	// The look at the table, the probe and the lock have each taken time.
+	if !l.onTop() {
+		return nil
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

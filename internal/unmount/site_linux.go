@@ -20,7 +20,14 @@ type site struct {
 
 var errUnlisted = errors.New("the kernel has a mount there that this process's mount table does not list; it may be another namespace's")
 
-// survey reads the table. top is the ID of the mount that the entry leads to, or 0.
+// What a look at an entry can find, other than a mount's ID.
+const (
+	unmounted = -1
+	// unaskable is for a mount that fails even a lookup, as a stale NFS root can.
+	unaskable = -2
+)
+
+// survey reads the table. top is the ID of the mount that the entry leads to, or one of the above.
 func survey(e at.Entry, top int) (*site, error) {
 	table, err := mounttable.Read()
 	if err != nil {
@@ -38,6 +45,9 @@ func survey(e at.Entry, top int) (*site, error) {
 	dirMount := table.ByID(e.DirMount)
 	if dirMount == nil {
 		return nil, errUnlisted
+	}
+	if bottom := table.ChildAt(dirMount, path); top == unaskable && bottom != nil {
+		s.layers = table.Stack(bottom)
 	}
 	s.place = dirMount.PlaceOf(path)
 	if s.mounts = table.Subtrees(table.On(s.place)...); len(s.mounts) == 0 {
