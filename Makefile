@@ -1,7 +1,8 @@
 # Tests and the demo mount, always in a private mount namespace. Without root they use sudo if it needs
 # no password, and otherwise a user namespace, in which the tests that need devices say that they are skipped.
 SUDO := $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo sudo -E)
-GO_TEST := go test -count=1 $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
+# The tests mostly wait for the kernel, so more packages than cores run at once.
+GO_TEST := go test -count=1 -p 4 $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
 export PATH := $(PATH):/usr/sbin:/sbin
 
 LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/... ./promises/...

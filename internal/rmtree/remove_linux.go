@@ -23,8 +23,15 @@ type Options struct {
 	// Unmount is given each mount point, from several goroutines. It returns nil if it removed the entry,
 	// and report.ErrNotEmpty if it only removed the mounts, so that the walk goes on beneath them.
 	Unmount func(at.Entry) error
+	*Progress
+}
+
+// Progress can be read while a deletion runs.
+type Progress struct {
 	// Removed counts the entries that are deleted.
-	Removed *atomic.Int64
+	Removed atomic.Int64
+	// Listings counts the reads of directories. The way down a deep tree is progress too, and removes nothing.
+	Listings atomic.Int64
 }
 
 const (

@@ -114,6 +114,7 @@ func (w *walker) descend(name string) outcome {
 func (w *walker) removeBatch() error {
 	here := w.here()
 	batch, err := w.listing.read(here.fd, here.resume, maxWaitingDirs-w.waiting)
+	w.Listings.Add(1)
 	here.resume, here.listed = batch.resume, batch.last || err != nil
 	// A directory that somebody else has removed gives ENOENT.
 	if err != nil && !errors.Is(err, unix.ENOENT) {

@@ -63,8 +63,8 @@ func (e walkError) Unwrap() error { return e.error }
 // tree is one call of RemoveTree.
 type tree struct {
 	TreeOptions
-	given   string
-	removed atomic.Int64
+	given    string
+	progress rmtree.Progress
 	// unmounting counts the mounts being worked on, which have deadlines of their own.
 	unmounting atomic.Int32
 }
@@ -80,7 +80,7 @@ func newTree(ctx context.Context, given string, options TreeOptions) (_ context.
 }
 
 func (t *tree) remove(ctx context.Context, top at.Entry) error {
-	err := rmtree.Remove(ctx, top, rmtree.Options{Removed: &t.removed, Unmount: func(e at.Entry) error {
+	err := rmtree.Remove(ctx, top, rmtree.Options{Progress: &t.progress, Unmount: func(e at.Entry) error {
 		options := t.Options
 		options.DelegateFor = nil
 		if e.Path == top.Path && t.DelegateFor != nil {
@@ -99,7 +99,7 @@ func (t *tree) outcome(ctx context.Context, err error) error {
 		return walked.error
 	}
 	if err == nil {
-		klog.FromContext(ctx).V(4).Info("Removed a directory tree", "path", t.given, "entries", t.removed.Load())
+		klog.FromContext(ctx).V(4).Info("Removed a directory tree", "path", t.given, "entries", t.progress.Removed.Load())
 	}
 	return report.PathError("remove", t.given, ExplainTimeout(ctx, t.given, err))
 }
@@ -132,7 +132,7 @@ func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
 		return report.PathError("unmount", e.Path, err)
 	}
 	defer view.Close()
-	return rmtree.Remove(ctx, view, rmtree.Options{Removed: &t.removed, Unmount: func(inner at.Entry) error {
+	return rmtree.Remove(ctx, view, rmtree.Options{Progress: &t.progress, Unmount: func(inner at.Entry) error {
 		if inner.Path == e.Path {
 			return remove()
 		}
@@ -142,20 +142,20 @@ func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
 
 const progressInterval = time.Second
 
-var errStalled = fmt.Errorf("nothing could be deleted for %v; the disk may be hung: %w", deadline.Unmount, context.DeadlineExceeded)
+var errStalled = fmt.Errorf("nothing could be listed or deleted for %v; the disk may be hung: %w", deadline.Unmount, context.DeadlineExceeded)
 
 // watch reports progress, and ends a deletion that makes none unless the caller has set a deadline.
 func (t *tree) watch(ctx context.Context, cancel context.CancelCauseFunc) {
 	_, hasDeadline := ctx.Deadline()
-	var before int64
+	var before, listedBefore int64
 	lastProgress := time.Now()
 	for ok := ctx.Err() == nil; ok; ok = deadline.Sleep(ctx, progressInterval) {
-		removed := t.removed.Load()
+		removed, listed := t.progress.Removed.Load(), t.progress.Listings.Load()
 		if removed > before {
 			t.Observer.Tell(report.Event{Kind: report.Progress, Path: t.given, Removed: removed})
 		}
-		if removed > before || t.unmounting.Load() > 0 {
-			before, lastProgress = removed, time.Now()
+		if removed > before || listed > listedBefore || t.unmounting.Load() > 0 {
+			before, listedBefore, lastProgress = removed, listed, time.Now()
 		}
 		if !hasDeadline && time.Since(lastProgress) >= deadline.Unmount {
 			cancel(errStalled)
