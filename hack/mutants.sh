@@ -37,7 +37,7 @@ mutant "the propagation check" internal/unmount/site_linux.go 's.table.Parent(to
 	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
 mutant "the propagation check without eviction" internal/unmount/topdown_linux.go 'other != nil && ' 'false && ' \
 	promises TestAConfinedCallWorksOrSaysWhatItLacks
-mutant "the check of whose a duplicate is" internal/unmount/duplicate_linux.go '!areCopies(theirs, ours, firstBind)' 'firstBind < 0' \
+mutant "the check of whose a duplicate is" internal/unmount/duplicate_linux.go 'case !origin.expendable:' 'case false:' \
 	mountutil TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource
 mutant "the holder scan" internal/unmount/eviction_linux.go 'case len(blocking) > 0:' 'case false:' \
 	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder

@@ -95,6 +95,39 @@ func TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource(t *testing.T) 
 	}
 }
 
+func TestCleanupLeavesNoCopyWhenSeveralPodsRepeatedTheirBinds(t *testing.T) {
+	for _, order := range [][]int{{0, 1, 2}, {2, 1, 0}, {1, 0, 2}} {
+		node := faults.NewNode(t)
+		source := node.HostDir("data")
+		before := node.Mounts(node.Base)
+		paths := []string{node.MountPoint(), node.MountPoint(), node.MountPoint()}
+		for _, path := range paths {
+			for range 4 {
+				node.Bind(source, path)
+			}
+		}
+
+		for _, pod := range order {
+			require.FileExists(t, filepath.Join(paths[pod], "data"))
+			require.NoError(t, mountutil.Cleanup(t.Context(), paths[pod], nil))
+		}
+
+		assert.Equal(t, before, node.Mounts(node.Base), order)
+	}
+}
+
+func TestCleanupOfRepeatedBindsLeavesANeighbourItsReadOnlyLayer(t *testing.T) {
+	node := faults.NewNode(t)
+	source, path, neighbour := node.HostDir("data"), node.MountPoint(), node.MountPoint()
+	node.Bind(source, node.Bind(source, path))
+	node.Bind(source, neighbour)
+	require.NoError(t, mountutil.New("").Mount(source, neighbour, "", []string{"bind", "ro"}))
+
+	cleanUp(t, node, path, nil)
+
+	assert.ErrorIs(t, os.WriteFile(filepath.Join(neighbour, "new"), nil, 0o600), unix.EROFS)
+}
+
 func TestCleanupRemovesAHungMount(t *testing.T) {
 	for name, hang := range map[string]func(node *faults.Node, path string){
 		"never reads":    func(node *faults.Node, path string) { node.HungFUSE(path) },

@@ -98,6 +98,7 @@ func (w *world) check(tearDown func()) {
 
 // requireOthersKept allows a mount to go only if it is on a view of the volume,
 // or if it is a copy of one of the volume's mounts that showed nothing new: what a repeated bind leaves on its source.
+// The kernel takes all such duplicates at once, so another's may go with them if the very same mount stays beneath it.
 func (w *world) requireOthersKept(before, after []faults.Listed) {
 	inRoot := strings.TrimPrefix(w.volume, w.Root) + "/"
 	for _, m := range before {
@@ -108,11 +109,26 @@ func (w *world) requireOthersKept(before, after []faults.Listed) {
 			rest, under := strings.CutPrefix(m.Point+"/", kept.Point+"/")
 			return under && kept.Device == m.Device && filepath.Join(kept.Root, rest) == m.Root
 		})
-		require.True(w.t, w.copies[m.ID] && stillShown, "the mount %q was lost:\nbefore %q\nafter %q", m, before, after)
+		repeatsAKeptMount := slices.ContainsFunc(after, func(kept faults.Listed) bool {
+			kept.ID = m.ID
+			return kept == m
+		})
+		require.True(w.t, w.copies[m.ID] && stillShown || repeatsAKeptMount && w.repeatedABind(before), "the mount %q was lost:\nbefore %q\nafter %q", m, before, after)
 	}
 	for _, m := range after {
 		require.True(w.t, slices.ContainsFunc(before, func(old faults.Listed) bool { return old.ID == m.ID }), "the mount %q is new", m)
 	}
+}
+
+// repeatedABind reports whether the volume had two mounts of one directory at one path.
+func (w *world) repeatedABind(mounts []faults.Listed) bool {
+	seen := map[[3]string]bool{}
+	return slices.ContainsFunc(mounts, func(m faults.Listed) bool {
+		key := [3]string{m.Point, m.Device, m.Root}
+		repeated := seen[key]
+		seen[key] = true
+		return repeated && w.copies[m.ID] && strings.HasPrefix(m.Point+"/", w.volume+"/")
+	})
 }
 
 // addNamespace takes the mounts of a new namespace for copies where their originals are.
