@@ -45,6 +45,7 @@ func setUp() error {
 		return err
 	}
 	return errors.Join(
+		ensureTrueClock(),
 		os.Setenv("PATH", Dir+"/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
 		os.Symlink("/proc/self/fd", "/dev/fd"),
 		unix.Sethostname([]byte("node")),
