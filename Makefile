@@ -6,6 +6,8 @@ GO_TEST := go test -count=1 -p 4 $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/us
 export PATH := $(PATH):/usr/sbin:/sbin
 
 LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/... ./promises/...
+# The patcher has no goroutines, and parses far slower under the race detector.
+SEQUENTIAL := unstick-patch|/hack/
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
@@ -20,7 +22,8 @@ tools:
 test: export UNSTICK_TEST_SKIPS := $(CURDIR)/_build/skipped-tests
 test: tools ## Run all tests with the race detector, then the library's again on each fallback
 	@mkdir -p _build && : >"$$UNSTICK_TEST_SKIPS"
-	$(GO_TEST) -race ./...
+	$(GO_TEST) -race $$(go list ./... | grep -vE '$(SEQUENTIAL)')
+	$(GO_TEST) $$(go list ./... | grep -E '$(SEQUENTIAL)')
 	UNSTICK_DISABLE=statmount $(GO_TEST) -short -race $(LIBRARY)
 	UNSTICK_DISABLE=all $(GO_TEST) -short -race $(LIBRARY)
 	cd integration && $(GO_TEST) -race ./csidriver/...
@@ -50,9 +53,9 @@ fuzz: ## Fuzz each parser for FUZZTIME
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "$$(dirname "$$file")"; done
 
 lint: ## Run golangci-lint and go vet on both modules
-	golangci-lint run ./...
+	golangci-lint run --allow-parallel-runners ./...
 	go vet ./...
-	cd integration && golangci-lint run ./... && go vet ./...
+	cd integration && golangci-lint run --allow-parallel-runners ./... && go vet ./...
 
 cross: ## Build the module for each supported platform
 	@set -e; for platform in $(PLATFORMS); do echo "building for $$platform"; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done

@@ -172,7 +172,7 @@ func TestCleanupLeavesAHungMountThatIsHeldUnlessForced(t *testing.T) {
 			fuse := node.HungFUSE(node.MountPoint())
 			holder := node.Hold(faults.Here, faults.Handle, fuse.Path)
 
-			require.ErrorContains(t, mountutil.Cleanup(soon(t), fuse.Path, nil), "pid "+strconv.Itoa(holder.PID))
+			require.ErrorContains(t, mountutil.Cleanup(t.Context(), fuse.Path, nil), "pid "+strconv.Itoa(holder.PID))
 			node.RequireMounted(1, fuse.Path)
 			require.True(t, fuse.Connected())
 

@@ -44,7 +44,7 @@ func TestCleanupLeavesADiskInUseAndNamesItsHolder(t *testing.T) {
 			holder := node.Hold(c.where, c.grip, held)
 			before := node.Mounts(path)
 
-			err := mountutil.Cleanup(soon(t), path, nil, mountutil.WithForce())
+			err := mountutil.Cleanup(t.Context(), path, nil, mountutil.WithForce())
 
 			var busy *mountutil.BusyError
 			require.ErrorAs(t, err, &busy)
@@ -68,7 +68,7 @@ func TestCleanupNamesTheHolderWithAnyMounter(t *testing.T) {
 		holder := node.Hold(faults.Here, faults.WorkingDirectory, path)
 
 		var busy *mountutil.BusyError
-		require.ErrorAs(t, mountutil.Cleanup(soon(t), path, mounter), &busy)
+		require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, mounter), &busy)
 
 		require.Len(t, busy.Holders, 1)
 		assert.Equal(t, holder.PID, busy.Holders[0].PID)
@@ -90,7 +90,7 @@ func TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden(t *testing.T) {
 			before := node.Mounts(path)
 
 			var busy *mountutil.BusyError
-			require.ErrorAs(t, mountutil.Cleanup(soon(t), path, nil), &busy)
+			require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, nil), &busy)
 
 			assert.Equal(t, before, node.Mounts(path))
 		})
@@ -104,7 +104,7 @@ func TestCleanupLeavesADiskThatALoopDeviceHolds(t *testing.T) {
 	loop := node.Losetup(node.Write(string(make([]byte, 4096)), path, "image"))
 	node.Tmpfs(path, "child")
 
-	require.ErrorContains(t, mountutil.Cleanup(soon(t), path, nil), loop)
+	require.ErrorContains(t, mountutil.Cleanup(t.Context(), path, nil), loop)
 
 	node.RequireMounted(1, path)
 }
@@ -123,7 +123,7 @@ func TestCleanupLeavesADiskWhoseHolderCannotBeSeen(t *testing.T) {
 	require.NoError(t, unix.Close(fd))
 
 	var busy *mountutil.BusyError
-	require.ErrorAs(t, mountutil.Cleanup(soon(t), path, nil), &busy)
+	require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, nil), &busy)
 
 	node.RequireMounted(1, path)
 }

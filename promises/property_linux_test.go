@@ -113,7 +113,7 @@ func (w *world) requireOthersKept(before, after []faults.Listed) {
 			kept.ID = m.ID
 			return kept == m
 		})
-		require.True(w.t, w.copies[m.ID] && stillShown || repeatsAKeptMount && w.repeatedABind(before), "the mount %q was lost:\nbefore %q\nafter %q", m, before, after)
+		require.True(w.t, w.copies[m.ID] && stillShown || repeatsAKeptMount && w.repeatedABind(), "the mount %q was lost:\nbefore %q\nafter %q", m, before, after)
 	}
 	for _, m := range after {
 		require.True(w.t, slices.ContainsFunc(before, func(old faults.Listed) bool { return old.ID == m.ID }), "the mount %q is new", m)
@@ -121,9 +121,9 @@ func (w *world) requireOthersKept(before, after []faults.Listed) {
 }
 
 // repeatedABind reports whether the volume had two mounts of one directory at one path.
-func (w *world) repeatedABind(mounts []faults.Listed) bool {
+func (w *world) repeatedABind() bool {
 	seen := map[[3]string]bool{}
-	return slices.ContainsFunc(mounts, func(m faults.Listed) bool {
+	return slices.ContainsFunc(w.listed, func(m faults.Listed) bool {
 		key := [3]string{m.Point, m.Device, m.Root}
 		repeated := seen[key]
 		seen[key] = true

@@ -47,6 +47,7 @@ func Holders(holds []Hold) []report.Holder {
 // Reading a process's mappings waits for its memory lock, which it may hold while it is stuck in a hung mount.
 var scans deadline.Group[Result]
 
+// A scan may take twice the usual share of the time that is left, since little follows it.
 const scanLimit = 10 * time.Second
 
 // On finds who holds the mounts on a place, or their descendants, in own and in every other namespace.
@@ -66,7 +67,7 @@ func OnEach(ctx context.Context, own *mounttable.Table, places map[mounttable.Pl
 }
 
 func within(ctx context.Context, key string, own *mounttable.Table, places map[mounttable.Place]bool) Result {
-	ctx, cancel := context.WithTimeout(ctx, deadline.Share(ctx, scanLimit))
+	ctx, cancel := context.WithTimeout(ctx, 2*deadline.Share(ctx, scanLimit/2))
 	defer cancel()
 	result, err := scans.Do(ctx, key, func() (Result, error) { return scan(ctx, own, places) })
 	if err != nil {

@@ -58,8 +58,8 @@ func (w *walker) remove(name string) bool {
 			}
 		}
 		if err != nil {
-			// After a move, the next round starts from the top.
-			if !errors.Is(err, errMoved) {
+			// After a move the next round starts from the top, and Remove reports a context that has ended.
+			if !errors.Is(err, errMoved) && w.ctx.Err() == nil {
 				w.failAt("open", "", err)
 			}
 			return false
@@ -128,7 +128,7 @@ func (w *walker) removeBatch() error {
 	}
 	for i, entry := range batch.entries {
 		if i%256 == 0 && w.ctx.Err() != nil {
-			break
+			return w.ctx.Err()
 		}
 		name := w.listing.name(entry)
 		if entry.isDir || w.unlink(name, 0) == enter {

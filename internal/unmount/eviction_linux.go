@@ -43,7 +43,8 @@ func (r *removal) judge(ctx context.Context, s *site, refused *refusal) verdict 
 	case len(blocking) > 0:
 		v.busy = &report.BusyError{Path: r.entry.Path, What: blocking[0].Mount.String(), Holders: holders.Holders(blocking)}
 	case found.CutShort:
-		v.doubt = found.Incomplete
+		// Time runs out towards the deadline, and what an earlier scan found then stands.
+		v.busy, v.doubt = r.lastBusy, found.Incomplete
 	case refused != nil && len(holds) == 0 && !r.excused(ctx, s, refused):
 		v.busy = refused.explain(r.entry.Path)
 	case found.Incomplete != nil && slices.ContainsFunc(s.mounts, s.mayHoldOtherDisk):

@@ -37,6 +37,8 @@ type removal struct {
 	backoff  deadline.Backoff
 	sawMount bool
 	aborted  bool
+	// lastBusy is the previous verdict's reason, if it had one.
+	lastBusy error
 }
 
 func newRemoval(e at.Entry, given string, options Options) *removal {
@@ -155,7 +157,7 @@ func (r *removal) afterPlain(ctx context.Context, err error, s *site) error {
 // withoutPlain evicts what a plain unmount must not take, or refused to; failing that, it unmounts what it safely can.
 func (r *removal) withoutPlain(ctx context.Context, s *site, refused *refusal) error {
 	verdict := r.judge(ctx, s, refused)
-	if verdict.busy != nil {
+	if r.lastBusy = verdict.busy; verdict.busy != nil {
 		if r.backoff.Wait(ctx, busyPatience) {
 			return errAgain
 		}
