@@ -87,3 +87,5 @@ func tearDownAndExit(args []string, ready func()) error {
 	}
 	return os.WriteFile(args[1], fmt.Appendf(nil, "%d MB", kilobytes>>10), 0o600)
 }
+
+var onDisk = []faults.Variant{faults.OnDisk}

@@ -66,7 +66,9 @@ type workload struct {
 	variants []faults.Variant
 	// The targets, as multiples of our speed over the other's. Zero is no target.
 	overStock, overBare float64
-	prepare             func(*faults.Node) contest
+	// minMounts is the size of table from which the targets apply.
+	minMounts int
+	prepare   func(*faults.Node) contest
 }
 
 const rowFormat = "%-26s %6s %10s %10s %10s  %s\n"
@@ -85,6 +87,9 @@ func measure(w workload, mounts int, fallback bool) {
 			rounds = (rounds + 2) / 3
 		}
 		times := medians(rounds, c.ours, c.stock, c.bare)
+		if mounts < w.minMounts {
+			w.overStock = 0
+		}
 		if fallback {
 			w.overStock, w.overBare = 1, 0
 		}

@@ -17,15 +17,13 @@ import (
 )
 
 var mountWorkloads = []workload{
-	{name: "CleanupMountPoint", rounds: 200, overStock: 20, overBare: 1.0 / 3, prepare: cleanup, variants: onDisk},
-	{name: "read-only bind", rounds: 200, overStock: 20, prepare: readOnlyBind, variants: onDisk},
-	{name: "subPath prepare and clean", rounds: 200, overStock: 15, prepare: subpathCycle, variants: onDisk},
-	{name: "block map to unmap", rounds: 40, overStock: 3, prepare: blockCycle, variants: onDisk},
-	{name: "GetMountRefs", rounds: 100, overStock: 1.3, prepare: mountRefs, variants: onDisk},
-	{name: "250 pods at once", rounds: 3, overStock: 20, prepare: manyPods, variants: onDisk},
+	{name: "CleanupMountPoint", rounds: 200, overStock: 20, overBare: 1.0 / 3, prepare: cleanup},
+	{name: "read-only bind", rounds: 200, overStock: 20, prepare: readOnlyBind},
+	{name: "subPath prepare and clean", rounds: 200, overStock: 15, prepare: subpathCycle},
+	{name: "block map to unmap", rounds: 40, overStock: 3, prepare: blockCycle},
+	{name: "GetMountRefs", rounds: 100, overStock: 1.3, minMounts: 10_000, prepare: mountRefs},
+	{name: "250 pods at once", rounds: 3, overStock: 20, prepare: manyPods},
 }
-
-var onDisk = []faults.Variant{faults.OnDisk}
 
 func staged(node *faults.Node) string { return node.Tmpfs(node.Root, "plugins", "staged") }
 
