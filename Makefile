@@ -33,8 +33,7 @@ test: tools ## Run all tests with the race detector, then the library's again on
 
 demo: tools ## Run the stock kubelet's code and ours on the same faults
 	@echo "Building the demo against k8s.io/kubernetes. A first build downloads and compiles it, which takes a few minutes."
-	@cd integration && go build -v -o ../_build/demo ./demo 2>&1 | awk '/^go: downloading/ { if (++d % 20 == 1) print "  downloading modules: " d; next } \
-		/^[a-z][^ :]*$$/ { if (++c % 100 == 0) print "  packages compiled: " c; next } { print } { fflush() }' && go build -o ../_build/demo ./demo
+	@cd integration && ../hack/build-aloud.sh -o ../_build/demo ./demo
 	@$(SUDO) _build/demo
 
 bench: tools ## Measure ours, stock and the bare system calls, and print the ratios
