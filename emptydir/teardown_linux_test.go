@@ -216,17 +216,6 @@ func TestTearDownRemovesAHiddenMount(t *testing.T) {
 	}
 }
 
-func TestTearDownExplainsAMountThatAnotherFileSystemCovers(t *testing.T) {
-	node := faults.NewNode(t)
-	dir := node.Tmpfs(node.EmptyDir())
-	cover := node.Tmpfs(node.Root, "pods")
-
-	err := emptydir.TearDown(t.Context(), dir)
-
-	require.ErrorContains(t, err, "covers "+cover)
-	node.RequireMounted(1, dir)
-}
-
 func TestTearDownEvictsWhatIsHeldAndHasNoDisk(t *testing.T) {
 	node := faults.NewNode(t)
 	host := node.HostDir("db.sqlite")

@@ -49,6 +49,8 @@ mutant "the kernel's own word on busy" internal/unmount/eviction_linux.go 'case 
 	mountutil TestCleanupLeavesADiskWhoseHolderCannotBeSeen
 mutant "the wait for a flush" internal/unmount/flushing_linux.go 'f.running[entry] = struct{}{}' '' \
 	mountutil TestAnUnmountThatIsStillFlushingIsPending
+mutant "the check for covered mounts" internal/unmount/confirm_linux.go '; !may {' '; !may || true {' \
+	promises TestAMountThatAnotherFileSystemCoversIsNoSuccess
 mutant "the loop match" internal/loop/file_linux.go 'return status.Name == f.stamp' 'return status.Name == f.stamp || status.isFile(f.Path)' \
 	volumepathhandler TestDetachFindsTheLoopOfWhatHasVanished
 mutant "the subPath's check of its volume" subpath/open_linux.go 'if !at.Within(path, base) {' 'if !at.Within(path, base) {

@@ -16,7 +16,7 @@ type Holder = report.Holder
 var (
 	// ErrPending means that an unmount has begun and is still flushing. Call again later.
 	ErrPending = report.ErrPending
-	// ErrNotEmpty means that no mount is left on the path itself, and that what lies beneath it was kept.
+	// ErrNotEmpty means that no mount is left at or under the path, and that the files beneath it were kept.
 	ErrNotEmpty = report.ErrNotEmpty
 )
 

@@ -252,7 +252,8 @@ func TestCleanupLeavesTheVolumesInADirectoryThatIsNoMountPoint(t *testing.T) {
 	for dir := filepath.Dir(volume); dir != node.Root; dir = filepath.Dir(dir) {
 		err := mountutil.Cleanup(t.Context(), dir, nil)
 
-		require.ErrorIs(t, err, mountutil.ErrNotEmpty)
+		require.ErrorIs(t, err, unix.ENOTEMPTY)
+		require.NotErrorIs(t, err, mountutil.ErrNotEmpty, "that would say that only files are left")
 		assert.ErrorContains(t, err, volume)
 		node.RequireIntact(volume)
 	}

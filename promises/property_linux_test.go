@@ -47,6 +47,9 @@ func TestAnyMountPointGoesOrKeepsItsFiles(t *testing.T) {
 			}
 			require.False(t, wasEmpty, "only something beneath the mount point may keep it: %v", err)
 			require.True(t, errors.Is(err, mountutil.ErrNotEmpty) || strings.Contains(err.Error(), "files lie beneath"), "%v", err)
+			if errors.Is(err, mountutil.ErrNotEmpty) {
+				require.Empty(t, w.Mounts(w.volume), "%v", err)
+			}
 			after := filesIn(w, bare)
 			for path, content := range before {
 				// What is neither a file nor a symlink, or is an empty file, may have been a mount point.

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/report"
 )
 
 // area reads the pods or the plugins directory, by absolute paths within it.
@@ -162,4 +163,16 @@ func (a area) birthOf(dir string) (birth, error) {
 	}
 	info, err := at.Stat(d.FD, "")
 	return birth{identity: info.Identity, time: made}, err
+}
+
+func withArea(path string, visit func(area) error) error {
+	dir, err := at.OpenRoot(path)
+	if absent(err) {
+		return visit(area{Dir: at.Dir{Path: path}, missing: true})
+	}
+	if err != nil {
+		return report.PathError("open", path, err)
+	}
+	defer dir.Close()
+	return visit(area{Dir: dir})
 }

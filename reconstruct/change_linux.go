@@ -33,7 +33,7 @@ func (s *survey) withEntry(path string, visit func(at.Entry) error) error {
 		outer.Close()
 	}
 	if absent(err) {
-		return confirmUnmounted(path)
+		return report.PathError("remove", path, unmount.ConfirmGone(path))
 	}
 	if err != nil {
 		return report.PathError("reach", path, err)
@@ -61,17 +61,6 @@ func (s *survey) enter(e at.Entry) (at.Dir, error) {
 		return at.Dir{}, errChanged
 	}
 	return at.Dir{FD: fd, Path: e.Path, Mount: site.top().ID}, nil
-}
-
-func confirmUnmounted(path string) error {
-	table, err := mounttable.Read()
-	if err != nil {
-		return err
-	}
-	if left := table.Under(path); len(left) > 0 {
-		return fmt.Errorf("%s is still mounted at %s, where another mount covers it", left[0], report.Quote(left[0].Point))
-	}
-	return nil
 }
 
 // removeMountPoint takes the mounts off a path and removes it, unless it holds data.

@@ -27,11 +27,11 @@ func (pp podPlanner) freeProcesses() error {
 	}
 	switch {
 	case !p.allKilled():
-		return fmt.Errorf("pod %s has processes: %s; delete the pod, and wait for them to end", p.label(), nameSome(p.Processes))
+		return fmt.Errorf("pod %s has processes: %s; delete the pod, and wait for them to end", p.label(), report.NameSome(p.Processes))
 	case stuck && len(hung) == 0:
-		return fmt.Errorf("pod %s has killed processes that have not ended, and no hung mount to abort: %s", p.label(), nameSome(p.Processes))
+		return fmt.Errorf("pod %s has killed processes that have not ended, and no hung mount to abort: %s", p.label(), report.NameSome(p.Processes))
 	case stuck && !pp.plan.options.force:
-		return fmt.Errorf("pod %s has %w: %s, at %s", p.label(), ErrNeedsForce, nameSome(p.Processes), report.Quote(hung[0].path))
+		return fmt.Errorf("pod %s has %w: %s, at %s", p.label(), ErrNeedsForce, report.NameSome(p.Processes), report.Quote(hung[0].path))
 	case !pp.plan.options.force:
 		return nil
 	}
@@ -42,7 +42,7 @@ func (pp podPlanner) freeProcesses() error {
 		})
 	}
 	if stuck {
-		step := Step{Pod: p.UID, Action: actAwait, Path: p.Path, Reason: "the end of " + nameSome(p.Processes)}
+		step := Step{Pod: p.UID, Action: actAwait, Path: p.Path, Reason: "the end of " + report.NameSome(p.Processes)}
 		pp.plan.add(step, awaiting, pp.awaitProcesses)
 	}
 	return nil
@@ -68,7 +68,7 @@ func (pp podPlanner) abort(ctx context.Context, r *run, s *site, e at.Entry) err
 		return err
 	}
 	if now := (pod{Pod: Pod{Processes: processes[string(pp.pod.UID)]}}); !now.allKilled() {
-		return fmt.Errorf("the pod has processes now: %s", nameSome(now.Processes))
+		return fmt.Errorf("the pod has processes now: %s", report.NameSome(now.Processes))
 	}
 	top := s.top()
 	if now, err := mounttable.Of(e.Dir, e.Name); absent(err) || err == nil && now.ID == e.DirMount {
@@ -97,7 +97,7 @@ func (pp podPlanner) awaitProcesses(ctx context.Context, r *run) error {
 			return err
 		}
 		if !backoff.Wait(ctx, exitPatience) {
-			return fmt.Errorf("pod %s still has processes: %s", pp.pod.label(), nameSome(left))
+			return fmt.Errorf("pod %s still has processes: %s", pp.pod.label(), report.NameSome(left))
 		}
 	}
 }

@@ -1,15 +1,11 @@
 package reconstruct
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -143,49 +139,4 @@ func (p *Plan) orError() (*Plan, error) {
 		return nil, p.err
 	}
 	return p, nil
-}
-
-// phase orders one pod's steps. After a failure, those of later phases are not tried.
-type phase int
-
-type task struct {
-	Step
-	phase phase
-	run   func(context.Context, *run) error
-}
-
-var errNotTried = errors.New("not tried, because an earlier step failed")
-
-// Apply takes the steps in order. Each checks its reason again before it acts. A failure holds back only the steps
-// that depend on it, and all failures are returned. After an error or a crash, scan and plan again.
-// What is in Kept is no error.
-func (p *Plan) Apply(ctx context.Context) error {
-	if p.err != nil {
-		return p.err
-	}
-	observer := report.NewObserver(p.options.observe)
-	defer observer.Stop()
-	r := newRun(p.options, observer)
-	var failures report.Failures
-	failedIn := map[types.UID]phase{}
-	for i, t := range p.tasks {
-		if ctx.Err() != nil {
-			failures.Add(fmt.Errorf("stopped with %d of %d steps left: %w", len(p.tasks)-i, len(p.tasks), context.Cause(ctx)))
-			return failures.Err()
-		}
-		err := errNotTried
-		if failed, has := failedIn[t.Pod]; !has || t.phase == failed {
-			if err = t.run(ctx, r); err != nil {
-				failures.Add(err)
-				failedIn[t.Pod] = t.phase
-			}
-		}
-		if err == nil {
-			klog.FromContext(ctx).V(2).Info("Took a step", "podUID", t.Pod, "action", t.Action, "path", t.Path)
-		}
-		if p.options.observeStep != nil {
-			p.options.observeStep(t.Step, err)
-		}
-	}
-	return failures.Err()
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/podprocs"
+	"github.com/unstick/unstick/internal/report"
 )
 
 func (s *survey) planPrune(plan *Plan, prune Prune) error {
@@ -32,7 +33,7 @@ func (s *survey) planPrune(plan *Plan, prune Prune) error {
 		case p.static() && !named:
 			reason = "a static pod need not be in the list; name it to have it removed"
 		case len(p.Processes) > 0 && !p.allKilled():
-			reason = "the pod has processes: " + nameSome(p.Processes)
+			reason = "the pod has processes: " + report.NameSome(p.Processes)
 		case p.hasDir && p.birth.time.IsZero():
 			plan.keep(p.Path, "its age cannot be told, because it cannot be opened; if a mount covers it, release the pod first")
 			continue

@@ -67,7 +67,7 @@ func (pp podPlanner) release() {
 				return pp.withEntry(s.path, func(e at.Entry) error { return s.release(ctx, r, e) })
 			})
 		case len(s.holders) > 0 && len(s.inner) == 0:
-			pp.plan.keep(s.path, "it is in use by "+nameSome(s.holders))
+			pp.plan.keep(s.path, "it is in use by "+report.NameSome(s.holders))
 		case s.role == onPersistent && pp.inCSI(s):
 			pp.plan.spare(s.path, "a mount that is neither dead nor hung is left to its CSI driver")
 		}
@@ -121,7 +121,7 @@ func (s *site) stillInTheWay(ctx context.Context, e at.Entry) (bool, error) {
 	now, err := mounttable.Of(e.Dir, e.Name)
 	switch {
 	case absent(err):
-		return false, confirmUnmounted(e.Path)
+		return false, unmount.ConfirmGone(e.Path)
 	case err != nil:
 		return true, nil //nolint:nilerr // a broken mount can fail any look, and the unmount has its own checks
 	case now.ID == e.DirMount:
@@ -144,12 +144,17 @@ func (s *site) releaseOwn(ctx context.Context, r *run, e at.Entry) error {
 	}
 	err := unmount.RemoveEntry(ctx, e, options)
 	switch {
-	case errors.Is(err, report.ErrNotEmpty) && confirmUnmounted(e.Path) == nil:
+	case errors.Is(err, report.ErrNotEmpty) && isUnmounted(e.Path):
 		return nil
 	case errors.Is(err, report.ErrNotEmpty), errors.Is(err, unmount.ErrFilesBeneath):
 		return unmount.RemoveTreeEntry(ctx, e, unmount.TreeOptions{Options: options})
 	}
 	return err
+}
+
+func isUnmounted(path string) bool {
+	table, err := mounttable.Read()
+	return err == nil && len(table.Under(path)) == 0
 }
 
 // uncover takes a mount off the kubelet's own directories. What it covered is unknown until the next scan.
@@ -159,10 +164,9 @@ func (pp podPlanner) uncover(s *site, phase phase) {
 		return
 	}
 	pp.add(phase, actUnmount, s.path, "foreign mount over the kubelet's directories", func(ctx context.Context, r *run) error {
-		err := pp.removeMountPoint(ctx, r, s.path)
-		if errors.Is(err, report.ErrNotEmpty) {
-			return confirmUnmounted(s.path)
+		if err := pp.removeMountPoint(ctx, r, s.path); !errors.Is(err, report.ErrNotEmpty) {
+			return err
 		}
-		return err
+		return nil
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/loop"
 	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/unmount"
 	"github.com/unstick/unstick/internal/voldata"
 )
 
@@ -38,7 +39,7 @@ func (s *survey) planPods(plan *Plan, pods []*pod) map[types.UID]bool {
 		kept := len(plan.Kept)
 		pp := podPlanner{survey: s, plan: plan, pod: p}
 		if len(p.Processes) > 0 {
-			plan.keep(p.Path, "the pod has processes: "+nameSome(p.Processes))
+			plan.keep(p.Path, "the pod has processes: "+report.NameSome(p.Processes))
 			continue
 		}
 		pp.removeVolumes()
@@ -230,7 +231,11 @@ func (pp podPlanner) deleteDirectory(ctx context.Context, r *run) error {
 		if err := failures.Err(); err != nil {
 			return err
 		}
-		return pp.unlink(pp.pod.Path, unix.AT_REMOVEDIR)
+		if err := pp.unlink(pp.pod.Path, unix.AT_REMOVEDIR); err != nil {
+			return err
+		}
+		// A mount on a covered file system has no step, if the cover lacks its mount point.
+		return report.PathError("remove", pp.pod.Path, unmount.ConfirmGone(pp.pod.Path))
 	})
 }
 

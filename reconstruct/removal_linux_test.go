@@ -5,7 +5,9 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
@@ -314,4 +316,22 @@ func TestPlansThatCannotActChangeNothing(t *testing.T) {
 
 	require.DirExists(t, pod)
 	require.DirExists(t, unscanned)
+}
+
+func TestApplyReturnsWhenTheKubeletsDirectoryHangs(t *testing.T) {
+	node := faults.NewNode(t)
+	pod := node.CrowdedPod()
+	var results []error
+	plan := planRemoval(t, node, pod, reconstruct.WithStepObserver(func(_ reconstruct.Step, err error) { results = append(results, err) }))
+	before := node.Mounts(pod)
+	node.HungFUSE(node.Root)
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+
+	err := plan.Apply(ctx)
+
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.ErrorContains(t, err, "may be hung")
+	assert.Len(t, results, 1)
+	assert.Equal(t, before, node.Mounts(pod))
 }

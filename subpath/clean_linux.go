@@ -4,15 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
-	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/unmount"
+	"github.com/unstick/unstick/mountutil"
 )
+
+// The pod's directory can itself be on a hung mount.
+var cleanings deadline.Supervisor
 
 func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 	clean, err := at.Clean(podDir)
@@ -22,20 +27,27 @@ func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 	if err := at.CheckName("volume", volumeName); err != nil {
 		return err
 	}
-	// Most volumes have no subPath. This check has a deadline, in case the pod's directory is itself on a hung mount.
-	if exists, err := mounter.Exists(at.Join(clean, subpathsDir)); !exists {
-		return err
+	target := at.Join(clean, subpathsDir+"/"+volumeName)
+	abandoned, err := cleanings.Do(context.Background(), target, deadline.Unmount, func(ctx context.Context) error {
+		return s.clean(ctx, clean, volumeName)
+	})
+	if abandoned {
+		return report.PathError("remove", target, err)
 	}
-	pod, err := at.OpenRoot(clean)
+	return err
+}
+
+func (s *subpather) clean(ctx context.Context, podDir, volumeName string) error {
+	began, inPod := time.Now(), subpathsDir+"/"+volumeName
+	pod, err := at.OpenRoot(podDir)
 	if errors.Is(err, unix.ENOENT) {
-		return nil
+		return report.PathError("remove", at.Join(podDir, inPod), unmount.ConfirmGone(at.Join(podDir, inPod)))
 	}
 	if err != nil {
-		return report.PathError("open", clean, err)
+		return report.PathError("open", podDir, err)
 	}
 	defer pod.Close()
 
-	ctx := context.Background()
 	all := pod.Entry(subpathsDir)
 	err = s.inside(ctx, all, func(volumes at.Dir) error {
 		const containersAndTargets = 2
@@ -43,7 +55,11 @@ func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 	})
 	// The last volume takes the directory with it. Until then it is not empty, and that is no failure.
 	_ = at.Unlink(all.Dir, all.Name, unix.AT_REMOVEDIR)
-	return err
+	if err != nil {
+		return err
+	}
+	target := at.Join(pod.Path, inPod)
+	return report.PathError("remove", target, unmount.ConfirmUncovered(pod, target, began))
 }
 
 // removeLevels removes a directory of the layout, whose mount points lie so many levels down.
@@ -95,5 +111,5 @@ func (s *subpather) removeMountPoint(ctx context.Context, e at.Entry) error {
 	if _, own := mounter.Own(s.mounter); own {
 		return unmount.RemoveEntry(ctx, e, unmount.Options{DelegateFor: mounter.DelegateFor(s.mounter)})
 	}
-	return mounter.Cleanup(ctx, e.Path, s.mounter, unmount.Options{}, func() error { return mount.CleanupMountPoint(e.Path, s.mounter, true) })
+	return mountutil.Cleanup(ctx, e.Path, s.mounter)
 }

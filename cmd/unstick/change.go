@@ -52,6 +52,25 @@ func (c *change) out() io.Writer {
 	return os.Stdout
 }
 
+// onPods makes the command's work run in the worker, on the node as it is now and the pods that the arguments name.
+func (c *change) onPods(makePlan func(view, []types.UID, []reconstruct.PlanOption) (*reconstruct.Plan, error)) func(*cobra.Command, []string) error {
+	return c.onNode(func(ctx context.Context, args []string) error {
+		node, err := c.look(ctx)
+		if err != nil {
+			return err
+		}
+		uids, err := node.resolve(args)
+		if err != nil {
+			return err
+		}
+		plan, err := makePlan(node, uids, c.observers())
+		if err != nil {
+			return err
+		}
+		return c.carryOut(ctx, node, plan)
+	})
+}
+
 func (c *change) observers() []reconstruct.PlanOption {
 	return []reconstruct.PlanOption{
 		reconstruct.WithObserver(func(event mountutil.Event) {
@@ -134,49 +153,4 @@ func (c *change) confirm(ctx context.Context) error {
 		return errors.New("nothing was changed")
 	}
 	return nil
-}
-
-func printPlan(out io.Writer, node view, plan *reconstruct.Plan) {
-	pods := map[types.UID]reconstruct.Pod{}
-	for _, pod := range node.Pods {
-		pods[pod.UID] = pod
-	}
-	for i, step := range plan.Steps {
-		path := within(pods[step.Pod], step.Path)
-		heading := title(pods[step.Pod])
-		if step.Pod == "" {
-			path, heading = report.Quote(step.Path), "staged volumes"
-		}
-		if i == 0 || plan.Steps[i-1].Pod != step.Pod {
-			say(out, "%s", heading)
-		}
-		say(out, "  %-8s %s  (%s)", step.Action, path, step.Reason)
-		for _, shared := range step.Shared {
-			say(out, "           this also cuts off %s%s", report.Quote(shared), ownerOf(node, shared))
-		}
-	}
-	for _, group := range []struct {
-		label string
-		all   []reconstruct.Kept
-	}{{"leave", plan.Spared}, {"KEEP", plan.Kept}} {
-		for _, kept := range group.all {
-			say(out, "%-7s %s", group.label, report.Quote(kept.Path))
-			say(out, "        %s", kept.Reason)
-		}
-	}
-	for _, text := range node.Unread {
-		say(out, "incomplete: %s", text)
-	}
-	if len(plan.Steps)+len(plan.Kept)+len(plan.Spared) > 0 {
-		say(out, "")
-	}
-}
-
-func ownerOf(node view, path string) string {
-	for _, pod := range node.Pods {
-		if pod.Name != "" && strings.HasPrefix(path, pod.Path+"/") {
-			return " of pod " + report.Quote(pod.Namespace+"/"+pod.Name)
-		}
-	}
-	return ""
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -38,27 +37,19 @@ It shows its plan and asks, unless --yes is given.`,
 			return nil
 		},
 		ValidArgsFunction: a.completePods,
-		RunE: a.onNode(func(ctx context.Context, args []string) error {
-			node, err := a.look(ctx)
-			if err != nil {
-				return err
-			}
-			if prune.Only, err = node.resolve(args); err != nil {
-				return err
-			}
-			prune.ListedAt = node.listedAt
+		RunE: change.onPods(func(node view, uids []types.UID, options []reconstruct.PlanOption) (*reconstruct.Plan, error) {
+			prune.Only, prune.ListedAt = uids, node.listedAt
 			for uid := range node.list {
 				prune.Listed = append(prune.Listed, types.UID(uid))
 			}
-			options := change.observers()
 			if bypassDriver {
 				options = append(options, reconstruct.BypassDriver())
 			}
 			plan, err := node.PlanPrune(prune, options...)
 			if err != nil {
-				return fmt.Errorf("%w; make it with: %s", err, podlist.Command)
+				return nil, fmt.Errorf("%w; make it with: %s", err, podlist.Command)
 			}
-			return change.carryOut(ctx, node, plan)
+			return plan, nil
 		}),
 	}
 	change.addFlags(cmd)

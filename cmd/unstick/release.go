@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,28 +32,16 @@ unless --yes is given or --pods shows that each pod is being deleted.`,
 			return nil
 		},
 		ValidArgsFunction: a.completePods,
-		RunE: a.onNode(func(ctx context.Context, args []string) error {
-			node, err := a.look(ctx)
-			if err != nil {
-				return err
-			}
-			uids, err := node.resolve(args)
-			if err != nil {
-				return err
-			}
-			options := change.observers()
+		RunE: change.onPods(func(node view, uids []types.UID, options []reconstruct.PlanOption) (*reconstruct.Plan, error) {
 			if force {
 				options = append(options, reconstruct.WithForce())
 			}
+			change.yes = change.yes || !slices.ContainsFunc(uids, func(uid types.UID) bool { return !node.list[string(uid)].Deleting })
 			plan, err := node.PlanRelease(uids, options...)
 			if errors.Is(err, reconstruct.ErrNeedsForce) {
-				return fmt.Errorf("%w; --force shows who shares its connection, and aborts it", err)
+				return nil, fmt.Errorf("%w; --force shows who shares its connection, and aborts it", err)
 			}
-			if err != nil {
-				return err
-			}
-			change.yes = change.yes || !slices.ContainsFunc(uids, func(uid types.UID) bool { return !node.list[string(uid)].Deleting })
-			return change.carryOut(ctx, node, plan)
+			return plan, err
 		}),
 	}
 	change.addFlags(cmd)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"syscall"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -20,7 +21,7 @@ func rpcError(err error) error {
 	code := codes.Internal
 	var busy *mountutil.BusyError
 	switch {
-	case errors.As(err, &busy), errors.Is(err, mountutil.ErrNotEmpty):
+	case errors.As(err, &busy), errors.Is(err, syscall.ENOTEMPTY):
 		code = codes.FailedPrecondition // a retry helps only after somebody has acted
 	case errors.Is(err, mountutil.ErrPending):
 		code = codes.Aborted // CSI's "operation pending": the retry joins the same unmount

@@ -33,27 +33,31 @@ func Open(path string) (Entry, error) {
 	return Entry{Dir: fd, Name: name, Path: Join(resolved, name), DirMount: mountID}, nil
 }
 
-// Resolve returns path with the symlinks of its directory resolved, as far as that directory exists,
-// and the ID of the mount that holds the deepest directory that does.
-func Resolve(path string) (resolved string, mountID int, err error) {
+// Nearest opens the deepest directory above path that exists, and returns path with that one's symlinks resolved.
+func Nearest(path string) (nearest Dir, resolved string, err error) {
 	for dir, _ := Split(path); ; dir, _ = Split(dir) {
-		fd, found, mountID, err := openResolved(dir)
-		if errors.Is(err, unix.ENOENT) && dir != "/" {
-			continue
+		nearest, err := OpenRoot(dir)
+		if !errors.Is(err, unix.ENOENT) || dir == "/" {
+			return nearest, Join(nearest.Path, path[len(dir):]), err
 		}
-		if err != nil {
-			return "", 0, err
-		}
-		Close(fd)
-		return Join(found, path[len(dir):]), mountID, nil
 	}
+}
+
+// Resolve returns path with the symlinks of its directory resolved, as far as that directory exists.
+func Resolve(path string) (string, error) {
+	nearest, resolved, err := Nearest(path)
+	if err != nil {
+		return "", err
+	}
+	nearest.Close()
+	return resolved, nil
 }
 
 func openResolved(dir string) (fd int, resolved string, mountID int, err error) {
 	if fd, err = openat(unix.AT_FDCWD, dir, unix.O_PATH|unix.O_DIRECTORY); err != nil {
 		return -1, "", 0, err
 	}
-	if resolved, err = PathOf(fd); err == nil {
+	if resolved, err = pathOf(fd); err == nil {
 		mountID, err = MountID(fd, "")
 	}
 	if err != nil {
@@ -63,8 +67,8 @@ func openResolved(dir string) (fd int, resolved string, mountID int, err error) 
 	return fd, resolved, mountID, nil
 }
 
-// PathOf returns the path of an open file.
-func PathOf(fd int) (string, error) {
+// pathOf returns the path of an open file.
+func pathOf(fd int) (string, error) {
 	path, err := os.Readlink(ProcPath(fd))
 	if err != nil {
 		return "", procError(err)
@@ -147,5 +151,5 @@ func Follow(path string) (string, error) {
 		return "", err
 	}
 	defer Close(fd)
-	return PathOf(fd)
+	return pathOf(fd)
 }

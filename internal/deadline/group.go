@@ -46,6 +46,7 @@ func (g *Group[T]) Do(ctx context.Context, key string, work func() (T, error)) (
 // DoPrepared is Do for work that needs something of its own, such as a descriptor, because it can outlive
 // the caller. It calls prepare on the caller's goroutine, and only if the work will then be run.
 func (g *Group[T]) DoPrepared(ctx context.Context, key string, prepare func() func() (T, error)) (T, error) {
+	defer pauseWatchdog(ctx)()
 	var none T
 	g.mu.Lock()
 	startedBeforeUs := g.started

@@ -62,7 +62,7 @@ func find(path string) (found, error) {
 		return found{}, err
 	}
 	// A mount that the table lists and the path does not lead to is hidden, and cannot be asked.
-	resolved, _, err := at.Resolve(path)
+	resolved, err := at.Resolve(path)
 	if err != nil {
 		return found{}, err
 	}

@@ -27,7 +27,7 @@ func Locate(path string) (File, error) {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	resolved, _, err := at.Resolve(path)
+	resolved, err := at.Resolve(path)
 	if err != nil {
 		return File{}, err
 	}

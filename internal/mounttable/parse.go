@@ -16,8 +16,8 @@ type Listed struct {
 	Freq, Pass                   int
 }
 
-// ParseList parses text in the format of /proc/PID/mounts.
-func ParseList(text string) ([]Listed, error) { return parseLines(text, parseListed) }
+// parseList parses text in the format of /proc/PID/mounts.
+func parseList(text string) ([]Listed, error) { return parseLines(text, parseListed) }
 
 func parseLines[T Mount | Listed](text string, parse func(line string, into *T) error) ([]T, error) {
 	entries := make([]T, 0, strings.Count(text, "\n")+1)

@@ -40,7 +40,7 @@ func FuzzWhatTheKernelPrintsIsReadBack(f *testing.F) {
 		assert.Equal(t, "/next", mounts[1].Point)
 		assert.Equal(t, []string{"rw", option}, SplitOptions(options))
 
-		listed, err := ParseList(fmt.Sprintf("%s %s ext4 %s 0 2\n", escape(source, ""), escape(path, ""), options))
+		listed, err := parseList(fmt.Sprintf("%s %s ext4 %s 0 2\n", escape(source, ""), escape(path, ""), options))
 		require.NoError(t, err)
 		assert.Equal(t, []Listed{{Source: source, Point: path, Type: "ext4", Options: options, Pass: 2}}, listed)
 	})
@@ -51,7 +51,7 @@ func FuzzAnyTextGivesATableOrAnError(f *testing.F) {
 	f.Add("1 2 0:1 / /a rw - x y z\n2 1 0:1 / /a rw - x y z\n2 2 0:1 / / rw - x y \"z\n")
 	f.Add("proc /proc proc rw 0 0\n\\")
 	f.Fuzz(func(t *testing.T, text string) {
-		if listed, err := ParseList(text); err == nil {
+		if listed, err := parseList(text); err == nil {
 			assert.LessOrEqual(t, len(listed), strings.Count(text, "\n")+1)
 		}
 		mounts, err := Parse(text)
@@ -84,7 +84,7 @@ func TestParseTakesAlignedColumnsAndSpacesInOptions(t *testing.T) {
 }
 
 func TestAParseErrorNamesTheLineAndHidesItsText(t *testing.T) {
-	_, err := ParseList("proc /proc proc rw 0 0\n//host /smb cifs password=hunter2\n")
+	_, err := parseList("proc /proc proc rw 0 0\n//host /smb cifs password=hunter2\n")
 	require.ErrorContains(t, err, "line 2")
 	assert.NotContains(t, err.Error(), "hunter2")
 }

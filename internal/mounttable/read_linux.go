@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
+	"weak"
 
 	"golang.org/x/sys/unix"
 
@@ -30,6 +32,7 @@ var ownReads = deadline.Group[*Table]{ReadOnly: true}
 // A thread that is in a namespace of its own has to use ReadFile.
 func Read() (*Table, error) {
 	return ownReads.Do(context.Background(), OwnInfo, func() (*Table, error) {
+		began := time.Now()
 		mounts, err := ReadFile(OwnInfo)
 		if err != nil {
 			// Without its errno, so that a missing /proc never reads as "the path is already gone".
@@ -39,15 +42,34 @@ func Read() (*Table, error) {
 		if err != nil {
 			return nil, err
 		}
-		return NewTable(withRoot(mounts, rootID)), nil
+		table := NewTable(withRoot(mounts, rootID))
+		latest.Store(&reading{began: began, table: weak.Make(table)})
+		return table, nil
 	})
+}
+
+type reading struct {
+	began time.Time
+	table weak.Pointer[Table]
+}
+
+var latest atomic.Pointer[reading]
+
+// readSince is Read for a caller who is content with any read that began after since.
+func readSince(since time.Time) (*Table, error) {
+	if last := latest.Load(); last != nil && last.began.After(since) {
+		if table := last.table.Value(); table != nil {
+			return table, nil
+		}
+	}
+	return Read()
 }
 
 // ReadFile reads a file in the format of mountinfo.
 func ReadFile(path string) ([]Mount, error) { return read(path, Parse) }
 
 // ReadList reads a file in the format of /proc/mounts.
-func ReadList(path string) ([]Listed, error) { return read(path, ParseList) }
+func ReadList(path string) ([]Listed, error) { return read(path, parseList) }
 
 func read[T Mount | Listed](path string, parse func(string) ([]T, error)) ([]T, error) {
 	text, err := readWhole(path)

@@ -10,8 +10,8 @@ import (
 	"github.com/unstick/unstick/internal/kernel"
 )
 
-// ErrNotListed means that a mount is not in this process's table: it has just gone, or is another namespace's.
-var ErrNotListed = errors.New("the mount is not in this process's mount table")
+// errNotListed means that a mount is not in this process's table: it has just gone, or is another namespace's.
+var errNotListed = errors.New("the mount is not in this process's mount table")
 
 // Of describes the mount that name leads to, or with an empty name the one that holds dir.
 // Where the kernel can answer for one mount it does not read the table, and leaves the options and tags empty.
@@ -32,7 +32,7 @@ func Of(dir int, name string) (*Mount, error) {
 	if m := table.ByID(id); m != nil {
 		return m, nil
 	}
-	return nil, ErrNotListed
+	return nil, errNotListed
 }
 
 // SurelyChildless reports whether the kernel says, without a pass over the table, that nothing is mounted

@@ -3,6 +3,7 @@
 package report
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -12,7 +13,7 @@ import (
 // ErrPending means that an unmount has begun and has not returned.
 var ErrPending = errors.New("an unmount is still flushing; call again later")
 
-// ErrNotEmpty means that files lie beneath a mount point, and were kept.
+// ErrNotEmpty means that the mounts are gone, and that the files beneath the mount point were kept.
 var ErrNotEmpty = fmt.Errorf("%w: what lies beneath the mount point was kept", syscall.ENOTEMPTY)
 
 // Holder is a process, or a part of the kernel, that keeps a mount or a device in use.
@@ -42,21 +43,10 @@ type BusyError struct {
 	Holders []Holder
 }
 
-const holdersNamed = 5
-
 // Error contains "target is busy", which CSI drivers look for in upstream's errors.
 func (e *BusyError) Error() string {
-	var names []string
-	for _, h := range e.Holders[:min(len(e.Holders), holdersNamed)] {
-		names = append(names, h.String())
-	}
-	if more := len(e.Holders) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("%d more", more))
-	}
-	if len(names) == 0 {
-		names = []string{"the kernel, a blocked system call, or a process that cannot be seen from here"}
-	}
-	return fmt.Sprintf("%s: target is busy: %s is in use by %s", Quote(e.Path), e.What, strings.Join(names, ", "))
+	names := cmp.Or(NameSome(e.Holders), "the kernel, a blocked system call, or a process that cannot be seen from here")
+	return fmt.Sprintf("%s: target is busy: %s is in use by %s", Quote(e.Path), e.What, names)
 }
 
 // Unwrap returns EBUSY.

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -18,4 +19,17 @@ func Quote(name string) string {
 		return strconv.Quote(name)
 	}
 	return name
+}
+
+// NameSome lists the first few, and counts the rest.
+func NameSome[T fmt.Stringer](all []T) string {
+	const named = 5
+	var names []string
+	for _, one := range all[:min(len(all), named)] {
+		names = append(names, one.String())
+	}
+	if more := len(all) - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("%d more", more))
+	}
+	return strings.Join(names, ", ")
 }

@@ -31,7 +31,7 @@ func (r *removal) notEmpty(ctx context.Context) error {
 	place := dirMount.PlaceOf(r.entry.Path)
 	// In a directory that is not known to be one volume's mount point, the mounts are likely other volumes.
 	if inside := table.Beneath(place); len(inside) > 0 && !r.sawMount && !isKubeletMountPoint(r.entry.Path) {
-		return fmt.Errorf("%w; it is no mount point itself, and %s is mounted at %s", report.ErrNotEmpty, inside[0], report.Quote(inside[0].Point))
+		return fmt.Errorf("%w: it is no mount point itself, and %s is mounted at %s", unix.ENOTEMPTY, inside[0], report.Quote(inside[0].Point))
 	}
 	return r.removeMountsBeneath(ctx, table, place)
 }

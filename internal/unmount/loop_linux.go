@@ -66,7 +66,7 @@ func (r *removal) round(ctx context.Context) error {
 	if errors.Is(lookErr, unix.ENOENT) {
 		// The errno may be a mounted file system's, so ask the directory.
 		if err := r.entry.Remove(); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EROFS) {
-			return confirmAbsent(ctx, r.entry.Path, r.entry.DirMount)
+			return awaitFlushes(ctx, r.entry.Path)
 		}
 	}
 	if !mounted {

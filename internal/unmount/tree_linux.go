@@ -51,7 +51,9 @@ func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
 func RemoveTreeEntry(ctx context.Context, e at.Entry, options TreeOptions) error {
 	ctx, t, stop := newTree(ctx, e.Path, options)
 	defer stop()
-	_, err := at.Guard(ctx, &treeRemovals, e.Path, e, func(e at.Entry) (struct{}, error) { return struct{}{}, t.remove(ctx, e) })
+	_, err := at.Guard(ctx, &treeRemovals, e.Path, e, func(e at.Entry) (struct{}, error) {
+		return struct{}{}, confirmed(e, func(e at.Entry) error { return t.remove(ctx, e) })
+	})
 	return t.outcome(ctx, err)
 }
 
@@ -121,7 +123,7 @@ func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
 	remove := func() error {
 		t.unmounting.Add(1)
 		defer t.unmounting.Add(-1)
-		return RemoveEntry(ctx, e, options)
+		return removeInTree(ctx, e, options)
 	}
 	if err := remove(); !errors.Is(err, ErrFilesBeneath) {
 		return err

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/unstick/unstick/emptydir"
 	"github.com/unstick/unstick/mountutil"
@@ -33,10 +32,6 @@ func RemovePluginDir(dir string, metadata ...string) error {
 	if !errors.Is(err, mountutil.ErrNotEmpty) {
 		return err
 	}
-	// What fills the directory may be a mount, which Cleanup leaves if the directory was no mount point itself.
-	if mounted, listErr := hasMounts(dir); mounted || listErr != nil {
-		return errors.Join(err, listErr)
-	}
 	// Only now is the directory bare: earlier, the names could have meant files of the volume.
 	for _, name := range metadata {
 		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -49,15 +44,4 @@ func RemovePluginDir(dir string, metadata ...string) error {
 		return nil
 	}
 	return err
-}
-
-// hasMounts reports whether anything is mounted at or under dir.
-func hasMounts(dir string) (bool, error) {
-	parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
-	if err != nil {
-		return false, err
-	}
-	dir = filepath.Join(parent, filepath.Base(dir))
-	points, err := mountutil.New("").List()
-	return slices.ContainsFunc(points, func(point mount.MountPoint) bool { return mount.PathWithinBase(point.Path, dir) }), err
 }

@@ -1,0 +1,94 @@
+package mounttable
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/unstick/unstick/internal/at"
+)
+
+// covers remembers, by a mount's unique ID, the mount points that it keeps out of reach.
+// No path leads there to add one, so a mount's list is made once.
+var covers struct {
+	sync.Mutex
+	points map[uint64][]string
+}
+
+const coversRemembered = 256
+
+// MayCover reports whether the mount that holds dir may cover mounts at or under path, which lies under dir,
+// on directories other than those that it shows itself. Removing the path would leave those in the table.
+// Where the kernel has no unique IDs it needs a table, and any that was read after since will do.
+func MayCover(dir at.Dir, path string, since time.Time) (bool, error) {
+	unique, remembered := uniqueID(dir.FD, "")
+	covers.Lock()
+	points, known := covers.points[unique]
+	covers.Unlock()
+	if !remembered || !known {
+		table, err := readSince(since)
+		if err != nil {
+			return false, err
+		}
+		points = table.coveredBy(table.ByID(dir.Mount))
+		if remembered {
+			remember(unique, points)
+		}
+	}
+	return slices.ContainsFunc(points, func(point string) bool { return at.Within(point, path) }), nil
+}
+
+func remember(unique uint64, points []string) {
+	covers.Lock()
+	defer covers.Unlock()
+	if covers.points == nil || len(covers.points) >= coversRemembered {
+		covers.points = map[uint64][]string{}
+	}
+	covers.points[unique] = points
+}
+
+// coveredBy leaves out the mounts on the cover's own directories, which go when those are removed.
+func (t *Table) coveredBy(cover *Mount) []string {
+	if cover == nil {
+		return nil
+	}
+	var points []string
+	for _, m := range t.Under(cover.Point) {
+		if m.Point == cover.Point || t.CoverOf(m, cover) == nil {
+			continue
+		}
+		if place, ok := t.PlaceUnder(m); !ok || place != cover.PlaceOf(m.Point) {
+			// A part of the table's text would keep all of it alive.
+			points = append(points, strings.Clone(m.Point))
+		}
+	}
+	return points
+}
+
+// CoverOf takes a mount, and the one in which the path to its mount point ends. It returns the mount that leads
+// that path astray: the first on the way to end that m does not descend from. It is nil if m descends from end.
+func (t *Table) CoverOf(m, end *Mount) *Mount {
+	if m.ParentID == end.ID {
+		return nil
+	}
+	ancestors := t.lineage(m)
+	var cover *Mount
+	for _, passed := range t.lineage(end) {
+		if slices.Contains(ancestors, passed) {
+			break
+		}
+		cover = passed
+	}
+	return cover
+}
+
+// lineage returns m and its ancestors, from the inside out.
+func (t *Table) lineage(m *Mount) []*Mount {
+	var all []*Mount
+	// The bound ends the loop on a table whose IDs were reused during the read.
+	for ; m != nil && len(all) < len(t.Mounts); m = t.Parent(m) {
+		all = append(all, m)
+	}
+	return all
+}
