@@ -1,8 +1,8 @@
 # Tests and the demo mount, always in a private mount namespace. Without root they use sudo if it needs
 # no password, and otherwise a user namespace, in which the tests that need devices say that they are skipped.
 SUDO := $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo sudo -E)
-# The tests mostly wait for the kernel, so more packages than cores run at once.
-GO_TEST := go test -count=1 -p 4 $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
+# The tests mostly wait for the kernel, so more packages than cores run at once. Vetting is left to lint.
+GO_TEST := go test -count=1 -p 4 -vet=off $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
 export PATH := $(PATH):/usr/sbin:/sbin
 
 LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/... ./promises/...
@@ -12,6 +12,10 @@ PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 dar
 
 .DEFAULT_GOAL := help
 .PHONY: help tools test demo bench soak mutants fuzz lint cross
+
+# Compiling Kubernetes is most of a first run, and takes a third less without inlining and debug information.
+# These targets share the flags, and so the build cache. Benchmarks and shipped binaries are built in full.
+test demo lint cross: export GOFLAGS += '-gcflags=all=-l -dwarf=false'
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
@@ -52,9 +56,9 @@ fuzz: ## Fuzz each parser for FUZZTIME
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "$$(dirname "$$file")"; done
 
 lint: ## Run golangci-lint and go vet on both modules
+	cd integration && golangci-lint run --allow-parallel-runners ./... && go vet ./...
 	golangci-lint run --allow-parallel-runners ./...
 	go vet ./...
-	cd integration && golangci-lint run --allow-parallel-runners ./... && go vet ./...
 
 cross: ## Build the module for each supported platform
 	@set -e; for platform in $(PLATFORMS); do echo "building for $$platform"; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
