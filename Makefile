@@ -11,11 +11,11 @@ SEQUENTIAL := unstick-patch|/hack/
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
-.PHONY: help tools test demo bench soak mutants fuzz lint cross
+.PHONY: help tools test demo bench soak mutants fuzz lint cross cross-check
 
 # Compiling Kubernetes is most of a first run, and takes a third less without inlining and debug information.
 # These targets share the flags, and so the build cache. Benchmarks and shipped binaries are built in full.
-test demo lint cross: export GOFLAGS += '-gcflags=all=-l -dwarf=false'
+test demo lint cross cross-check: export GOFLAGS += '-gcflags=all=-l -dwarf=false'
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
@@ -55,6 +55,8 @@ fuzz: ## Fuzz each parser for FUZZTIME
 	@set -e; grep -rEo --include='*_test.go' --exclude-dir=_build '^func Fuzz[A-Za-z]+' . | while IFS=' :' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "$$(dirname "$$file")"; done
 
+# The linters spend much of their time collecting garbage.
+lint: export GOGC ?= 400
 lint: ## Run golangci-lint and go vet on both modules
 	cd integration && golangci-lint run --allow-parallel-runners ./... && go vet ./...
 	golangci-lint run --allow-parallel-runners ./...
@@ -62,5 +64,10 @@ lint: ## Run golangci-lint and go vet on both modules
 
 cross: ## Build the module for each supported platform
 	@set -e; for platform in $(PLATFORMS); do echo "building for $$platform"; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
+
+cross-check: ## Type-check the module for each supported platform, which compiles no standard library
+	go build -o _build/typecheck ./hack/typecheck
+	@set -e; for platform in $(PLATFORMS); do printf '%s: ' $$platform; \
+		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} _build/typecheck ./...; done
 
 include mk/*.mk

@@ -1,8 +1,8 @@
-// Command typecheck checks Go packages from source, for the GOOS in the environment.
+// Command typecheck checks Go packages from source, for the GOOS and GOARCH in the environment.
 //
-// go vet would first compile all of Kubernetes, once for each version and
-// operating system. This takes seconds, because it compiles nothing and skips
-// the function bodies of modules that the patch cannot have changed.
+// go vet would first compile every dependency, once for each platform and each
+// version of Kubernetes. This takes seconds, because it compiles nothing and
+// skips the function bodies of all but the main module and unstick.
 package main
 
 import (
@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"go/ast"
+	"go/build"
 	"go/parser"
 	"go/token"
 	"go/types"
@@ -82,6 +83,7 @@ func (c *checker) checkCurrent() error {
 	var problems []error
 	config := types.Config{
 		Importer:         c,
+		Sizes:            types.SizesFor("gc", build.Default.GOARCH),
 		IgnoreFuncBodies: !p.Module.Main && !strings.HasSuffix(p.Module.Path, "/unstick"),
 		Error:            func(err error) { problems = append(problems, err) },
 	}
