@@ -80,6 +80,20 @@ func TestEachWayToNameAPod(t *testing.T) {
 	require.Len(t, r.Mounts(other), 1)
 }
 
+func TestAPodOnTheHostsNetworkLosesItsNameWithItsLogs(t *testing.T) {
+	r := newRig(t)
+	pod := r.Pod()
+	bucket := r.stuck(pod)
+	r.Write("# Kubernetes-managed hosts file (host network).\n127.0.0.1\tlocalhost\n", pod, "etc-hosts")
+
+	require.Contains(t, r.run(exitFailed, "release", "--yes", "shop/db-0").stderr, "give the UID that unstick scan shows, or add --pods")
+	r.RequireMounted(1, bucket)
+
+	list := r.list(strings.Replace(listed(pod, ""), "listed", "db-0", 1))
+	r.run(exitClean, "release", "--yes", "--pods", list, "shop/db-0")
+	r.RequireGone(bucket)
+}
+
 func TestReleaseAsksUnlessThePodIsBeingDeleted(t *testing.T) {
 	r := newRig(t)
 	pod := r.Pod()

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,13 +20,22 @@ func (v view) resolve(args []string) ([]types.UID, error) {
 		matches := v.match(arg)
 		switch {
 		case len(matches) == 0:
-			return nil, fmt.Errorf("no pod on this node is known as %s; unstick scan --all lists them", report.Quote(arg))
+			return nil, v.unknownPod(arg)
 		case len(matches) > 1:
 			return nil, fmt.Errorf("%s fits several pods; give one of: %s", report.Quote(arg), strings.Join(matches, ", "))
 		}
 		uids = append(uids, types.UID(matches[0]))
 	}
 	return uids, nil
+}
+
+func (v view) unknownPod(arg string) error {
+	advice := "unstick scan --all lists them"
+	nameless := func(p reconstruct.Pod) bool { return p.Name == "" && len(p.Obstacles) > 0 }
+	if strings.Contains(arg, "/") && slices.ContainsFunc(v.Pods, nameless) {
+		advice = "the kubelet removes a deleted pod's name with its logs, so give the UID that unstick scan shows, or add --pods"
+	}
+	return fmt.Errorf("no pod on this node is known as %s; %s", report.Quote(arg), advice)
 }
 
 // match returns the UIDs that fit the first rule that any does.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/unstick/unstick/integration/node/guest"
@@ -31,7 +32,8 @@ func release(t *trial) error {
 	if err := t.unstick(1, "scan"); err != nil {
 		return err
 	}
-	if err := t.unstick(0, "release", "--yes", "default/"+t.Name); err != nil {
+	// By now the kubelet may have removed the pod's logs, which hold the only record of its name on the node.
+	if err := t.unstick(0, "release", "--yes", string(t.UID)); err != nil {
 		return err
 	}
 	return t.awaitGone(time.Now(), usualLimit)
@@ -45,7 +47,8 @@ func (t *trial) unstick(want int, args ...string) error {
 		return err
 	}
 	if got := cmd.ProcessState.ExitCode(); got != want {
-		t.problem(fmt.Sprintf("unstick %s exited with %d", args[0], got))
+		lines := strings.Split(strings.TrimSpace(string(out)), "\n")
+		t.problem(fmt.Sprintf("unstick %s exited with %d: %s", args[0], got, lines[len(lines)-1]))
 	}
 	return os.WriteFile(filepath.Join(guest.Out, "unstick-"+args[0]+".txt"), out, 0o644)
 }
