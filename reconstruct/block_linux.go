@@ -93,9 +93,12 @@ func (s *survey) readBlockVolume(p *pod, link string) *volume {
 	case strings.HasSuffix(s.sites[own.path].top().Root, "//deleted"):
 		v.setUncertain("the device's node was removed")
 	}
-	if v.Plugin == csiPlugin {
+	switch v.Plugin {
+	case csiPlugin:
 		v.stagedDirs = []string{s.csiBlockPath(v.Name)}
 		v.readMetadata(s.pluginsDir, s.csiBlockPath(v.Name, "data"))
+	case localPlugin:
+		v.stagedDirs = []string{at.Join(s.pluginsDir.Path, localBlockDir+"/"+v.Name)}
 	}
 	return v
 }

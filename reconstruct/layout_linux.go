@@ -17,7 +17,9 @@ const (
 	localPlugin  = "kubernetes.io/local-volume"
 	csiMountName = "mount"
 	csiStageName = "globalmount"
-	csiBlockDir  = csiPlugin + "/" + devicesDir
+
+	csiBlockDir   = csiPlugin + "/" + devicesDir
+	localBlockDir = "kubernetes.io~local-volume/" + devicesDir
 )
 
 // layoutDepth says how many levels of the kubelet's own directories lie under each directory that leads to

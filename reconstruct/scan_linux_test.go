@@ -217,6 +217,28 @@ func TestScanOfBlockVolumes(t *testing.T) {
 	require.Contains(t, found.Loops, pathless.Loop)
 }
 
+func TestABlockVolumeWithoutItsMapFileStillUsesItsStagedDirectory(t *testing.T) {
+	for plugin, mapDevice := range map[string]func(*faults.Node, string, string, string) faults.Mapped{
+		"local": (*faults.Node).LocalBlock,
+		"CSI":   (*faults.Node).CSIBlock,
+	} {
+		t.Run(plugin, func(t *testing.T) {
+			node := faults.NewNode(t)
+			pod := node.Pod()
+			mapped := mapDevice(node, pod, "pv", node.Device(1))
+			require.NoError(t, unix.Unmount(mapped.Map, unix.MNT_DETACH))
+			require.NoError(t, os.Remove(mapped.Map))
+
+			found := scan(t, node)
+
+			require.Len(t, found.Staged, 1)
+			require.Equal(t, []types.UID{uidOf(pod)}, found.Staged[0].Pods)
+			require.Equal(t, found.Staged[0].Path, found.Pods[0].Volumes[0].Staged)
+			require.Equal(t, reconstruct.Uncertain, found.Pods[0].Volumes[0].State)
+		})
+	}
+}
+
 func TestScanFindsAPodsProcessesUnderEitherCgroupDriver(t *testing.T) {
 	for version, hierarchy := range faults.NewNode(t).Hierarchies() {
 		for driver, path := range map[string]func(uid string) string{

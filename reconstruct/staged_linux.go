@@ -37,7 +37,7 @@ var stagedLayouts = []stagedLayout{
 	{plugin: csiPlugin, pattern: csiBlockDir + "/*", block: true},
 	{plugin: iscsiPlugin, pattern: iscsiPlugin + "/" + devicesDir + "/iface-*/*", block: true},
 	{plugin: fcPlugin, pattern: fcPlugin + "/" + devicesDir + "/*", block: true},
-	{plugin: localPlugin, pattern: "kubernetes.io~local-volume/" + devicesDir + "/*", block: true},
+	{plugin: localPlugin, pattern: localBlockDir + "/*", block: true},
 }
 
 // mistakes reports whether a match of the pattern is a part of the block volumes' layout instead.
