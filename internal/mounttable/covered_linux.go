@@ -10,10 +10,10 @@ import (
 )
 
 // covers remembers, by a mount's unique ID, the mount points that it keeps out of reach.
-// No path leads there to add one, so a mount's list is made once.
+// No path leads there to add one, so a mount's list is made once, by the first of a crowd of callers.
 var covers struct {
 	sync.Mutex
-	points map[uint64][]string
+	lists map[uint64]func() ([]string, error)
 }
 
 const coversRemembered = 256
@@ -22,40 +22,52 @@ const coversRemembered = 256
 // on directories other than those that it shows itself. Removing the path would leave those in the table.
 // Where the kernel has no unique IDs it needs a table, and any that was read after since will do.
 func MayCover(dir at.Dir, path string, since time.Time) (bool, error) {
-	unique, remembered := uniqueID(dir.FD, "")
-	covers.Lock()
-	points, known := covers.points[unique]
-	covers.Unlock()
-	if !remembered || !known {
+	coveredUnder := func(top string) ([]string, error) {
 		table, err := readSince(since)
 		if err != nil {
-			return false, err
+			return nil, err
 		}
-		points = table.coveredBy(table.ByID(dir.Mount))
-		if remembered {
-			remember(unique, points)
-		}
+		return table.coveredBy(table.ByID(dir.Mount), top), nil
 	}
-	return slices.ContainsFunc(points, func(point string) bool { return at.Within(point, path) }), nil
+	unique, ok := uniqueID(dir.FD, "")
+	if !ok {
+		points, err := coveredUnder(path)
+		return len(points) > 0, err
+	}
+	points, err := remembered(unique, func() ([]string, error) { return coveredUnder("/") })
+	return slices.ContainsFunc(points, func(point string) bool { return at.Within(point, path) }), err
 }
 
-func remember(unique uint64, points []string) {
+// remembered returns a mount's list, and makes it if nobody has. A failure is not kept.
+func remembered(unique uint64, makeList func() ([]string, error)) ([]string, error) {
 	covers.Lock()
-	defer covers.Unlock()
-	if covers.points == nil || len(covers.points) >= coversRemembered {
-		covers.points = map[uint64][]string{}
+	list := covers.lists[unique]
+	if list == nil {
+		if covers.lists == nil || len(covers.lists) >= coversRemembered {
+			covers.lists = map[uint64]func() ([]string, error){}
+		}
+		list = sync.OnceValues(makeList)
+		covers.lists[unique] = list
 	}
-	covers.points[unique] = points
+	covers.Unlock()
+	points, err := list()
+	if err != nil {
+		covers.Lock()
+		defer covers.Unlock()
+		delete(covers.lists, unique)
+	}
+	return points, err
 }
 
-// coveredBy leaves out the mounts on the cover's own directories, which go when those are removed.
-func (t *Table) coveredBy(cover *Mount) []string {
+// coveredBy returns the mount points at or under top that cover keeps out of reach.
+// It leaves out the mounts on the cover's own directories, which go when those are removed.
+func (t *Table) coveredBy(cover *Mount, top string) []string {
 	if cover == nil {
 		return nil
 	}
 	var points []string
-	for _, m := range t.Under(cover.Point) {
-		if m.Point == cover.Point || t.CoverOf(m, cover) == nil {
+	for _, m := range t.Under(top) {
+		if m.Point == cover.Point || !at.Within(m.Point, cover.Point) || t.CoverOf(m, cover) == nil {
 			continue
 		}
 		if place, ok := t.PlaceUnder(m); !ok || place != cover.PlaceOf(m.Point) {
