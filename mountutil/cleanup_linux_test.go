@@ -95,6 +95,22 @@ func TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource(t *testing.T) 
 	}
 }
 
+func TestCleanupOfRepeatedBindsLeavesTheHostABindThatLiesOnOurCopy(t *testing.T) {
+	node := faults.NewNode(t)
+	disk, source, path := node.Tmpfs(node.Host, "disk"), node.HostDir("data"), node.MountPoint()
+	node.Bind(disk, path)
+	// These propagate onto the host's disk, so the host's bind repeats a mount that is not its own.
+	node.Bind(source, path)
+	node.Bind(source, path)
+	node.Bind(disk, disk)
+	others := node.MountsOutside(path)
+
+	require.NoError(t, mountutil.Cleanup(t.Context(), path, nil))
+
+	node.RequireGone(path)
+	assert.Equal(t, others, node.MountsOutside(path))
+}
+
 func TestCleanupLeavesNoCopyWhenSeveralPodsRepeatedTheirBinds(t *testing.T) {
 	for _, order := range [][]int{{0, 1, 2}, {2, 1, 0}, {1, 0, 2}} {
 		node := faults.NewNode(t)

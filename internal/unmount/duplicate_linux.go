@@ -11,7 +11,7 @@ import (
 type pile struct {
 	// positions is their places in the table, in order.
 	positions []int
-	// expendable says that the path keeps a mount of the same directory with the same flags.
+	// expendable says that the path keeps a mount of its own, of the same directory with the same flags.
 	expendable bool
 }
 
@@ -88,8 +88,7 @@ func (s *site) pilesOf(m *mounttable.Mount, stack []*mounttable.Mount) (ours *pi
 				all[echo.Point] = &pile{expendable: true}
 			}
 			p = all[echo.Point]
-			under := s.table.Parent(echo.Mount)
-			p.expendable = p.expendable && under.Point == echo.Point && under.Shows(m) && under.Options == echo.Options
+			p.expendable = p.expendable && s.repeatsOwnersMount(echo.Mount)
 		}
 		p.positions = append(p.positions, s.table.Position(echo.Mount))
 	}
@@ -97,4 +96,15 @@ func (s *site) pilesOf(m *mounttable.Mount, stack []*mounttable.Mount) (ours *pi
 		slices.Sort(p.positions)
 	}
 	return ours, all, true
+}
+
+// repeatsOwnersMount reports whether m only repeats the layer beneath it, and that layer is one that the path's owner
+// asked for. A layer that lies over a different mount may have propagated there, and is then no stand-in for m.
+func (s *site) repeatsOwnersMount(m *mounttable.Mount) bool {
+	under := s.table.Parent(m)
+	if under.Point != m.Point || !under.Shows(m) || under.Options != m.Options {
+		return false
+	}
+	lower := s.table.Parent(under)
+	return lower == nil || lower.Point != m.Point || lower.Shows(m)
 }
