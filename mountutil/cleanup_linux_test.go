@@ -111,6 +111,26 @@ func TestCleanupOfRepeatedBindsLeavesTheHostABindThatLiesOnOurCopy(t *testing.T)
 	assert.Equal(t, others, node.MountsOutside(path))
 }
 
+func TestCleanupExplainsNestedTreesOverFilesHoweverManyCopiesTheyHave(t *testing.T) {
+	node := faults.NewNode(t)
+	host, path := node.HostDir("data"), node.MountPoint()
+	submount := node.Fill(node.Tmpfs(host, "submount"), "data")
+	bare := node.Bind(node.Fill(path, "a/b/c/data"), node.Base, "bare")
+	node.Propagate(unix.MS_PRIVATE, bare)
+	for view := range 30 {
+		node.RecursiveBind(node.Root, node.Base, "view"+strconv.Itoa(view))
+	}
+	for _, dir := range []string{"a/b/c", "a/b", "a"} {
+		node.RecursiveBind(host, path, dir)
+	}
+
+	require.ErrorContains(t, mountutil.Cleanup(t.Context(), path, nil), "files lie beneath")
+
+	node.RequireIntact(host, submount)
+	node.RequireMounted(1, submount)
+	assert.FileExists(t, filepath.Join(bare, "a/b/c/data"))
+}
+
 func TestCleanupLeavesNoCopyWhenSeveralPodsRepeatedTheirBinds(t *testing.T) {
 	for _, order := range [][]int{{0, 1, 2}, {2, 1, 0}, {1, 0, 2}} {
 		node := faults.NewNode(t)

@@ -65,8 +65,14 @@ func (r *removal) removeMountsBeneath(ctx context.Context, table *mounttable.Tab
 		base = view
 	}
 	progress := false
+	// One removal takes all the copies on a mount point. A turn for each would multiply at every level of nesting.
+	tried := map[mounttable.Place]bool{}
 	for _, m := range inside {
 		under, _ := table.PlaceUnder(m)
+		if tried[under] {
+			continue
+		}
+		tried[under] = true
 		switch err := r.removeBeneath(ctx, base, strings.TrimPrefix(under.Path, place.Path)); {
 		case err == nil:
 			progress = true
