@@ -1,0 +1,71 @@
+// Package layout knows the names of the kubelet's directories. It only works on strings, and never looks at a disk.
+//
+//	pods/UID/volumes/PLUGIN/VOLUME                      a volume's mount point, or its files
+//	pods/UID/volumes/kubernetes.io~csi/VOLUME/mount     the same for CSI, beside vol_data.json
+//	pods/UID/volume-subpaths/VOLUME/CONTAINER/INDEX     a subPath; here VOLUME keeps its slashes
+//	pods/UID/volumeDevices/PLUGIN/VOLUME                a link to a block volume's device
+//	plugins/PLUGIN/…                                    staged mounts and map files: see Stagings
+//	plugins_registry/                                   the sockets by which drivers announce themselves
+package layout
+
+import "strings"
+
+// The directories in the kubelet's root.
+const (
+	PodsDir     = "pods"
+	PluginsDir  = "plugins"
+	RegistryDir = "plugins_registry"
+)
+
+// The entries of a pod's directory.
+const (
+	VolumesDir  = "volumes"
+	SubPathsDir = "volume-subpaths"
+	// DevicesDir is also the name of a plugin's directory for block volumes.
+	DevicesDir = "volumeDevices"
+	HostsFile  = "etc-hosts"
+)
+
+// The plugins that have a layout of their own.
+const (
+	CSIPlugin   = "kubernetes.io/csi"
+	ISCSIPlugin = "kubernetes.io/iscsi"
+	FCPlugin    = "kubernetes.io/fc"
+	LocalPlugin = "kubernetes.io/local-volume"
+	FlexPlugin  = "kubernetes.io/flexvolume"
+)
+
+// The entries of a volume's directory.
+const (
+	CSIMountName = "mount"
+	CSIStageName = "globalmount"
+	// CSIMetadata tells the kubelet how to call the volume's driver.
+	CSIMetadata = "vol_data.json"
+	// ISCSIMetadata lies beneath the staged mount.
+	ISCSIMetadata = "iscsi.json"
+)
+
+// ephemeralPlugins are those whose files are the pod's own, and says of each whether it always has a tmpfs.
+var ephemeralPlugins = map[string]bool{
+	"kubernetes.io/empty-dir":    false,
+	"kubernetes.io/configmap":    false,
+	"kubernetes.io/git-repo":     false,
+	"kubernetes.io/secret":       true,
+	"kubernetes.io/projected":    true,
+	"kubernetes.io/downward-api": true,
+}
+
+// IsEphemeral reports whether a plugin's files are the pod's own. An unknown plugin counts as persistent.
+func IsEphemeral(plugin string) bool {
+	_, ephemeral := ephemeralPlugins[plugin]
+	return ephemeral
+}
+
+// AlwaysInMemory reports whether the kubelet mounts a tmpfs for each volume of a plugin.
+func AlwaysInMemory(plugin string) bool { return ephemeralPlugins[plugin] }
+
+// Escape returns the directory's name for a plugin or a volume whose own name has slashes.
+func Escape(name string) string { return strings.ReplaceAll(name, "/", "~") }
+
+// Unescape is the reverse of Escape.
+func Unescape(dirName string) string { return strings.ReplaceAll(dirName, "~", "/") }

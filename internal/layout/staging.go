@@ -1,0 +1,100 @@
+package layout
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"path"
+	"strings"
+)
+
+const (
+	csiBlockDir   = CSIPlugin + "/" + DevicesDir
+	localStageDir = LocalPlugin + "/mounts"
+	// Only here does a plugin escape its name in the plugins directory.
+	localBlockDir = "kubernetes.io~local-volume/" + DevicesDir
+)
+
+// Staging is one way in which a plugin names the node-wide directory of a volume.
+type Staging struct {
+	Plugin string
+	// Pattern is for path.Match, within the plugins directory.
+	Pattern string
+	Block   bool
+}
+
+// Stagings lists them all.
+var Stagings = []Staging{
+	// Only by the length of the hash, because some drivers keep their own state beside it.
+	{Plugin: CSIPlugin, Pattern: CSIPlugin + "/*/" + strings.Repeat("[0-9a-f]", 2*sha256.Size)},
+	{Plugin: CSIPlugin, Pattern: CSIPlugin + "/pv/*"},
+	{Plugin: ISCSIPlugin, Pattern: ISCSIPlugin + "/iface-*/*"},
+	{Plugin: FCPlugin, Pattern: FCPlugin + "/*"},
+	{Plugin: LocalPlugin, Pattern: localStageDir + "/*"},
+	{Plugin: FlexPlugin, Pattern: FlexPlugin + "/*/mounts/*"},
+	{Plugin: FlexPlugin, Pattern: FlexPlugin + "/*/*/mounts/*"},
+	{Plugin: CSIPlugin, Pattern: csiBlockDir + "/*", Block: true},
+	{Plugin: ISCSIPlugin, Pattern: ISCSIPlugin + "/" + DevicesDir + "/iface-*/*", Block: true},
+	{Plugin: FCPlugin, Pattern: FCPlugin + "/" + DevicesDir + "/*", Block: true},
+	{Plugin: LocalPlugin, Pattern: localBlockDir + "/*", Block: true},
+}
+
+// Matches reports whether dir, within the plugins directory, is a volume's directory of this kind.
+func (s Staging) Matches(dir string) bool {
+	if matches, _ := path.Match(s.Pattern, dir); !matches { // the patterns are constants
+		return false
+	}
+	// The patterns also match some fixed directories of the block volumes' layout.
+	if s.Block {
+		return dir != csiBlockDir+"/publish" && dir != csiBlockDir+"/staging"
+	}
+	return dir != FCPlugin+"/"+DevicesDir && path.Dir(dir) != csiBlockDir
+}
+
+// StagedPaths are the paths of one volume, within the plugins directory. Those that it lacks are empty.
+type StagedPaths struct {
+	// Point is where the volume is staged. For a block volume that is a directory with no mount, as a rule.
+	Point string
+	// Metadata is the directory of CSIMetadata.
+	Metadata string
+	// Maps holds a block volume's map files, and Published what a CSI driver has made for them.
+	// In both, each entry has a pod's UID for its name.
+	Maps, Published string
+}
+
+// Paths takes a directory that Matches.
+func (s Staging) Paths(dir string) StagedPaths {
+	switch name := path.Base(dir); {
+	case s.Block && s.Plugin == CSIPlugin:
+		return StagedPaths{
+			Point: csiBlockDir + "/staging/" + name, Metadata: dir + "/data",
+			Maps: dir + "/dev", Published: csiBlockDir + "/publish/" + name,
+		}
+	case s.Block:
+		return StagedPaths{Point: dir, Maps: dir}
+	case s.Plugin == CSIPlugin:
+		return StagedPaths{Point: dir + "/" + CSIStageName, Metadata: dir}
+	}
+	return StagedPaths{Point: dir}
+}
+
+// CSIStagedDir returns the directory, within the plugins directory, that holds a CSI volume's staged mount.
+func CSIStagedDir(driver, handle string) string {
+	sum := sha256.Sum256([]byte(handle))
+	return CSIPlugin + "/" + driver + "/" + hex.EncodeToString(sum[:])
+}
+
+// StagedDirByName returns a volume's directory, within the plugins directory, where its name alone tells. Otherwise it
+// returns "". For a CSI file system that is where kubelets before 1.24 staged it.
+func StagedDirByName(plugin, volume string, block bool) string {
+	switch {
+	case plugin == CSIPlugin && block:
+		return csiBlockDir + "/" + volume
+	case plugin == CSIPlugin:
+		return CSIPlugin + "/pv/" + volume
+	case plugin == LocalPlugin && block:
+		return localBlockDir + "/" + volume
+	case plugin == LocalPlugin:
+		return localStageDir + "/" + volume
+	}
+	return ""
+}
