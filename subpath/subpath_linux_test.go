@@ -284,13 +284,13 @@ func TestPrepareBindsWhatItCheckedDespiteALateSymlink(t *testing.T) {
 func TestBadInputChangesNothing(t *testing.T) {
 	p := newPod(t)
 	for name, spoil := range map[string]func(*subpath.Subpath){
-		"volume with a slash":    func(s *subpath.Subpath) { s.VolumeName = "a/b" },
+		"volume that leads out":  func(s *subpath.Subpath) { s.VolumeName = "a/../../volumes" },
 		"volume is ..":           func(s *subpath.Subpath) { s.VolumeName = ".." },
 		"no volume":              func(s *subpath.Subpath) { s.VolumeName = "" },
 		"container with a slash": func(s *subpath.Subpath) { s.ContainerName = "../../x" },
 		"negative index":         func(s *subpath.Subpath) { s.VolumeMountIndex = -1 },
 		"relative pod":           func(s *subpath.Subpath) { s.PodDir = "pod" },
-		"relative path":          func(s *subpath.Subpath) { s.Path = "sub" },
+		"no path":                func(s *subpath.Subpath) { s.Path = "" },
 		"no volume path":         func(s *subpath.Subpath) { s.VolumePath = "" },
 		"missing path":           func(s *subpath.Subpath) { s.Path += "-missing" },
 	} {
@@ -302,7 +302,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 	p.RequireGone(filepath.Join(p.dir, "volume-subpaths"))
 
 	target := p.prepare("sub")
-	for _, volume := range []string{"", ".", "..", "data/app", "../volumes"} {
+	for _, volume := range []string{"", ".", "/", "..", "data/..", "../volumes", "/../volumes"} {
 		assert.ErrorContains(t, p.CleanSubPaths(p.dir, volume), "not valid")
 	}
 	for _, dir := range []string{"", "pod", "/"} {
