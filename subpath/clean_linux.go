@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/unmount"
@@ -24,12 +26,17 @@ func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 	if err != nil {
 		return fmt.Errorf("pod directory %s: %w", report.Quote(podDir), err)
 	}
-	if err := at.CheckName("volume", volumeName); err != nil {
-		return err
+	inPod := layout.SubPathsOf(volumeName)
+	target := at.Join(clean, inPod)
+	if invalid := checkVolumeName(volumeName); invalid != nil {
+		// The kubelet asks before every unmount, so where there is nothing to refuse, an error would only keep the pod.
+		if exists, err := mounter.Exists(target); !exists && err == nil {
+			return nil
+		}
+		return invalid
 	}
-	target := at.Join(clean, subpathsDir+"/"+volumeName)
 	abandoned, err := cleanings.Do(context.Background(), target, deadline.Unmount, func(ctx context.Context) error {
-		return s.clean(ctx, clean, volumeName)
+		return s.clean(ctx, clean, inPod)
 	})
 	if abandoned {
 		return report.PathError("remove", target, err)
@@ -37,8 +44,8 @@ func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 	return err
 }
 
-func (s *subpather) clean(ctx context.Context, podDir, volumeName string) error {
-	began, inPod := time.Now(), subpathsDir+"/"+volumeName
+func (s *subpather) clean(ctx context.Context, podDir, inPod string) error {
+	began := time.Now()
 	pod, err := at.OpenRoot(podDir)
 	if errors.Is(err, unix.ENOENT) {
 		return report.PathError("remove", at.Join(podDir, inPod), unmount.ConfirmGone(at.Join(podDir, inPod)))
@@ -48,18 +55,25 @@ func (s *subpather) clean(ctx context.Context, podDir, volumeName string) error 
 	}
 	defer pod.Close()
 
-	all := pod.Entry(subpathsDir)
-	err = s.inside(ctx, all, func(volumes at.Dir) error {
-		const containersAndTargets = 2
-		return s.removeLevels(ctx, volumes.Entry(volumeName), containersAndTargets)
-	})
-	// The last volume takes the directory with it. Until then it is not empty, and that is no failure.
-	_ = at.Unlink(all.Dir, all.Name, unix.AT_REMOVEDIR)
-	if err != nil {
+	if err := s.removeVolumeDir(ctx, pod, inPod); err != nil {
 		return err
 	}
 	target := at.Join(pod.Path, inPod)
 	return report.PathError("remove", target, unmount.ConfirmUncovered(pod, target, began))
+}
+
+// removeVolumeDir removes a volume's directory, at a relative path, and the directories on the way that this leaves empty.
+func (s *subpather) removeVolumeDir(ctx context.Context, dir at.Dir, path string) error {
+	name, rest, deeper := strings.Cut(path, "/")
+	e := dir.Entry(name)
+	if !deeper {
+		const containersAndTargets = 2
+		return s.removeLevels(ctx, e, containersAndTargets)
+	}
+	err := s.inside(ctx, e, func(next at.Dir) error { return s.removeVolumeDir(ctx, next, rest) })
+	// The last volume takes a shared directory with it. Until then it is not empty, and that is no failure.
+	_ = at.Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR)
+	return err
 }
 
 // removeLevels removes a directory of the layout, whose mount points lie so many levels down.

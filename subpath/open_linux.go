@@ -52,10 +52,9 @@ func openStep(dir int, name string) (int, error) {
 
 // resolve checks a path that the caller gave, and resolves its symlinks. what names it in an error.
 func resolve(what, path string) (string, error) {
-	// A hostPath volume can be the root directory.
-	if _, err := at.Clean(path + "/x"); err != nil || path == "" {
-		_, err = at.Clean(path)
-		return "", fmt.Errorf("%s %s: %w", what, report.Quote(path), err)
+	// Nothing more is asked of it: a hostPath volume can be the root directory, or relative.
+	if path == "" {
+		return "", fmt.Errorf("the %s is empty", what)
 	}
 	resolved, err := at.Follow(path)
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"time"
 
@@ -16,13 +15,12 @@ import (
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/evict"
+	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/unmount"
 )
-
-const subpathsDir = "volume-subpaths"
 
 // Two calls for one target take turns, or both would find it bare and stack their binds.
 var preparations deadline.Group[struct{}]
@@ -33,7 +31,7 @@ func (s *subpather) PrepareSafeSubpath(sub Subpath) (string, func(), error) {
 	if err != nil {
 		return "", nil, fmt.Errorf("pod directory %s: %w", report.Quote(sub.PodDir), err)
 	}
-	if err := cmp.Or(at.CheckName("volume", sub.VolumeName), at.CheckName("container", sub.ContainerName)); err != nil {
+	if err := cmp.Or(checkVolumeName(sub.VolumeName), at.CheckName("container", sub.ContainerName)); err != nil {
 		return "", nil, err
 	}
 	if sub.VolumeMountIndex < 0 {
@@ -44,8 +42,9 @@ func (s *subpather) PrepareSafeSubpath(sub Subpath) (string, func(), error) {
 		return "", nil, err
 	}
 	defer at.Close(source)
-	target := podDir + "/" + filepath.Join(subpathsDir, sub.VolumeName, sub.ContainerName, strconv.Itoa(sub.VolumeMountIndex))
+	target := at.Join(podDir, layout.SubPathTarget(sub.VolumeName, sub.ContainerName, sub.VolumeMountIndex))
 	if _, err := preparations.Do(ctx, target, func() (struct{}, error) { return struct{}{}, s.bind(ctx, source, target) }); err != nil {
+		removeEmptyParents(podDir, target)
 		return "", nil, report.PathError("prepare subPath", sub.Path, err)
 	}
 	return target, nil, nil
@@ -96,7 +95,6 @@ func (s *subpather) bind(ctx context.Context, source int, target string) error {
 	if err := s.mounter.MountSensitiveWithoutSystemdWithMountFlags(link, target, "", []string{"bind"}, nil, []string{"--no-canonicalize"}); err != nil {
 		// Whatever is left here, CleanSubPaths removes or reports.
 		_ = unmount.RemoveEntry(ctx, e, unmount.Options{})
-		removeEmptyParents(target)
 		return err
 	}
 	klog.FromContext(ctx).V(3).Info("Bound a subPath", "target", target)
@@ -136,11 +134,9 @@ func (s *subpather) clearTarget(ctx context.Context, e at.Entry, source at.Info)
 	return false, nil
 }
 
-// removeEmptyParents removes the container's, the volume's and the pod's directory of subPaths, as far as they are empty.
-func removeEmptyParents(target string) {
-	for range 3 {
-		if target, _ = at.Split(target); unix.Rmdir(target) != nil {
-			return
-		}
+// removeEmptyParents removes the directories between the pod's and the target, as far as they are empty.
+func removeEmptyParents(podDir, target string) {
+	for dir, _ := at.Split(target); dir != podDir && unix.Rmdir(dir) == nil; {
+		dir, _ = at.Split(dir)
 	}
 }

@@ -34,7 +34,7 @@ type Subpath struct {
 	VolumeMountIndex int
 	// Path is the subPath's full path on the host.
 	Path string
-	// VolumeName is the name of the volume's directory.
+	// VolumeName is the name of the volume's spec. With slashes, as a migrated inline disk has, it makes several directories.
 	VolumeName string
 	// VolumePath is the volume's full path on the host.
 	VolumePath string
