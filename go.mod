@@ -2,25 +2,27 @@ module github.com/unstick/unstick
 
 go 1.24.0
 
+// These are the versions of Kubernetes 1.30.0, so that importing the library upgrades nothing in a driver.
+// Only x/sys is newer, for the numbers of statmount and listmount.
 require (
-	github.com/spf13/cobra v1.9.1
-	github.com/stretchr/testify v1.10.0
-	golang.org/x/sys v0.31.0
-	golang.org/x/text v0.23.0
-	k8s.io/apimachinery v0.34.0
-	k8s.io/klog/v2 v2.130.1
-	k8s.io/mount-utils v0.34.0
-	k8s.io/utils v0.0.0-20250604170112-4c0f3b243397
+	github.com/spf13/cobra v1.7.0
+	github.com/stretchr/testify v1.8.4
+	golang.org/x/sys v0.20.0
+	golang.org/x/text v0.14.0
+	k8s.io/apimachinery v0.30.0
+	k8s.io/klog/v2 v2.120.1
+	k8s.io/mount-utils v0.30.0
+	k8s.io/utils v0.0.0-20230726121419-3b25d923346b
 	pgregory.net/rapid v1.2.0
 )
 
 require (
 	github.com/davecgh/go-spew v1.1.1 // indirect
-	github.com/go-logr/logr v1.4.2 // indirect
+	github.com/go-logr/logr v1.4.1 // indirect
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
 	github.com/kr/text v0.2.0 // indirect
-	github.com/moby/sys/mountinfo v0.7.2 // indirect
+	github.com/moby/sys/mountinfo v0.6.2 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
-	github.com/spf13/pflag v1.0.6 // indirect
+	github.com/spf13/pflag v1.0.5 // indirect
 	gopkg.in/yaml.v3 v3.0.1 // indirect
 )

@@ -7,7 +7,7 @@ require (
 	github.com/kubernetes-csi/csi-test/v5 v5.6.0
 	github.com/stretchr/testify v1.11.1
 	k8s.io/kubernetes v1.37.3
-	k8s.io/mount-utils v0.34.0
+	k8s.io/mount-utils v0.37.3
 )
 
 require (

@@ -31,7 +31,7 @@ func TestEveryUpstreamNameIsThereWithItsType(t *testing.T) {
 		compiled := compiledPackages(t, goos, goarch)
 		ours, err := compiled.Import(ourPath)
 		require.NoError(t, err)
-		for _, version := range []string{"v0.34.0", "latest"} {
+		for _, version := range []string{"v0.30.0", "latest"} {
 			t.Run(goos+" "+version, func(t *testing.T) {
 				want, have := describe(upstreamAt(t, version, goos, compiled)), describe(ours)
 				require.Contains(t, want, "Mounter.Unmount")
@@ -101,7 +101,7 @@ func upstreamAt(t *testing.T, version, goos string, imports types.Importer) *typ
 		require.NoError(t, err)
 		files = append(files, file)
 	}
-	// An import that v0.34 lacks is an error here. If the API uses it, the comparison fails on an invalid type.
+	// An import that v0.30 lacks is an error here. If the API uses it, the comparison fails on an invalid type.
 	config := types.Config{Importer: imports, IgnoreFuncBodies: true, Error: func(error) {}}
 	pkg, _ := config.Check(upstreamPath, fset, files, nil)
 	return pkg

@@ -1,4 +1,4 @@
-package mountutil_test
+package conformance_test
 
 import (
 	"fmt"

@@ -1,0 +1,10 @@
+// Package conformance_test makes the same calls on Kubernetes' own code and on ours, and compares the outcomes.
+package conformance_test
+
+import (
+	"testing"
+
+	"github.com/unstick/unstick/internal/faults"
+)
+
+func TestMain(m *testing.M) { faults.Main(m) }
