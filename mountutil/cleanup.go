@@ -5,23 +5,17 @@ import (
 	"github.com/unstick/unstick/internal/report"
 )
 
-// BusyError means that a mount or a loop device is in use, and was left in place. Use errors.As.
-// Its fields are Path, What (such as "ext4 on /dev/sdb") and Holders.
-type BusyError = report.BusyError
-
-// Holder is what keeps a mount or a device in use. Its fields are PID, which is 0 for
-// a holder that is no process, Name, and Use (such as "working directory").
-type Holder = report.Holder
-
-var (
-	// ErrPending means that an unmount has begun and is still flushing. Call again later.
-	ErrPending = report.ErrPending
-	// ErrNotEmpty means that no mount is left at or under the path, and that the files beneath it were kept.
-	ErrNotEmpty = report.ErrNotEmpty
-)
-
-// Event is a step of a teardown. Its fields are Kind, Path, FSType and, for EventProgress, Removed.
-type Event = report.Event
+// Event is a step of a teardown.
+type Event struct {
+	// Kind says what happened.
+	Kind EventKind
+	// Path is the mount point or, for EventProgress, the top of the tree that is being deleted.
+	Path string
+	// FSType is the type of the mounted file system. It is empty for EventProgress.
+	FSType string
+	// Removed counts the files and directories deleted so far. It is only set for EventProgress.
+	Removed int64
+}
 
 // EventKind says what an Event is about. More kinds may be added.
 type EventKind = report.EventKind

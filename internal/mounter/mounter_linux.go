@@ -22,16 +22,13 @@ type Config struct {
 
 // Mounter mounts and unmounts on Linux. The zero value is ready for use, without systemd.
 type Mounter struct {
-	config Config
+	Config Config
 }
 
 var _ mount.MounterForceUnmounter = (*Mounter)(nil)
 
-// New returns a Mounter. It touches nothing.
-func New(config Config) *Mounter { return &Mounter{config: config} }
-
 func (m *Mounter) commandsOnly() bool {
-	return m.config.CommandsOnly || os.Getenv("UNSTICK_MOUNT") == "exec"
+	return m.Config.CommandsOnly || os.Getenv("UNSTICK_MOUNT") == "exec"
 }
 
 // Mount mounts source on target. The options must hold no secret, since they are logged.
@@ -41,7 +38,7 @@ func (m *Mounter) Mount(source, target, fstype string, options []string) error {
 
 // MountSensitive is Mount with further options that never reach a log or an error.
 func (m *Mounter) MountSensitive(source, target, fstype string, options, sensitiveOptions []string) error {
-	return m.mount(request{source: source, target: target, fstype: fstype, options: options, sensitive: sensitiveOptions, systemd: m.config.Systemd})
+	return m.mount(request{source: source, target: target, fstype: fstype, options: options, sensitive: sensitiveOptions, systemd: m.Config.Systemd})
 }
 
 // MountSensitiveWithoutSystemd is MountSensitive without a systemd scope.
@@ -77,7 +74,7 @@ func (m *Mounter) mount(r request) error {
 		return bindByCommand(r, direct)
 	}
 	if slices.Contains([]string{"ceph", "cifs", "glusterfs", "nfs"}, r.fstype) {
-		return runMount(r, m.config.MounterPath, direct)
+		return runMount(r, m.Config.MounterPath, direct)
 	}
 	return runMount(r, "", direct)
 }

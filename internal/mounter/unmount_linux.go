@@ -78,6 +78,10 @@ func inUtab(point string) bool {
 	return strings.Contains(strings.ReplaceAll(string(entries), "\n", " "), "TARGET="+utabEscapes.Replace(point)+" ")
 }
 
+// FromPublic returns the Mounter behind a *mountutil.Mounter, and nil for any other type. mountutil sets it:
+// the public type is declared there so that go doc shows it, and this package cannot import that one.
+var FromPublic = func(mount.Interface) *Mounter { return nil }
+
 // Own returns our Mounter if that is what mounter is, bare or in a SafeFormatAndMount, or if mounter is nil.
 // Any other wrapper may have its own Unmount, and counts as foreign.
 func Own(mounter mount.Interface) (*Mounter, bool) {
@@ -89,7 +93,8 @@ func Own(mounter mount.Interface) (*Mounter, bool) {
 	case *mount.SafeFormatAndMount:
 		return Own(m.Interface)
 	}
-	return nil, false
+	own := FromPublic(mounter)
+	return own, own != nil
 }
 
 // DelegateFor returns the unmount.Options.DelegateFor that unmounts through mounter.

@@ -1,5 +1,5 @@
 // Package report holds what the library tells its callers: errors, events and health.
-// It builds on every operating system, so that the public packages can alias its types.
+// It builds on every operating system, and imports nothing of the library.
 package report
 
 import (
@@ -51,6 +51,13 @@ func (e *BusyError) Error() string {
 
 // Unwrap returns EBUSY.
 func (e *BusyError) Unwrap() error { return syscall.EBUSY }
+
+// AsPublic stores a BusyError in target if that is a **mountutil.BusyError. mountutil sets it: the public type
+// is declared there so that go doc shows it, and this package cannot import that one.
+var AsPublic func(busy *BusyError, target any) bool
+
+// As lets errors.As find a *mountutil.BusyError.
+func (e *BusyError) As(target any) bool { return AsPublic != nil && AsPublic(e, target) }
 
 // PathError puts an operation and its path before err, unless err starts with that path. It returns nil for nil.
 func PathError(op, path string, err error) error {

@@ -13,14 +13,13 @@ const (
 	Progress  EventKind = "progress"
 )
 
-// Event is a step of a teardown.
-type Event struct {
-	Kind EventKind
-	// Path is the mount point or, for Progress, the top of the tree that is being deleted.
-	Path string
-	// FSType is the type of the mounted file system. It is empty for Progress.
-	FSType string
-	// Removed counts the files and directories deleted so far. It is only set for Progress.
+// Event is a step of a teardown. Callers get it as a mountutil.Event, which describes the fields.
+type Event eventFields
+
+type eventFields = struct {
+	Kind    EventKind
+	Path    string
+	FSType  string
 	Removed int64
 }
 
@@ -32,11 +31,11 @@ type Observer struct {
 }
 
 // NewObserver returns an Observer for observe, which may be nil.
-func NewObserver(observe func(Event)) *Observer {
+func NewObserver[E ~eventFields](observe func(E)) *Observer {
 	if observe == nil {
 		return nil
 	}
-	return &Observer{observe: observe}
+	return &Observer{observe: func(event Event) { observe(E(event)) }}
 }
 
 // Tell passes on one event.

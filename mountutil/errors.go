@@ -1,0 +1,46 @@
+package mountutil
+
+import "github.com/unstick/unstick/internal/report"
+
+var (
+	// ErrPending means that an unmount has begun and is still flushing. Call again later.
+	ErrPending = report.ErrPending
+	// ErrNotEmpty means that no mount is left at or under the path, and that the files beneath it were kept.
+	ErrNotEmpty = report.ErrNotEmpty
+)
+
+// BusyError means that a mount or a loop device is in use, and was left in place.
+// Find it with errors.As, in an error from any package of this module.
+type BusyError struct {
+	// Path is the mount point, or the file behind the loop device.
+	Path string
+	// What names the thing in use, such as "ext4 on /dev/sdb".
+	What string
+	// Holders is empty when the kernel says busy and no holder can be seen from this process.
+	Holders []Holder
+}
+
+// Error contains "target is busy", which CSI drivers look for in upstream's errors.
+func (e *BusyError) Error() string { return (*report.BusyError)(e).Error() }
+
+// Unwrap returns syscall.EBUSY.
+func (e *BusyError) Unwrap() error { return (*report.BusyError)(e).Unwrap() }
+
+func init() {
+	report.AsPublic = func(busy *report.BusyError, target any) bool {
+		public, wanted := target.(**BusyError)
+		if wanted {
+			*public = (*BusyError)(busy)
+		}
+		return wanted
+	}
+}
+
+// Holder is a process, or a part of the kernel, that keeps a mount or a device in use. Its fields are:
+//
+//	PID  int    // 0 when the holder is no process
+//	Name string // the process's command name, or the device or mount that is the holder
+//	Use  string // how it holds on, such as "working directory" or "open file"
+//
+// Its String method gives a form such as "pid 4312 (backup, working directory)".
+type Holder = report.Holder
