@@ -19,7 +19,7 @@ func Probe(ctx context.Context, path string) (Health, error) {
 	if err != nil {
 		return Unknown, report.PathError("probe", path, err)
 	}
-	return result, nil
+	return result.Health, nil
 }
 
 // DeviceReleased reports whether no file system has the block device mounted, in any namespace, and nothing else

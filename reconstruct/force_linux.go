@@ -76,7 +76,7 @@ func (pp podPlanner) abort(ctx context.Context, r *run, s *site, e at.Entry) err
 	} else if err != nil || !now.Shows(top) {
 		return errChanged
 	}
-	if health.ProbePath(ctx, e.Path, top.ID, deadline.Probe).Health != report.Hung || ctx.Err() != nil {
+	if health.ProbePath(ctx, e.Path, top, deadline.Probe).Health != report.Hung || ctx.Err() != nil {
 		return context.Cause(ctx) // it no longer holds anybody up
 	}
 	if err := unmount.Abort(e, top.ID); err != nil {

@@ -130,7 +130,7 @@ func (s *site) stillInTheWay(ctx context.Context, e at.Entry) (bool, error) {
 		return false, errChanged
 	case len(s.layers) > 1 || len(s.hidden) > 0 || len(s.inner) > 0:
 		return true, nil
-	case health.ProbePath(ctx, e.Path, now.ID, deadline.Probe).Health == report.Healthy:
+	case health.ProbePath(ctx, e.Path, now, deadline.Probe).Health == report.Healthy:
 		return false, errors.New("the mount answers again, and was left")
 	}
 	return true, nil

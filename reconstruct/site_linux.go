@@ -126,7 +126,7 @@ func (s *site) sort(table *mounttable.Table, mounts []*mounttable.Mount, parent 
 }
 
 // Each probe of a hung mount occupies a thread.
-const probesAtOnce = deadline.MaxBlocked / 2
+const probesAtOnce = 256
 
 // probe asks the sites' top layers. It goes by path: a descriptor in a probe that never
 // returns would keep the tmpfs around a hung mount busy.
@@ -144,7 +144,7 @@ func probe(ctx context.Context, sites []*site) {
 			running.Add(1)
 			go func() {
 				defer running.Done()
-				s.health = health.ProbePath(ctx, s.path, top.ID, deadline.Probe)
+				s.health = health.ProbePath(ctx, s.path, top, deadline.Probe)
 				<-slots
 			}()
 		}

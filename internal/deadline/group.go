@@ -4,19 +4,13 @@ package deadline
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 )
 
-// MaxBlocked caps the abandoned calls of one Group. Each of them occupies a thread.
-const MaxBlocked = 512
-
-// ErrTooManyBlocked means that a call was not started, because the Group is at MaxBlocked.
-var ErrTooManyBlocked = fmt.Errorf("%d earlier calls are still blocked in hung file systems", MaxBlocked)
-
 // Group runs calls on goroutines of their own, one at a time for each key. A caller whose context ends
 // abandons its call, and later callers wait behind that call instead of blocking another thread.
+// Nothing limits the keys together, since a hung volume could use up such a limit for a healthy one.
 // The zero value is ready for use.
 type Group[T any] struct {
 	// ReadOnly says that all calls with one key ask the same question,
@@ -26,16 +20,14 @@ type Group[T any] struct {
 	mu      sync.Mutex
 	running map[string]*call[T]
 	started uint64
-	blocked int
 }
 
 type call[T any] struct {
-	number    uint64
-	since     time.Time
-	abandoned bool
-	done      chan struct{}
-	value     T
-	err       error
+	number uint64
+	since  time.Time
+	done   chan struct{}
+	value  T
+	err    error
 }
 
 // Do returns the result of work, or the context's error if that ends first.
@@ -52,10 +44,7 @@ func (g *Group[T]) DoPrepared(ctx context.Context, key string, prepare func() fu
 	startedBeforeUs := g.started
 	g.mu.Unlock()
 	for ctx.Err() == nil {
-		c, ours, err := g.claim(key)
-		if err != nil {
-			return none, err
-		}
+		c, ours := g.claim(key)
 		if ours {
 			go g.run(key, c, prepare())
 		}
@@ -65,7 +54,7 @@ func (g *Group[T]) DoPrepared(ctx context.Context, key string, prepare func() fu
 				return c.value, c.err
 			}
 		case <-ctx.Done():
-			if ours && !g.abandon(key, c) {
+			if ours && c.ended() {
 				return c.value, c.err
 			}
 		}
@@ -83,14 +72,11 @@ func (g *Group[T]) BlockedFor(key string) time.Duration {
 	return 0
 }
 
-func (g *Group[T]) claim(key string) (c *call[T], ours bool, err error) {
+func (g *Group[T]) claim(key string) (c *call[T], ours bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if c := g.running[key]; c != nil {
-		return c, false, nil
-	}
-	if g.blocked >= MaxBlocked {
-		return nil, false, ErrTooManyBlocked
+		return c, false
 	}
 	if g.running == nil {
 		g.running = map[string]*call[T]{}
@@ -98,7 +84,7 @@ func (g *Group[T]) claim(key string) (c *call[T], ours bool, err error) {
 	g.started++
 	c = &call[T]{number: g.started, since: time.Now(), done: make(chan struct{})}
 	g.running[key] = c
-	return c, true, nil
+	return c, true
 }
 
 var errExited = errors.New("the call ended its goroutine")
@@ -110,22 +96,16 @@ func (g *Group[T]) run(key string, c *call[T], work func() (T, error)) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		delete(g.running, key)
-		if c.abandoned {
-			g.blocked--
-		}
 		close(c.done)
 	}()
 	c.value, c.err = work()
 }
 
-// abandon reports false if the call has ended after all.
-func (g *Group[T]) abandon(key string, c *call[T]) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.running[key] != c {
+func (c *call[T]) ended() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
 		return false
 	}
-	c.abandoned = true
-	g.blocked++
-	return true
 }

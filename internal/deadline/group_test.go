@@ -46,20 +46,18 @@ func TestARetryWaitsBehindABlockedCallAndGetsAFreshAnswer(t *testing.T) {
 	assert.Equal(t, "fresh", answer)
 }
 
-func TestBlockedCallsAreCapped(t *testing.T) {
+func TestBlockedCallsDoNotHoldUpAnotherKey(t *testing.T) {
 	var group deadline.Group[string]
 	release := make(chan struct{})
-	for i := range deadline.MaxBlocked {
+	defer close(release)
+	for i := range 2000 {
 		abandon(t, &group, strconv.Itoa(i), release)
 	}
-	succeed := func() (string, error) { return "", nil }
 
-	_, err := group.Do(t.Context(), "one more", succeed)
-	require.ErrorIs(t, err, deadline.ErrTooManyBlocked)
+	answer, err := group.Do(t.Context(), "one more", func() (string, error) { return "answer", nil })
 
-	close(release)
-	_, err = group.Do(t.Context(), "0", succeed)
-	assert.NoError(t, err)
+	require.NoError(t, err)
+	assert.Equal(t, "answer", answer)
 }
 
 func TestACallThatEndsItsGoroutineIsNoSuccess(t *testing.T) {

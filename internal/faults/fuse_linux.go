@@ -1,11 +1,11 @@
 package faults
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +15,7 @@ import (
 type FUSE struct {
 	Path   string
 	device *os.File
+	server atomic.Pointer[Server]
 }
 
 // Kill closes the connection, as a server's death does. Calls that are blocked in the mount return.
@@ -47,6 +48,7 @@ func (n *Node) fuseOf(source, fstype string, uid int, path []string) *FUSE {
 	target := n.Mount(source, fstype, 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d", fd, uid, uid), path...)
 	// Only now, because the runtime cannot poll a connection that has no mount.
 	f := &FUSE{Path: target, device: os.NewFile(uintptr(fd), "/dev/fuse")}
+	f.Become(Server{})
 	n.t.Cleanup(f.Kill)
 	return f
 }
@@ -74,10 +76,26 @@ func (n *Node) HealthyFUSE(path ...string) *FUSE {
 // ErringFUSE mounts a file system whose server answers everything with one errno.
 func (n *Node) ErringFUSE(errno unix.Errno, path ...string) *FUSE {
 	n.t.Helper()
-	f := n.fuse(0, path)
-	n.Must(f.answer(errno))
+	return n.ServedFUSE(Server{Errno: errno}, path...)
+}
+
+// SlowFUSE mounts a file system whose server answers every request, late.
+func (n *Node) SlowFUSE(delay time.Duration, path ...string) *FUSE {
+	n.t.Helper()
+	return n.ServedFUSE(Server{Delay: delay}, path...)
+}
+
+// ServedFUSE mounts a file system whose server behaves as described.
+func (n *Node) ServedFUSE(server Server, path ...string) *FUSE {
+	n.t.Helper()
+	if server.UID != 0 {
+		NeedRoot(n.t)
+	}
+	f := n.fuse(server.UID, path)
+	n.Must(f.answer())
+	f.Become(server)
 	go func() {
-		for f.answer(errno) == nil {
+		for f.answer() == nil {
 			continue
 		}
 	}()
@@ -96,7 +114,7 @@ func (n *Node) ForeignFUSE(path ...string) *FUSE {
 func (n *Node) SilentFUSE(path ...string) *FUSE {
 	n.t.Helper()
 	f := n.fuse(0, path)
-	n.Must(f.answer(0))
+	n.Must(f.answer())
 	n.start(n.role("swallow"), f.device)
 	f.Kill()
 	return f
@@ -107,7 +125,7 @@ func (n *Node) SilentFUSE(path ...string) *FUSE {
 func (n *Node) SlowDisk(path ...string) *Process {
 	n.t.Helper()
 	f := n.fuseOf(n.Device(1), "fuseblk", 0, path)
-	n.Must(f.answer(0))
+	n.Must(f.answer())
 	defer f.Kill()
 	return n.start(n.role("swallow"), f.device)
 }
@@ -139,60 +157,4 @@ func (n *Node) Eventually(what string, condition func() bool) {
 			n.t.Fatalf("gave up waiting until %s", what)
 		}
 	}
-}
-
-const (
-	opLookup      = 1
-	opForget      = 2
-	opGetattr     = 3
-	opStatfs      = 17
-	opInit        = 26
-	opOpendir     = 27
-	opReaddir     = 28
-	opReleasedir  = 29
-	opInterrupt   = 36
-	opBatchForget = 42
-
-	requestSize = 1 << 14
-)
-
-// answer serves one request.
-func (f *FUSE) answer(errno unix.Errno) error {
-	request := make([]byte, requestSize)
-	if _, err := f.device.Read(request); err != nil {
-		return err
-	}
-	order := binary.NativeEndian
-	var body []byte
-	switch op := order.Uint32(request[4:]); {
-	case op == opForget, op == opBatchForget, op == opInterrupt:
-		return nil
-	case op == opInit:
-		const major, minor = 7, 26
-		errno, body = 0, make([]byte, 64)
-		order.PutUint32(body, major)
-		order.PutUint32(body[4:], minor)
-	case errno != 0, op == opReaddir, op == opReleasedir:
-	case op == opGetattr:
-		const inodeAt, modeAt, linksAt = 16, 76, 80
-		body = make([]byte, 104)
-		order.PutUint64(body[inodeAt:], 1)
-		order.PutUint32(body[modeAt:], unix.S_IFDIR|0o755)
-		order.PutUint32(body[linksAt:], 2)
-	case op == opStatfs:
-		body = make([]byte, 80)
-	case op == opOpendir:
-		body = make([]byte, 16)
-	case op == opLookup:
-		errno = unix.ENOENT
-	default:
-		errno = unix.ENOSYS
-	}
-	reply := order.AppendUint32(nil, uint32(16+len(body)))
-	reply = order.AppendUint32(reply, -uint32(errno))
-	_, err := f.device.Write(append(append(reply, request[8:16]...), body...))
-	if errors.Is(err, unix.ENOENT) {
-		return nil // the caller has given up
-	}
-	return err
 }

@@ -15,31 +15,36 @@ import (
 
 // found is the result of looking for a mount. If there is one to probe, health is empty.
 type found struct {
-	health  report.Health
-	path    string
-	mountID int
+	health report.Health
+	path   string
+	mount  *mounttable.Mount
 }
 
 var lookups = deadline.Group[found]{ReadOnly: true}
 
 // ProbeMountPoint probes whatever is mounted at a path, until the context's deadline or for deadline.Probe.
-func ProbeMountPoint(ctx context.Context, path string) (report.Health, error) {
+func ProbeMountPoint(ctx context.Context, path string) (Result, error) {
 	clean, err := at.Clean(path)
 	if err != nil {
-		return report.Unknown, err
+		return Result{Health: report.Unknown}, err
 	}
 	ctx, cancel := deadline.Default(ctx, deadline.Probe)
 	defer cancel()
 	mount, err := lookups.Do(ctx, clean, func() (found, error) { return find(clean) })
-	if err != nil || mount.health != "" {
-		return mount.health, err
+	switch {
+	case err != nil:
+		return Result{Health: report.Unknown}, err
+	case mount.health == report.Dead:
+		return judge(unix.ESTALE), nil
+	case mount.health != "":
+		return Result{Health: mount.health}, nil
 	}
 	end, _ := ctx.Deadline()
-	result := ProbePath(ctx, mount.path, mount.mountID, time.Until(end))
-	if errors.Is(result.Cause, context.Canceled) || errors.Is(result.Cause, deadline.ErrTooManyBlocked) {
-		return report.Unknown, result.Cause
+	result := probePath(ctx, mount.path, mount.mount, time.Until(end))
+	if errors.Is(result.Cause, context.Canceled) {
+		return result, result.Cause
 	}
-	return result.Health, nil
+	return result, nil
 }
 
 func find(path string) (found, error) {
@@ -49,10 +54,15 @@ func find(path string) (found, error) {
 	e, err := at.Open(path)
 	if err == nil {
 		defer e.Close()
-		var id int
 		var mounted bool
-		if id, mounted, err = e.Mounted(); mounted {
-			return found{path: e.Path, mountID: id}, nil
+		if _, mounted, err = e.Mounted(); mounted {
+			// This fails for a mount that has just gone, and for another namespace's.
+			if m, err := mounttable.Of(e.Dir, e.Name); err == nil && m.ID != e.DirMount {
+				return found{path: e.Path, mount: m}, nil
+			}
+			if _, mounted, err = e.Mounted(); mounted {
+				return found{health: report.Unknown}, nil
+			}
 		}
 	}
 	switch {

@@ -1,10 +1,9 @@
-// Package health asks a mounted file system whether it answers.
 package health
 
 import (
 	"context"
 	"errors"
-	"strconv"
+	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -12,86 +11,107 @@ import (
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/kernel"
+	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
 )
 
-// Result is the outcome of a probe.
-type Result struct {
-	Health report.Health
-	// Cause says why the mount is dead, hung or unknown.
-	Cause error
-}
-
-// Disconnected reports whether a FUSE mount has lost its server for good.
-func (r Result) Disconnected() bool {
-	return errors.Is(r.Cause, unix.ENOTCONN) || errors.Is(r.Cause, unix.ECONNABORTED)
-}
-
-// A blocked probe keeps its mount alive, so the ID that it is filed under is not reused meanwhile.
-var probes = deadline.Group[Result]{ReadOnly: true}
-
-// Probe probes the mount with that ID, which is on the entry. It is hung if it does not answer within limit.
-// The probe holds no descriptor on the mount, and so is never taken for one of its holders.
-func Probe(ctx context.Context, e at.Entry, mountID int, limit time.Duration) Result {
-	return probe(ctx, mountID, limit, func(ctx context.Context, key string) (Result, error) {
-		return at.Guard(ctx, &probes, key, e, func(e at.Entry) (Result, error) { return ask(e.ProcPath()), nil })
+// Probe probes m, which is on top at the entry. It is hung once a question has been open for limit,
+// which may be at once if an earlier call asked it.
+func Probe(ctx context.Context, e at.Entry, m *mounttable.Mount, limit time.Duration) Result {
+	return probe(ctx, m, limit, func(q question) func() error {
+		// The question can outlive the caller, and so the caller's descriptor.
+		dir, err := at.Dup(e.Dir)
+		return func() error {
+			if err != nil {
+				return err
+			}
+			return ask(q, at.ProcPath(dir)+"/"+e.Name, m, func() { at.Close(dir) })
+		}
 	})
 }
+
+var routes = deadline.Group[bool]{ReadOnly: true}
 
 // ProbePath is Probe for any path that leads into the mount, such as a holder's link under /proc.
-func ProbePath(ctx context.Context, path string, mountID int, limit time.Duration) Result {
-	return probe(ctx, mountID, limit, func(ctx context.Context, key string) (Result, error) {
-		return probes.Do(ctx, key, func() (Result, error) { return ask(path), nil })
+func ProbePath(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) Result {
+	// A hung mount on the way must not count against this one's server.
+	limited, cancel := context.WithTimeout(ctx, max(limit, deadline.Probe))
+	defer cancel()
+	switch leads, err := routes.Do(limited, path, func() (bool, error) { return leadsTo(path, m), nil }); {
+	case err != nil:
+		return Result{Health: report.Unknown, Cause: fmt.Errorf("the way to it gave no answer: %w", err), Mount: m}
+	case !leads:
+		return Result{Health: report.Unknown, Cause: errElsewhere, Mount: m}
+	}
+	return probePath(ctx, path, m, limit)
+}
+
+func probePath(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) Result {
+	return probe(ctx, m, limit, func(q question) func() error {
+		return func() error { return ask(q, path, m, func() {}) }
 	})
 }
 
-func probe(ctx context.Context, mountID int, limit time.Duration, run func(context.Context, string) (Result, error)) Result {
-	hung := Result{Health: report.Hung, Cause: errors.New("no answer within " + limit.Round(time.Millisecond).String())}
-	key := strconv.Itoa(mountID)
-	if probes.BlockedFor(key) > max(limit, 0) {
-		return hung
-	}
-	limited, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	result, err := run(limited, key)
-	switch {
-	case err == nil:
-		return result
-	case deadline.Passed(err) && probes.BlockedFor(key) > 0:
-		return hung
-	}
-	return Result{Health: report.Unknown, Cause: err}
-}
+var errElsewhere = errors.New("the path no longer leads to the mount")
 
-// ask needs both calls. stat can be answered from a cache, and statfs succeeds
-// without asking the server on another user's FUSE mount.
-func ask(path string) Result {
-	err := uninterrupted(func() error { return unix.Statfs(path, new(unix.Statfs_t)) })
-	// A FUSE server need not implement statfs.
-	if err == nil || errors.Is(err, unix.ENOSYS) {
-		err = uninterrupted(func() error {
-			err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_FORCE_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_MODE, new(unix.Statx_t))
-			if kernel.Unavailable(err) {
-				return unix.Stat(path, new(unix.Stat_t))
+func probe(ctx context.Context, m *mounttable.Mount, limit time.Duration, prepare func(question) func() error) (result Result) {
+	defer func() { result.Mount = m }()
+	put := func(t topic, q question) Result {
+		for {
+			ours := false
+			answered, waited := await(ctx, m.Device, t, limit, func() func() error { ours = true; return prepare(q) })
+			switch {
+			case answered == nil && errors.Is(ctx.Err(), context.Canceled):
+				return Result{Health: report.Unknown, Cause: ctx.Err()}
+			case answered == nil:
+				cause := errors.New("no answer within " + min(limit, waited.unanswered).Round(time.Millisecond).String())
+				return Result{Health: report.Hung, Cause: cause, Unanswered: waited.unanswered, Silent: waited.silent}
+			case ours || !errors.Is(answered.answer, errElsewhere):
+				return judge(answered.answer)
 			}
-			return err
-		})
-	}
-	switch {
-	case err == nil:
-		return Result{Health: report.Healthy}
-	case errors.Is(err, unix.EACCES), errors.Is(err, unix.EPERM):
-		return Result{Health: report.Unknown, Cause: err}
-	}
-	return Result{Health: report.Dead, Cause: err}
-}
-
-// uninterrupted repeats a call only a few times, because a broken server can answer EINTR to everything.
-func uninterrupted(call func() error) (err error) {
-	for range 10 {
-		if err = call(); !errors.Is(err, unix.EINTR) {
-			break
+			// The mount through which another caller asked has gone, and ours has not been asked.
 		}
 	}
-	return err
+	first, second := questionsFor(m)
+	began := time.Now()
+	if result = put(topic{root: m.Root}, first); result.Health != report.Healthy {
+		return result
+	}
+	took := time.Since(began)
+	ctx, cancel := context.WithDeadline(ctx, began.Add(limit))
+	defer cancel()
+	if result = put(topic{root: m.Root, second: true}, second); result.Health == report.Hung && result.Unanswered < 2*took {
+		return Result{Health: report.Healthy} // it answers, and is only too slow for two questions
+	}
+	return result
+}
+
+// ask puts a question to m, and calls done once it no longer needs the path.
+//
+// A call that is blocked in a mount keeps it busy, so a server is asked through a detached bind of its mount.
+// A disk is not: its unmount would then succeed with the device still in use.
+func ask(q question, path string, m *mounttable.Mount, done func()) error {
+	if m.HasServer() && kernel.Try(kernel.OpenTree) && leadsTo(path, m) {
+		// It fails without CAP_SYS_ADMIN, and for another namespace's mount.
+		if bind, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_NO_AUTOMOUNT); err == nil {
+			defer at.Close(bind)
+			right := leadsTo(path, m)
+			if done(); !right {
+				return errElsewhere
+			}
+			return q(at.ProcPath(bind))
+		}
+	}
+	defer done()
+	// If the mount has gone, the answer is the bare directory's, or ENOENT, and must not pass for the server's.
+	if answer := q(path); leadsTo(path, m) {
+		return answer
+	}
+	return errElsewhere
+}
+
+func leadsTo(path string, m *mounttable.Mount) bool {
+	id, err := at.TargetMountID(path)
+	// The root of a stale NFS mount can fail even a lookup.
+	return id == m.ID && err == nil || errors.Is(err, unix.ESTALE)
 }

@@ -38,7 +38,7 @@ func briefly[T bool | lookup](ctx context.Context, group *deadline.Group[T], pat
 func PathExists(path string) (bool, error) {
 	exists, err := briefly(context.Background(), &existenceChecks, path, func() (bool, error) { return mount.PathExists(path) })
 	// Callers take false for "gone" without a look at the error.
-	return exists || deadline.Passed(err) || errors.Is(err, deadline.ErrTooManyBlocked), err
+	return exists || deadline.Passed(err), err
 }
 
 // lookup is where a path leads.

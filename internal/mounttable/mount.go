@@ -33,6 +33,11 @@ type Place struct {
 	Path string
 }
 
+// Contains reports whether other is the place itself, or lies inside it.
+func (p Place) Contains(other Place) bool {
+	return p.Device == other.Device && at.Within(other.Path, p.Path)
+}
+
 // PlaceOf returns the place of a path that lies within the mount.
 func (m *Mount) PlaceOf(path string) Place {
 	return Place{Device: m.Device, Path: at.Join(m.Root, strings.TrimPrefix(path, m.Point))}

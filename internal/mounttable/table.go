@@ -2,16 +2,18 @@ package mounttable
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/unstick/unstick/internal/at"
 )
 
 // Table is the mounts of one namespace at one moment, as a tree.
 type Table struct {
-	// Mounts is in the kernel's order, in which a mount comes before the copies that propagation made of it.
 	Mounts   []Mount
 	index    map[int]int
 	children map[int][]*Mount
+	// byPlace is made at its first use, since most readers of a table do without it.
+	byPlace func() map[Place][]*Mount
 }
 
 // NewTable indexes mounts.
@@ -26,7 +28,19 @@ func NewTable(mounts []Mount) *Table {
 			t.children[m.ParentID] = append(t.children[m.ParentID], m)
 		}
 	}
+	t.byPlace = sync.OnceValue(t.indexPlaces)
 	return t
+}
+
+func (t *Table) indexPlaces() map[Place][]*Mount {
+	byPlace := make(map[Place][]*Mount, len(t.Mounts))
+	for i := range t.Mounts {
+		m := &t.Mounts[i]
+		if place, ok := t.PlaceUnder(m); ok && t.ByID(m.ID) == m {
+			byPlace[place] = append(byPlace[place], m)
+		}
+	}
+	return byPlace
 }
 
 // withRoot adds a stand-in for the mount that holds the reader's root, if the table lacks it. The kernel leaves
@@ -70,26 +84,15 @@ func (t *Table) PlaceUnder(m *Mount) (Place, bool) {
 }
 
 // On returns the mounts that sit directly on the place, through whichever path, hidden or not.
-func (t *Table) On(place Place) []*Mount {
-	return t.placed(place.Device, func(path string) bool { return path == place.Path })
-}
+func (t *Table) On(place Place) []*Mount { return t.byPlace()[place] }
 
 // Beneath returns the mounts on the entries inside the directory at the place, at any depth.
 func (t *Table) Beneath(place Place) []*Mount {
-	return t.placed(place.Device, func(path string) bool { return path != place.Path && at.Within(path, place.Path) })
-}
-
-func (t *Table) placed(device Device, match func(path string) bool) []*Mount {
 	var found []*Mount
 	for i := range t.Mounts {
-		parent := &t.Mounts[i]
-		if parent.Device != device || t.ByID(parent.ID) != parent {
-			continue
-		}
-		for _, m := range t.Children(parent) {
-			if at.Within(m.Point, parent.Point) && match(parent.PlaceOf(m.Point).Path) {
-				found = append(found, m)
-			}
+		m := &t.Mounts[i]
+		if under, ok := t.PlaceUnder(m); ok && t.ByID(m.ID) == m && under != place && place.Contains(under) {
+			found = append(found, m)
 		}
 	}
 	return found

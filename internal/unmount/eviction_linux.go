@@ -74,7 +74,7 @@ func (r *removal) harmless(ctx context.Context, s *site, hold holders.Hold) bool
 		return false
 	}
 	// Through the holder's link, because the mount may be covered or in another namespace.
-	return health.ProbePath(ctx, hold.Link, hold.Mount.ID, deadline.Share(ctx, deadline.Probe)).Disconnected()
+	return health.ProbePath(ctx, hold.Link, hold.Mount.Mount, deadline.Share(ctx, deadline.Probe)).Health == report.Dead
 }
 
 // excused reports whether a refusal that no holder explains still allows an eviction.

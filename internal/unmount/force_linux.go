@@ -22,7 +22,7 @@ func (r *removal) lastResort(ctx context.Context, top *mounttable.Mount, failure
 		return failure
 	}
 	// The whole probe, however little time is left: an abort is too grave for a guess.
-	if health.Probe(ctx, r.entry, top.ID, deadline.Probe).Health != report.Hung || ctx.Err() != nil {
+	if health.Probe(ctx, r.entry, top, deadline.Probe).Health != report.Hung || ctx.Err() != nil {
 		return failure
 	}
 	if left := r.ForceAfter - time.Since(r.began); left > 0 {

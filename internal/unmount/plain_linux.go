@@ -160,5 +160,5 @@ func (r *removal) lockDirectory(ctx context.Context) (unlock func(), err error) 
 var errLocked = errors.New("another process holds a lock on the mount point's directory")
 
 func (r *removal) probe(ctx context.Context, e at.Entry, m *mounttable.Mount) health.Result {
-	return health.Probe(ctx, e, m.ID, deadline.Share(ctx, deadline.Probe))
+	return health.Probe(ctx, e, m, deadline.Share(ctx, deadline.Probe))
 }

@@ -70,7 +70,7 @@ func (r *removal) unmountLeaf(ctx context.Context, s *site, m *mounttable.Mount,
 	}
 	for i, passed := range route[:len(route)-1] {
 		if passed.HasServer() && route[i+1].Point != passed.Point {
-			if result := health.ProbePath(ctx, passed.Point, passed.ID, deadline.Share(ctx, deadline.Probe)); result.Health != report.Healthy {
+			if result := health.ProbePath(ctx, passed.Point, passed, deadline.Share(ctx, deadline.Probe)); result.Health != report.Healthy {
 				return &refusal{mount: m, cause: fmt.Errorf("%s lies inside a mount that is %s", report.Quote(m.Point), result.Health)}
 			}
 		}
