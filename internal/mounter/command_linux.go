@@ -1,7 +1,6 @@
 package mounter
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -76,25 +75,6 @@ func run(command string, args ...string) (string, error) {
 		err = nil
 	}
 	return string(output), err
-}
-
-// mask removes each sensitive option from a command's output, and also its value on its own.
-func mask(output string, sensitive []string) string {
-	var secrets []string
-	for _, given := range sensitive {
-		for _, option := range append(strings.Split(given, ","), given) {
-			_, value, _ := strings.Cut(option, "=")
-			secrets = append(secrets, option, value)
-		}
-	}
-	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var replacements []string
-	for _, secret := range secrets {
-		if secret != "" {
-			replacements = append(replacements, secret, "<masked>")
-		}
-	}
-	return strings.NewReplacer(replacements...).Replace(output)
 }
 
 // hasSystemd tries a scope, because systemd-run can be installed where systemd does not run.
