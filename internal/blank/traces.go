@@ -1,0 +1,136 @@
+package blank
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"slices"
+)
+
+const sectorSize = 512
+
+// firstSuperblock finds an intact file system, which blkid misses if a read fails once.
+func firstSuperblock(head []byte) *trace {
+	const extAt, btrfsMagicAt = 1024, 0x10040
+	has := func(offset int, magic string) bool {
+		return len(head) > offset && bytes.HasPrefix(head[offset:], []byte(magic))
+	}
+	switch {
+	case len(head) >= extAt+sectorSize && parseExt(head[extAt:]).valid:
+		return &trace{what: "an ext4 superblock"}
+	case has(0, "XFSB"):
+		return &trace{what: "an XFS superblock"}
+	case has(btrfsMagicAt, "_BHRfS_M"):
+		return &trace{what: "a btrfs superblock"}
+	case has(0, "LUKS\xba\xbe"):
+		return &trace{what: "a LUKS header"}
+	}
+	return nil
+}
+
+// place is where a backup superblock may be.
+type place struct {
+	offset    int64
+	recognise func(sector []byte, offset int64) *trace
+}
+
+func backupPlaces(size int64) (places []place) {
+	add := func(offsets []int64, recognise func([]byte, int64) *trace) {
+		for _, offset := range offsets {
+			if offset > 0 && offset+sectorSize <= size {
+				places = append(places, place{offset, recognise})
+			}
+		}
+	}
+	add(extBackupOffsets(), extBackup)
+	add(xfsBackupOffsets(size), xfsBackup)
+	return places
+}
+
+// extBackupOffsets returns the starts of the first groups that have a backup, for each block size, also with bigalloc.
+func extBackupOffsets() (offsets []int64) {
+	for _, group := range []int64{1, 3, 5, 7, 9, 25, 27, 49, 81} {
+		// With blocks of 1 KiB, the first group starts at block 1.
+		offsets = append(offsets, (1+group*8192)*1024)
+		for _, block := range []int64{2048, 4096, 16384, 65536} {
+			const mostPerGroup, blocksPerCluster = 65528, 16
+			groupSize := min(8*block, mostPerGroup) * block
+			offsets = append(offsets, group*groupSize, group*groupSize*blocksPerCluster)
+		}
+	}
+	return offsets
+}
+
+type extSuperblock struct {
+	valid                                 bool
+	blockSize, firstBlock, blocksPerGroup int64
+}
+
+// parseExt checks more than the magic number, whose two bytes turn up in noise.
+func parseExt(sector []byte) extSuperblock {
+	const firstBlockAt, logBlockSizeAt, perGroupAt, magicAt, revisionAt = 0x14, 0x18, 0x20, 0x38, 0x4c
+	word := func(at int) int64 { return int64(binary.LittleEndian.Uint32(sector[at:])) }
+	return extSuperblock{
+		valid:     binary.LittleEndian.Uint16(sector[magicAt:]) == 0xef53 && word(logBlockSizeAt) <= 6 && word(revisionAt) <= 1 && word(perGroupAt) > 0,
+		blockSize: 1024 << min(word(logBlockSizeAt), 6), firstBlock: word(firstBlockAt), blocksPerGroup: word(perGroupAt),
+	}
+}
+
+func extBackup(sector []byte, offset int64) *trace {
+	s := parseExt(sector)
+	block := offset / s.blockSize
+	if !s.valid || (block-s.firstBlock)%s.blocksPerGroup != 0 {
+		return nil
+	}
+	return &trace{
+		what:   fmt.Sprintf("a backup superblock of ext4 at block %d", block),
+		repair: fmt.Sprintf("e2fsck -b %d -B %d", block, s.blockSize),
+	}
+}
+
+// xfsBackupOffsets returns where the second allocation group may start. mkfs divides the disk into equal groups of
+// at most 1 TiB, and may leave out a block to stagger them. A disk that has grown since keeps its groups.
+func xfsBackupOffsets(size int64) []int64 {
+	const block, quarterGiB = 4096, 256 << 20
+	offsets := []int64{1<<40 - block}
+	for groups := int64(2); groups <= 64; groups++ {
+		start := (size/block + groups - 1) / groups * block
+		offsets = append(offsets, start, start-block)
+	}
+	// These are the four groups of each whole number of GiB, up to 128.
+	for n := range int64(128) {
+		offsets = append(offsets, (n+1)*quarterGiB)
+	}
+	slices.Sort(offsets)
+	return slices.Compact(offsets)
+}
+
+func xfsBackup(sector []byte, offset int64) *trace {
+	const blockSizeAt, groupBlocksAt = 4, 84
+	groupSize := uint64(binary.BigEndian.Uint32(sector[blockSizeAt:])) * uint64(binary.BigEndian.Uint32(sector[groupBlocksAt:]))
+	if !bytes.HasPrefix(sector, []byte("XFSB")) || groupSize == 0 || uint64(offset)%groupSize != 0 {
+		return nil
+	}
+	return &trace{what: fmt.Sprintf("a backup superblock of XFS at byte %d", offset), repair: "xfs_repair"}
+}
+
+// metadataStarts holds how some blocks near the start of a file system begin. They give away one that has
+// no backup superblock, as a small ext4, or has it in an unusual place.
+var metadataStarts = map[string]trace{
+	// The entries "." and "..", both of inode 2.
+	"\x02\x00\x00\x00\x0c\x00\x01\x02.\x00\x00\x00\x02\x00\x00\x00\x0c\x00\x02\x02..": {"the root directory of an ext4 file system", "e2fsck"},
+	// The headers of group 0, in version 1.
+	"XAGF\x00\x00\x00\x01\x00\x00\x00\x00": {"an allocation group of XFS", "xfs_repair"},
+	"XAGI\x00\x00\x00\x01\x00\x00\x00\x00": {"an allocation group of XFS", "xfs_repair"},
+}
+
+func otherMetadata(head []byte) *trace {
+	for sector := range slices.Chunk(head, sectorSize) {
+		for start, found := range metadataStarts {
+			if bytes.HasPrefix(sector, []byte(start)) {
+				return &found
+			}
+		}
+	}
+	return nil
+}
