@@ -2,7 +2,6 @@ package mountutil_test
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -67,15 +66,14 @@ func TestQueriesReturnOnAHungMount(t *testing.T) {
 	staged := node.HungFUSE(node.Root, "plugins", "staged").Path
 	path := node.Bind(staged, node.MountPoint())
 
-	_, mountPointErr := mounter.IsMountPoint(path)
-	exists, existsErr := mountutil.PathExists(path)
-	for _, err := range []error{mountPointErr, existsErr} {
-		assert.ErrorIs(t, err, context.DeadlineExceeded)
-		assert.False(t, os.IsNotExist(err) || mountutil.IsCorruptedMnt(err))
-	}
+	mounted, err := mounter.IsMountPoint(path)
+	require.NoError(t, err)
+	assert.True(t, mounted)
+	exists, err := mountutil.PathExists(path)
+	require.NoError(t, err)
 	assert.True(t, exists)
 
-	exists, err := mountutil.Exists(path)
+	exists, err = mountutil.Exists(path)
 	require.NoError(t, err)
 	assert.True(t, exists)
 	notMounted, err := mounter.IsLikelyNotMountPoint(path)
