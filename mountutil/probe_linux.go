@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/health"
+	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/report"
 )
 
@@ -15,7 +15,7 @@ import (
 // The error is for bad input and for a probe that could not be made; a dead or hung mount is a result.
 // However often a hung mount is probed, it blocks one thread.
 func Probe(ctx context.Context, path string) (Health, error) {
-	result, err := health.ProbeMountPoint(ctx, path)
+	result, err := mounter.ProbeMountPoint(ctx, path)
 	if err != nil {
 		return Unknown, report.PathError("probe", path, err)
 	}

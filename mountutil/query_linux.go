@@ -7,7 +7,8 @@ import (
 )
 
 // PathExists reports whether path exists. On a broken mount it returns true and an error that IsCorruptedMnt
-// accepts. On a hung one it returns true, after 2 s, and an error that wraps context.DeadlineExceeded.
+// accepts. A slow or hung mount point gives true, after 2 s. For a path inside one it waits 20 s, and then
+// returns true and an error that wraps context.DeadlineExceeded.
 func PathExists(path string) (bool, error) { return mounter.PathExists(path) }
 
 // Exists reports whether path names a directory entry. It neither enters nor waits for a mount there,

@@ -113,7 +113,8 @@ func makeTarget(e at.Entry, source at.Info) error {
 func (s *subpather) clearTarget(ctx context.Context, e at.Entry, source at.Info) (reusable bool, err error) {
 	showsSource := func() bool {
 		current, err := at.Stat(e.Dir, e.Name)
-		return err == nil && current.Dev == source.Dev && current.Ino == source.Ino
+		// A directory that was made again on a server can have its old inode number, and only the server knows.
+		return err == nil && current.Dev == source.Dev && current.Ino == source.Ino && mounter.CauseOfDeath(e.Path) == nil
 	}
 	if showsSource() {
 		if m, err := mounttable.Of(e.Dir, e.Name); err == nil && m.ParentID == e.DirMount {

@@ -56,7 +56,7 @@ func runMount(r request, mounterPath string, direct error) error {
 	}
 	// The form of upstream's message, which drivers pass on and match.
 	return fmt.Errorf("mount failed: %w\nMounting command: %s\nMounting arguments: %s\nOutput: %s",
-		kernel.ExplainPrivilege(err), command, shown, mask(output, r.sensitive))
+		kernel.ExplainPrivilege(err), command, shown, Mask(output, r.sensitive))
 }
 
 // runUmount runs umount(8). It never kills it, since it may be writing out a disk.

@@ -11,8 +11,8 @@ import (
 // A shorter secret is masked only where it stands alone. The "e" of "password=abc,e" is in most words.
 const shortestMaskedInWords = 4
 
-// mask removes each sensitive option from a command's output, and also its value on its own.
-func mask(output string, sensitive []string) string {
+// Mask removes each sensitive option from a command's output, and also its value on its own.
+func Mask(output string, sensitive []string) string {
 	secrets := secretsIn(sensitive)
 	var masked strings.Builder
 	for i := 0; i < len(output); {

@@ -22,6 +22,6 @@ func TestMaskHidesSecretsAndNothingElse(t *testing.T) {
 		{"password=mask", "mask", "<masked>"},
 		{"", "text", "text"},
 	} {
-		assert.Equal(t, c.want, mask(c.output, []string{c.sensitive}), c.sensitive)
+		assert.Equal(t, c.want, Mask(c.output, []string{c.sensitive}), c.sensitive)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/mounttable"
 )
 
 // flagOption is an option that mount(8) turns into a flag of the system call.
@@ -79,4 +81,26 @@ func inheritedOptions(source string) ([]string, error) {
 		}
 	}
 	return options, nil
+}
+
+// FlagsOf returns the flags among options, whether those are a caller's or a mount's in the table.
+func FlagsOf(options ...string) uintptr {
+	var flags []string
+	for _, option := range mounttable.SplitOptions(strings.Join(options, ",")) {
+		if _, _, known := parseOptions([]string{option}, nil); known {
+			flags = append(flags, option)
+		}
+	}
+	parsed, _, _ := parseOptions(flags, nil)
+	return parsed
+}
+
+// FlagNames returns the options that set the flags.
+func FlagNames(flags uintptr) (names []string) {
+	for _, o := range flagOptions {
+		if flags&o.flag != 0 {
+			names = append(names, o.set)
+		}
+	}
+	return names
 }

@@ -3,7 +3,6 @@ package mounter
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,83 +12,83 @@ import (
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/health"
 	"github.com/unstick/unstick/internal/report"
 )
 
 var (
 	existenceChecks = deadline.Group[bool]{ReadOnly: true}
 	entryChecks     = deadline.Group[bool]{ReadOnly: true}
-	lookups         = deadline.Group[lookup]{ReadOnly: true}
 )
 
-// briefly waits for a question about path as long as a probe would. Its timeout is no *os.PathError,
-// so that it satisfies neither os.IsNotExist nor IsCorruptedMnt: a slow server is not a broken one.
-func briefly[T bool | lookup](ctx context.Context, group *deadline.Group[T], path string, ask func() (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, deadline.Probe)
-	defer cancel()
-	answer, err := group.Do(ctx, path, ask)
-	if deadline.Passed(err) {
-		err = fmt.Errorf("%s gave no answer within %v; its file system may be hung: %w", report.Quote(path), deadline.Probe, err)
+// status is all that the queries ask about a path.
+type status struct {
+	exists, mountPoint bool
+	// unlocated is why mountPoint is not known.
+	unlocated error
+	// probed is empty unless the path is a mount point.
+	probed health.Result
+}
+
+// statusOf gives the errors of upstream's PathExists. A mount point whose server is slow or hung simply exists.
+func statusOf(path string) (status, error) {
+	found, err := locate(path)
+	switch {
+	case os.IsNotExist(err):
+		return status{}, nil
+	case deadline.Passed(err):
+		// Callers take false for "gone" without a look at the error.
+		return status{exists: true}, err
 	}
-	return answer, err
+	s, limit := status{exists: true, mountPoint: found.mountPoint, unlocated: err}, serverTime
+	if s.mountPoint {
+		// All binds of a file system share one probe, whereas a stat would block a thread for each.
+		if s.probed, limit = probe(found), deadline.Probe; s.probed.Health == report.Hung {
+			return s, nil
+		}
+	}
+	exists, err := within(context.Background(), limit, &existenceChecks, path, func() (bool, error) { return mount.PathExists(path) })
+	if !deadline.Passed(err) {
+		s.exists = exists
+	} else if s.mountPoint {
+		err = nil
+	}
+	return s, err
 }
 
 // PathExists is upstream's, with a deadline.
 func PathExists(path string) (bool, error) {
-	exists, err := briefly(context.Background(), &existenceChecks, path, func() (bool, error) { return mount.PathExists(path) })
-	// Callers take false for "gone" without a look at the error.
-	return exists || deadline.Passed(err), err
+	s, err := statusOf(path)
+	return s.exists, err
 }
 
-// lookup is where a path leads.
-type lookup struct {
-	resolved   string
-	mountPoint bool
-}
-
-// lookUp never waits for a file system that is mounted at path, only for one that the path leads through.
-func lookUp(ctx context.Context, path string) (lookup, error) {
-	return briefly(ctx, &lookups, path, func() (lookup, error) {
-		resolved, err := at.Follow(path)
-		if err != nil || resolved == "/" {
-			return lookup{resolved: resolved, mountPoint: err == nil}, err
-		}
-		own, err := at.MountID(unix.AT_FDCWD, resolved)
-		if err != nil {
-			return lookup{}, err
-		}
-		parent, err := at.MountID(unix.AT_FDCWD, filepath.Dir(resolved))
-		return lookup{resolved: resolved, mountPoint: err == nil && own != parent}, err
-	})
-}
-
-// IsLikelyNotMountPoint reports whether file is no mount point. It also recognises binds,
-// and never waits for the mounted file system.
+// IsLikelyNotMountPoint reports whether file is no mount point. It also recognises binds, and asks no server.
 func (*Mounter) IsLikelyNotMountPoint(file string) (bool, error) {
-	found, err := lookUp(context.Background(), file)
+	found, err := locate(file)
+	if err == nil && found.refusal != nil {
+		return true, found.refusal
+	}
 	return !found.mountPoint, err
 }
 
 // IsMountPoint reports whether file is a mount point. It asks the mounted file system too,
 // because drivers remount when that gives an error which IsCorruptedMnt accepts.
 func (*Mounter) IsMountPoint(file string) (bool, error) {
-	exists, err := PathExists(file)
-	if err != nil {
+	s, err := statusOf(file)
+	switch {
+	case err != nil:
 		return false, err
-	}
-	if !exists {
+	case !s.exists:
 		return false, fs.ErrNotExist
+	case s.probed.Health == report.Dead:
+		return false, corruption(file, s.probed)
 	}
-	found, err := lookUp(context.Background(), file)
-	if os.IsNotExist(err) {
-		return false, fs.ErrNotExist
-	}
-	return found.mountPoint, err
+	return s.mountPoint, s.unlocated
 }
 
 // Exists reports whether path names a directory entry, without entering or waiting for a mount on it.
 func Exists(path string) (bool, error) {
-	return briefly(context.Background(), &entryChecks, path, func() (bool, error) {
+	return within(context.Background(), deadline.Probe, &entryChecks, path, func() (bool, error) {
 		_, err := at.MountID(unix.AT_FDCWD, filepath.Clean(path))
 		switch {
 		case path == "", errors.Is(err, unix.ENOENT):

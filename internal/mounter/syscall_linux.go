@@ -29,7 +29,7 @@ func planSyscall(r request) (directMount, bool) {
 	}
 	var known bool
 	call.flags, call.data, known = parseOptions(options, knownData)
-	return call, known && (call.bind || inMemory) && !hasHelper("mount", r.fstype)
+	return call, known && (call.bind || inMemory) && !HasHelper("mount", r.fstype)
 }
 
 // isLiteral is false for what mount(8) would look up in fstab, or take for a flag or a tag such as LABEL=.
@@ -64,8 +64,8 @@ func (call directMount) run() error {
 // It is lazy, because a writable mount must not stay for the sake of a passing holder.
 func undoBind(target string) error { return unix.Unmount(target, unix.MNT_DETACH) }
 
-// hasHelper reports whether libmount would hand the type to a program such as mount.nfs.
-func hasHelper(command, fstype string) bool {
+// HasHelper reports whether libmount would hand the type to a program such as mount.nfs.
+func HasHelper(command, fstype string) bool {
 	if fstype == "" {
 		return false
 	}

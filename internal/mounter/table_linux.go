@@ -1,10 +1,8 @@
 package mounter
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,7 +10,7 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounttable"
 )
 
@@ -53,28 +51,30 @@ func ParseMountInfo(path string) ([]mount.MountInfo, error) {
 }
 
 // GetMountRefs returns the other mount points that show the same directory as pathname.
-// It asks the table and not the file system, so a dead or hung mount has references too.
 func (*Mounter) GetMountRefs(pathname string) ([]string, error) {
 	resolved, err := Resolve(pathname)
-	if os.IsNotExist(err) {
-		return []string{}, nil
-	}
 	if err != nil {
+		// As upstream has it, a path that cannot exist, such as one below a file, is no error.
+		if exists, _ := PathExists(pathname); !exists {
+			return []string{}, nil
+		}
 		return nil, fmt.Errorf("look up %s: %w", pathname, err)
 	}
-	return SearchMountPoints(resolved, mounttable.OwnInfo)
+	refs, err := SearchMountPoints(resolved, mounttable.OwnInfo)
+	if len(refs) == 0 || isPodVolume(resolved) {
+		return refs, err
+	}
+	// The kubelet does not unstage a path that has references, so two paths of one dead file system would keep each other.
+	if exists, err := PathExists(pathname); !exists || mount.IsCorruptedMnt(err) {
+		return []string{}, nil
+	}
+	return refs, nil
 }
 
-// Resolve returns path as the table would list it. Inside a dead or hung mount, symlinks are taken to be none.
-func Resolve(path string) (string, error) {
-	found, err := lookUp(context.Background(), path)
-	if mount.IsCorruptedMnt(err) || deadline.Passed(err) {
-		if dir := filepath.Dir(path); dir != path {
-			resolved, err := Resolve(dir)
-			return filepath.Join(resolved, filepath.Base(path)), err
-		}
-	}
-	return found.resolved, err
+// isPodVolume picks out the paths that keep their references when they are dead.
+// The kubelet asks for those only to find a volume's staged mount after a restart, which a dead volume needs too.
+func isPodVolume(path string) bool {
+	return strings.Contains(path, "/"+layout.PodsDir+"/") && layout.IsVolumeMountPoint(path) && !strings.Contains(path, "/"+layout.PluginsDir+"/")
 }
 
 // SearchMountPoints returns the other mount points, in a mountinfo file, that show the same directory as source.

@@ -34,6 +34,8 @@ func (m *Mounter) unmount(target string, options unmount.Options) error {
 	options.DelegateFor = m.delegateFor
 	err := unmount.Layer(context.Background(), target, options)
 	switch {
+	case (errors.Is(err, unmount.ErrNotMounted) || errors.Is(err, unix.ENOENT)) && isBindOfDeleted(target):
+		return report.PathError("unmount", target, runUmount("--", target))
 	case errors.Is(err, unmount.ErrNotMounted):
 		if info, _ := at.StatTarget(target); info.Type == unix.S_IFBLK && isSourceOfMount(target) {
 			// umount(8) also takes a device for its mount.
@@ -59,7 +61,7 @@ func isSourceOfMount(device string) bool {
 
 // delegateFor picks umount(8) where it does more than the system call.
 func (m *Mounter) delegateFor(mounted *mounttable.Mount) unmount.Delegate {
-	if !m.commandsOnly() && !hasHelper("umount", mounted.Type) && !inUtab(mounted.Point) {
+	if !m.commandsOnly() && !HasHelper("umount", mounted.Type) && !inUtab(mounted.Point) {
 		return nil
 	}
 	return func(path string) error { return runUmount(path) }

@@ -114,7 +114,7 @@ var csiSites = []site{
 	at("pkg/volume/csi", "CSI block unpublish",
 		rewrite.Declares{"csiBlockMapper.unpublishVolumeForBlock": "func(context.Context, csiClient, string) error"},
 		rewrite.Reroute{In: "csiBlockMapper.UnmapPodDevice", From: ".unpublishVolumeForBlock", Args: 3, To: "${x}.unpublishAndRemove"}),
-	// The kubelet's mounter is the library's, whose GetMountRefs reads only the table.
+	// The kubelet's mounter is the library's, whose GetMountRefs does not hang.
 	at("pkg/volume/csi", "references before unstaging",
 		rewrite.Calls{In: "csiPlugin.GetDeviceMountRefs", Callees: []rewrite.Callee{".GetMounter", ".GetMountRefs"}}),
 	at("pkg/volume", "the plugins' mounter", rewrite.Declares{"VolumeHost.GetMounter": "func() mount.Interface"}),
