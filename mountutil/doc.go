@@ -4,6 +4,11 @@
 //	import mount "github.com/unstick/unstick/mountutil"
 //
 // The types are aliases of upstream's, so values pass freely to code that still imports upstream.
-// [Cleanup], [Probe], [Exists] and [DeviceReleased] are additions.
 // On other systems than Linux, upstream does the work.
+//
+// The additions replace what drivers write by hand:
+//
+//   - [EnsureMounted] and [MountContext] stage and publish, and [GuardFormat] keeps mkfs off a disk with data.
+//   - [Stats], [Probe] and [Exists] ask about a volume that may be hung.
+//   - [Cleanup] unpublishes and unstages, [Abort] cuts a connection, and [DeviceReleased] clears a detach.
 package mountutil

@@ -23,6 +23,8 @@ func TestGoDocShowsEveryMethodAndField(t *testing.T) {
 		"Mounter":   reflect.TypeFor[mountutil.Mounter](),
 		"BusyError": reflect.TypeFor[mountutil.BusyError](),
 		"Event":     reflect.TypeFor[mountutil.Event](),
+		"Spec":      reflect.TypeFor[mountutil.Spec](),
+		"Usage":     reflect.TypeFor[mountutil.Usage](),
 	} {
 		for i := range reflect.PointerTo(typ).NumMethod() {
 			assert.Contains(t, documented, name+"."+reflect.PointerTo(typ).Method(i).Name)

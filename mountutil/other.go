@@ -70,3 +70,13 @@ func Probe(_ context.Context, path string) (Health, error) {
 func DeviceReleased(device string) (bool, error) {
 	return false, report.PathError("check", device, errors.ErrUnsupported)
 }
+
+// Stats needs Linux.
+func Stats(_ context.Context, path string) (Usage, error) {
+	return Usage{Health: Unknown}, report.PathError("measure", path, errors.ErrUnsupported)
+}
+
+// Abort needs Linux.
+func Abort(_ context.Context, path string) error {
+	return report.PathError("abort", path, errors.ErrUnsupported)
+}

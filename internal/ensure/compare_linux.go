@@ -1,0 +1,113 @@
+package ensure
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+)
+
+// comparedFlags are those that the table shows for each mount, and that differ from the default.
+const comparedFlags = unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC | unix.MS_NOSYMFOLLOW |
+	unix.MS_NOATIME | unix.MS_NODIRATIME
+
+func (s Spec) flags() uintptr {
+	flags := mounter.FlagsOf(s.options()...)
+	if flags&unix.MS_STRICTATIME != 0 {
+		flags &^= unix.MS_NOATIME // as the kernel decides
+	}
+	return flags & comparedFlags
+}
+
+// listed returns the table, and its entry for the mount that path leads to.
+func listed(path string) (*mounttable.Table, *mounttable.Mount, error) {
+	id, err := at.TargetMountID(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	table, err := mounttable.Read()
+	if err != nil {
+		return nil, nil, err
+	}
+	if table.ByID(id) == nil {
+		return nil, nil, errors.New("the mount is not in this process's mount table")
+	}
+	return table, table.ByID(id), nil
+}
+
+// compare returns nil if the mount on the target is the one that the call asks for.
+func (c call) compare() error {
+	table, shown, err := listed(c.point)
+	if err != nil {
+		return err
+	}
+	made, ours := recall(shown)
+	if ours && made == c.request() && !c.sourceIsPath() {
+		return nil
+	}
+	if err := c.checkSource(); err != nil {
+		return err
+	}
+	if !c.isSourceOf(shown) {
+		return fmt.Errorf("%w: it is %s, and not %s; clean it up first", ErrMismatch, describe(shown), c.describe())
+	}
+	if ours && made == c.request() {
+		return nil
+	}
+	has := mounter.FlagsOf(shown.Options) & comparedFlags
+	lacking, extra := c.flags()&^has, has&^c.flags()&^c.impliedFlags(table, shown)
+	if lacking != 0 && c.isBind() && !ours && isFromAnEarlierNamespace(table, shown) {
+		lacking = 0
+	}
+	switch {
+	case lacking != 0:
+		return fmt.Errorf("%w: it is mounted without %s; clean it up first", ErrMismatch, strings.Join(mounter.FlagNames(lacking), ","))
+	case extra != 0:
+		return fmt.Errorf("%w: it is mounted with %s; clean it up first", ErrMismatch, strings.Join(mounter.FlagNames(extra), ","))
+	}
+	return nil
+}
+
+// impliedFlags returns the flags that a mount may have got without being asked for them.
+func (c call) impliedFlags(table *mounttable.Table, shown *mounttable.Mount) (flags uintptr) {
+	if c.isBind() {
+		if id, err := at.TargetMountID(c.Source); err == nil && id != shown.ID && table.ByID(id) != nil {
+			flags = mounter.FlagsOf(table.ByID(id).Options)
+		}
+		return flags
+	}
+	if shown.IsFUSE() || shown.Type == "fuseblk" || c.has("owner", "group") {
+		flags |= unix.MS_NOSUID | unix.MS_NODEV
+	}
+	if c.has("user", "users") {
+		flags |= unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	}
+	// mount(8) falls back to that for a disk that is write-protected.
+	if mounter.DeviceAttribute(unix.Mkdev(shown.Device.Major, shown.Device.Minor), "ro") == "1" {
+		flags |= unix.MS_RDONLY
+	}
+	return flags
+}
+
+func describe(m *mounttable.Mount) string {
+	if m.Root == "/" {
+		return m.String()
+	}
+	return fmt.Sprintf("%s of %s", report.Quote(m.Root), m)
+}
+
+func (s Spec) describe() string {
+	switch {
+	case s.isBind():
+		return "a bind of " + report.Quote(s.Source)
+	case s.FSType == "":
+		return report.Quote(s.Source)
+	}
+	return (&mounttable.Mount{Type: s.FSType, Source: s.Source}).String()
+}

@@ -1,0 +1,130 @@
+package ensure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/unmount"
+)
+
+func checkTarget(target string) error {
+	_, err := at.Clean(target)
+	return err
+}
+
+var resolutions = deadline.Group[string]{ReadOnly: true}
+
+// resolve gives all spellings of a target one name, whether or not it exists yet.
+func resolve(ctx context.Context, target string) (string, error) {
+	clean, err := at.Clean(target)
+	if err != nil {
+		return "", err
+	}
+	return resolutions.Do(ctx, clean, func() (string, error) {
+		if resolved, err := mounter.Follow(clean); err == nil {
+			return at.Clean(resolved)
+		}
+		return at.Resolve(clean)
+	})
+}
+
+// top returns the ID of the mount that the target leads to, and whether that is mounted on the target.
+func (c call) top() (id int, mounted bool, err error) {
+	e, err := at.Open(c.point)
+	if err == nil {
+		defer e.Close()
+		id, mounted, err = e.Mounted()
+	}
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return 0, false, nil
+	case errors.Is(err, unix.ESTALE):
+		return 0, true, nil // the root of a stale NFS mount can fail even a lookup
+	}
+	return id, mounted, err
+}
+
+// sourceIsPath reports whether the source has to be a file, a directory or a device.
+func (s Spec) sourceIsPath() bool {
+	onDisk := slices.Contains([]string{"", "auto", "ext2", "ext3", "ext4", "xfs", "btrfs"}, s.FSType)
+	return s.isBind() || onDisk && strings.HasPrefix(s.Source, "/") && !strings.HasPrefix(s.Source, "//")
+}
+
+func (c call) checkSource() error {
+	if !c.sourceIsPath() {
+		return nil
+	}
+	if _, err := mounter.Follow(c.Source); err != nil {
+		return fmt.Errorf("source %s: %w", report.Quote(c.Source), err)
+	}
+	return nil
+}
+
+// mount adds a layer to the target.
+func (c call) mount(ctx context.Context) (undo, error) {
+	// Any other mounter may be a fake, whose sources do not exist.
+	if _, own := mounter.Own(c.mounter); own {
+		if err := c.checkSource(); err != nil {
+			return nil, err
+		}
+	}
+	beneath, stacked, err := c.top()
+	if err != nil {
+		return nil, err
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if err := c.mountWith(c.mounter); err != nil {
+		return nil, err
+	}
+	return func() error { return c.takeBack(context.WithoutCancel(ctx), beneath, stacked) }, nil
+}
+
+// takeBack removes the layer that this call put on the mount beneath, and no other.
+func (c call) takeBack(ctx context.Context, beneath int, stacked bool) error {
+	id, mounted, err := c.top()
+	if _, own := mounter.Own(c.mounter); err == nil && !mounted && !own {
+		return c.mounter.Unmount(c.Target) // a fake, or a mounter that works in another namespace
+	}
+	if !mounted || id == beneath {
+		return err // it has been cleaned up already, or was a remount
+	}
+	top, err := mounttable.Of(unix.AT_FDCWD, c.point)
+	if err != nil {
+		return err
+	}
+	alone := top.ParentID == beneath
+	if !alone && !c.isSourceOf(top) {
+		return fmt.Errorf("%s has been mounted over it", top)
+	}
+	err = c.mounter.Unmount(c.Target)
+	if err == nil || stacked || !alone {
+		return err
+	}
+	// It may have children, as a recursive bind has. The whole removal also takes the mount point, which is the caller's.
+	if err := c.clear(ctx); err != nil {
+		return err
+	}
+	_, err = c.makeTarget()
+	return err
+}
+
+// clear removes all mounts from the target, and the target. Files beneath them stay, and a new mount covers them again.
+func (c call) clear(ctx context.Context) error {
+	err := unmount.Remove(ctx, c.point, unmount.Options{DelegateFor: mounter.DelegateFor(c.mounter)})
+	if errors.Is(err, report.ErrNotEmpty) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,143 @@
+// Package usage measures a mounted volume, and says what is wrong with it.
+package usage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/bits"
+	"os"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+)
+
+// Usage is a mountutil.Usage, which describes the fields.
+type Usage struct {
+	TotalBytes, AvailableBytes, UsedBytes, TotalInodes, FreeInodes, UsedInodes int64
+	Health                                                                     report.Health
+	Cause                                                                      string
+}
+
+// Of is mountutil.Stats.
+func Of(ctx context.Context, path string) (Usage, error) {
+	result, err := mounter.ProbePatiently(ctx, path)
+	switch {
+	case err != nil:
+		return Usage{Health: report.Unknown}, report.PathError("measure", path, err)
+	case result.Health == report.NotMounted:
+		return ofBarePath(path)
+	case result.Health == report.Dead, result.Health == report.Hung:
+		return sick(result.Mount, result.Health, result.Cause), nil
+	case result.Mount == nil:
+		return Usage{Health: report.Unknown}, nil // the path shows another file system than the hidden one
+	}
+	patient, cancel := mounter.Patiently(ctx)
+	defer cancel()
+	usage, err := measurements.Do(patient, strconv.Itoa(result.Mount.ID), func() (Usage, error) {
+		return measure(path, result.Mount.ID)
+	})
+	switch {
+	case deadline.Passed(err):
+		return sick(result.Mount, report.Hung, errors.New("no answer to statfs")), nil
+	case err != nil:
+		return Usage{Health: report.Unknown}, report.PathError("measure", path, err)
+	case usage.Health == "":
+		usage.Health = result.Health
+	}
+	return usage, nil
+}
+
+var measurements = deadline.Group[Usage]{ReadOnly: true}
+
+func ofBarePath(path string) (Usage, error) {
+	usage := Usage{Health: report.NotMounted, Cause: "nothing is mounted at " + report.Quote(path)}
+	exists, err := mounter.Exists(path)
+	if err == nil && !exists {
+		err = &os.PathError{Op: "measure", Path: path, Err: unix.ENOENT}
+	}
+	return usage, err
+}
+
+func sick(m *mounttable.Mount, health report.Health, cause error) Usage {
+	what := "the file system"
+	if m != nil {
+		what = m.String()
+	}
+	return Usage{Health: health, Cause: fmt.Sprintf("%s is %s: %v", what, health, cause)}
+}
+
+// measure leaves Health empty unless it finds more than the probe did.
+func measure(path string, mountID int) (Usage, error) {
+	table, err := mounttable.Read()
+	if err != nil {
+		return Usage{}, err
+	}
+	var st unix.Statfs_t
+	failure := unix.Statfs(path, &st)
+	info, _ := at.StatTarget(path) // what cannot be looked at is no device
+	m := table.ByID(mountID)
+	// The figures of whatever lies beneath must not pass for the volume's.
+	if id, err := at.TargetMountID(path); err != nil || id != mountID || m == nil {
+		return Usage{}, errors.New("the mount went while it was being measured")
+	}
+	switch {
+	case info.Type == unix.S_IFBLK:
+		return ofDevice(info.Rdev), nil
+	case errors.Is(failure, unix.ENOSYS), errors.Is(failure, unix.EOPNOTSUPP), errors.Is(failure, unix.EACCES):
+		return Usage{Cause: readOnlyCause(m)}, nil // it works, and keeps its figures to itself
+	case failure != nil:
+		return Usage{Cause: fmt.Sprintf("%s cannot be measured: %v", m, failure)}, nil
+	}
+	usage := figures(&st)
+	usage.Cause = readOnlyCause(m)
+	return usage, nil
+}
+
+func figures(st *unix.Statfs_t) Usage {
+	// A store without a limit may claim more than an int64 holds, and more free than it has.
+	times := func(count, unit uint64) int64 {
+		if high, low := bits.Mul64(count, unit); high == 0 && low <= math.MaxInt64 {
+			return int64(low)
+		}
+		return math.MaxInt64
+	}
+	block := uint64(st.Frsize)
+	return Usage{
+		TotalBytes: times(st.Blocks, block), AvailableBytes: times(st.Bavail, block), UsedBytes: times(st.Blocks-min(st.Bfree, st.Blocks), block),
+		TotalInodes: times(st.Files, 1), FreeInodes: times(st.Ffree, 1), UsedInodes: times(st.Files-min(st.Ffree, st.Files), 1),
+	}
+}
+
+// ofDevice measures a block volume, for which statfs would describe /dev.
+func ofDevice(device uint64) Usage {
+	const sectorSize = 512
+	sectors, err := strconv.ParseInt(mounter.DeviceAttribute(device, "size"), 10, 64)
+	if err != nil && unix.Access("/sys/dev/block", unix.F_OK) != nil {
+		return Usage{Health: report.Unknown}
+	}
+	if sectors == 0 {
+		return Usage{Health: report.Dead, Cause: fmt.Sprintf("block device %d:%d is gone, or has no size", unix.Major(device), unix.Minor(device))}
+	}
+	return Usage{TotalBytes: sectors * sectorSize}
+}
+
+var neverWritable = []string{"cramfs", "erofs", "iso9660", "romfs", "squashfs"}
+
+// readOnlyCause finds a file system that has stopped taking writes. From Linux 6.15 ext4 stays rw, and adds emergency_ro.
+func readOnlyCause(m *mounttable.Mount) string {
+	super := mounttable.SplitOptions(m.SuperOptions)
+	stopped := slices.Contains(super, "ro") || slices.Contains(super, "emergency_ro")
+	if !stopped || mounter.FlagsOf(m.Options)&unix.MS_RDONLY != 0 || slices.Contains(neverWritable, m.Type) {
+		return ""
+	}
+	return m.String() + " has gone read-only under a writable mount, as it does after errors; see the kernel's log"
+}

@@ -1,0 +1,55 @@
+package mountutil
+
+import (
+	"context"
+
+	"github.com/unstick/unstick/internal/ensure"
+)
+
+// ErrMismatch means that EnsureMounted found another mount on the target, and left it. In CSI that is ALREADY_EXISTS.
+var ErrMismatch = ensure.ErrMismatch
+
+// Spec describes a mount.
+type Spec struct {
+	// Source is a device, a share or, for a bind, an absolute path. It is logged.
+	Source string
+	// Target is the mount point, as an absolute path.
+	Target string
+	// FSType is the type of the file system. It may be empty for a bind or a disk.
+	FSType string
+	// Options are those of mount(8), such as "bind" and "ro". They are logged.
+	Options []string
+	// SensitiveOptions are further options, which reach no log and no error.
+	SensitiveOptions []string
+}
+
+// MountContext is m.MountSensitive, except that it returns when ctx ends. A mount cannot be interrupted, so it runs on,
+// and is undone if it lands. Until then, further calls for that target wait for it. m may be nil.
+//
+// Like Mount, it needs the target to exist, and stacks on whatever is there. Most drivers want EnsureMounted.
+func MountContext(ctx context.Context, m Interface, spec Spec) error {
+	return ensure.Mount(ctx, orDefault(m), ensure.Spec(spec))
+}
+
+// EnsureMounted is a MountContext that can be repeated, also by concurrent callers. It makes the target if that
+// is missing: a file for a bind of a file or a device, and otherwise a directory. Where a mount is there already,
+//
+//   - one with the same source, type and flags is a success;
+//   - a dead one is removed as by Cleanup, and replaced;
+//   - a hung one gives an error that wraps context.DeadlineExceeded, after at most 10 s;
+//   - any other gives ErrMismatch.
+//
+// The flags are ro, nosuid, nodev, noexec, nosymfollow, noatime and nodiratime. Other options are not compared.
+// It refuses to leave a new mount that is dead, such as a bind of a failed disk.
+//
+// On Windows it compares only the source, makes no target, and replaces nothing.
+func EnsureMounted(ctx context.Context, m Interface, spec Spec) error {
+	return ensure.Mounted(ctx, orDefault(m), ensure.Spec(spec))
+}
+
+func orDefault(m Interface) Interface {
+	if m == nil {
+		return New("")
+	}
+	return m
+}
