@@ -92,8 +92,7 @@ func TestUnpublishGetsPastAHungMount(t *testing.T) {
 	n.Propagate(unix.MS_PRIVATE, v.target)
 	n.HungFUSE(v.target)
 
-	_, err := v.stats()
-	requireCode(t, codes.Unavailable, err)
+	v.requireCondition(csi.VolumeHealthErrorType_INACCESSIBLE, "is hung")
 	require.NoError(t, v.unpublish())
 	n.RequireGone(v.target)
 	require.Len(t, n.Mounts(v.staging), 1)
