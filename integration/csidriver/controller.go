@@ -16,8 +16,8 @@ import (
 
 const defaultSize = 1 << 30
 
-// CreateVolume makes a sparse file. The first NodeStageVolume formats it.
-func (d *Driver) CreateVolume(_ context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+// CreateVolume makes a sparse file. The first NodeStageVolume formats it, unless the parameter "mode" is set.
+func (d *Driver) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 	if req.GetName() == "" {
 		return nil, missing("name")
 	}
@@ -31,11 +31,18 @@ func (d *Driver) CreateVolume(_ context.Context, req *csi.CreateVolumeRequest) (
 	if least < 0 || most != 0 && most < least {
 		return nil, status.Errorf(codes.InvalidArgument, "no size is between %d and %d bytes", least, most)
 	}
+	mode, hasMode, err := modeOf(req)
+	if err != nil {
+		return nil, err
+	}
 	// A name may hold any character, and a repeated call must find the same file.
 	volume := &csi.Volume{VolumeId: fmt.Sprintf("%x", sha256.Sum256([]byte(req.GetName())))}
-	err := d.exclusively(volume.VolumeId, func() (err error) {
-		volume.CapacityBytes, err = ensureImage(filepath.Join(d.config.Images, volume.VolumeId), cmp.Or(least, most, defaultSize))
-		return err
+	err = d.exclusively(volume.VolumeId, func() (err error) {
+		image := filepath.Join(d.config.Images, volume.VolumeId)
+		if volume.CapacityBytes, err = ensureImage(image, cmp.Or(least, most, defaultSize)); err != nil || !hasMode {
+			return err
+		}
+		return d.setMode(ctx, image, mode, req.GetVolumeCapabilities()[0])
 	})
 	if err != nil {
 		return nil, err

@@ -1,12 +1,15 @@
 // Package csidriver is a small but real CSI driver, and shows how one uses
 // mountutil. A volume is a sparse file that is attached to a loop device.
 //
-// Begin with stage.go and publish.go. The driver has no stat with a timeout, no
-// loop that drains stacked mounts and no forced or lazy unmount, because three
-// calls do that work:
+// Begin with stage.go and publish.go. The driver never looks at a mount itself, and has no timer,
+// because these calls do that work:
 //
-//   - [mountutil.Probe] says whether a path is mounted and answers, and returns even if it hangs.
+//   - [mountutil.EnsureMounted] stages and publishes, however often it is asked.
+//   - [mountutil.GuardFormat] keeps mkfs off a disk that cannot be read or is damaged.
+//   - [mountutil.MountContext] makes a passing mount, and leaves none behind when the call times out.
+//   - [mountutil.Stats] measures a volume, and says what is wrong with it even if it hangs.
 //   - [mountutil.Cleanup] returns nil only when nothing is mounted on a path and the path is gone.
+//   - [mountutil.Abort] frees whoever is blocked in a hung mount.
 //   - [mountutil.DeviceReleased] proves that no mount, in any namespace, still uses a device.
 //
 // The driver keeps no state. It asks the kernel at each call, so any call can
@@ -23,7 +26,7 @@ import (
 	"github.com/unstick/unstick/volumepathhandler"
 )
 
-// Config has no optional field.
+// Config has one optional field, AbortHung.
 type Config struct {
 	// Name is what a PersistentVolume calls the driver.
 	Name   string
@@ -32,6 +35,9 @@ type Config struct {
 	Images string
 	// Mounter is usually mountutil.New("").
 	Mounter mountutil.Interface
+	// AbortHung cuts the connection of a hung FUSE or network mount that a pod has left on its volume, when that
+	// keeps it from being unpublished. It hits all who share the connection, so an operator has to ask for it.
+	AbortHung bool
 }
 
 // Driver implements CSI's identity, controller and node services.
@@ -40,9 +46,9 @@ type Driver struct {
 	csi.UnimplementedControllerServer
 	csi.UnimplementedNodeServer
 
-	config  Config
-	mounter *mountutil.SafeFormatAndMount
-	loops   volumepathhandler.BlockVolumePathHandler
+	config    Config
+	formatter formatter
+	loops     volumepathhandler.BlockVolumePathHandler
 	// inFlight holds the ID of each volume that a call is working on.
 	inFlight sync.Map
 }
@@ -50,8 +56,8 @@ type Driver struct {
 // New returns a driver that is ready for [Driver.Serve].
 func New(config Config) *Driver {
 	return &Driver{
-		config:  config,
-		mounter: mountutil.NewSafeFormatAndMount(config.Mounter, exec.New()),
-		loops:   volumepathhandler.NewBlockVolumePathHandler(),
+		config:    config,
+		formatter: formatter{mountutil.NewSafeFormatAndMount(config.Mounter, mountutil.GuardFormat(exec.New()))},
+		loops:     volumepathhandler.NewBlockVolumePathHandler(),
 	}
 }

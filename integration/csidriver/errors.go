@@ -20,7 +20,12 @@ func rpcError(err error) error {
 	}
 	code := codes.Internal
 	var busy *mountutil.BusyError
+	var mountErr mountutil.MountError
 	switch {
+	case errors.Is(err, mountutil.ErrMismatch):
+		code = codes.AlreadyExists
+	case errors.As(err, &mountErr) && mountErr.Type == mountutil.GetDiskFormatFailed:
+		code = codes.FailedPrecondition // GuardFormat has refused the disk
 	case errors.As(err, &busy), errors.Is(err, syscall.ENOTEMPTY):
 		code = codes.FailedPrecondition // a retry helps only after somebody has acted
 	case errors.Is(err, mountutil.ErrPending):

@@ -39,7 +39,7 @@ func (*Driver) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapa
 	}}}, nil
 }
 
-// NodeGetCapabilities says that the node stages volumes and measures them.
+// NodeGetCapabilities says that the node stages volumes, measures them and reports their health.
 func (*Driver) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
 	rpc := func(t csi.NodeServiceCapability_RPC_Type) *csi.NodeServiceCapability {
 		return &csi.NodeServiceCapability{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: t}}}
@@ -47,5 +47,7 @@ func (*Driver) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequ
 	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{
 		rpc(csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME),
 		rpc(csi.NodeServiceCapability_RPC_GET_VOLUME_STATS),
+		rpc(csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH),
+		rpc(volumeConditionCapability),
 	}}, nil
 }

@@ -30,7 +30,7 @@ type node struct {
 	images, socket, dir string
 }
 
-func newNode(t *testing.T, mounter mountutil.Interface) *node {
+func newNode(t *testing.T, mounter mountutil.Interface, adjust ...func(*csidriver.Config)) *node {
 	t.Helper()
 	faults.NeedRoot(t)
 	faults.NeedProgram(t, "mkfs.ext4")
@@ -40,7 +40,11 @@ func newNode(t *testing.T, mounter mountutil.Interface) *node {
 
 	listener, err := csidriver.Listen(n.socket)
 	require.NoError(t, err)
-	driver := csidriver.New(csidriver.Config{Name: "loop.unstick.test", NodeID: "node", Images: n.images, Mounter: mounter})
+	config := csidriver.Config{Name: "loop.unstick.test", NodeID: "node", Images: n.images, Mounter: mounter}
+	for _, change := range adjust {
+		change(&config)
+	}
+	driver := csidriver.New(config)
 	served := make(chan error, 1)
 	go func() { served <- driver.Serve(t.Context(), listener) }()
 	conn, err := grpc.NewClient("unix://"+n.socket, grpc.WithTransportCredentials(insecure.NewCredentials()))

@@ -3,12 +3,8 @@ package csidriver
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -45,43 +41,24 @@ func (d *Driver) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 var errNotStaged = status.Error(codes.FailedPrecondition, "the volume is not staged")
 
 func (d *Driver) publishFileSystem(ctx context.Context, device string, req *csi.NodePublishVolumeRequest) error {
-	staging, target := req.GetStagingTargetPath(), req.GetTargetPath()
+	staging := req.GetStagingTargetPath()
 	// After a reboot the staging path is a bare directory. A pod that got a bind
 	// of it would see no data, and write to the node's own disk.
-	staged, err := isMounted(ctx, device, staging)
-	if err != nil {
-		return err
-	}
-	if !staged {
+	switch usage, err := mountutil.Stats(ctx, staging); {
+	case usage.Health == mountutil.NotMounted:
 		return errNotStaged
-	}
-	published, err := isMounted(ctx, device, target)
-	if err != nil {
+	case err != nil:
 		return err
 	}
-	if published {
-		return checkSameAccess(staging, target, req.GetReadonly())
-	}
-	if err := os.Mkdir(target, 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
+	// This confirms that the staged mount is this volume's, and replaces it if it has died.
+	if err := mountutil.EnsureMounted(ctx, d.formatter, diskSpec(device, staging, req.GetVolumeCapability())); err != nil {
 		return err
 	}
-	options := []string{"bind"}
+	spec := mountutil.Spec{Source: staging, Target: req.GetTargetPath(), Options: []string{"bind"}}
 	if req.GetReadonly() {
-		options = append(options, "ro")
+		spec.Options = append(spec.Options, "ro")
 	}
-	return d.mounter.Mount(staging, target, "", options)
-}
-
-// checkSameAccess tells a repeated call from one that contradicts the first.
-func checkSameAccess(staging, target string, readOnly bool) error {
-	var source, bind unix.Statfs_t
-	if err := errors.Join(unix.Statfs(staging, &source), unix.Statfs(target, &bind)); err != nil {
-		return fmt.Errorf("statfs %s and %s: %w", staging, target, err)
-	}
-	if is := bind.Flags&unix.ST_RDONLY != 0; is != (readOnly || source.Flags&unix.ST_RDONLY != 0) {
-		return status.Errorf(codes.AlreadyExists, "%s is published with readonly=%t", target, is)
-	}
-	return nil
+	return mountutil.EnsureMounted(ctx, d.config.Mounter, spec)
 }
 
 func (d *Driver) publishDevice(ctx context.Context, device string, req *csi.NodePublishVolumeRequest) error {
@@ -89,14 +66,7 @@ func (d *Driver) publishDevice(ctx context.Context, device string, req *csi.Node
 		// A read-only bind of a device's node does not stop writes to the device.
 		return status.Error(codes.InvalidArgument, "a block volume cannot be published read-only")
 	}
-	target := req.GetTargetPath()
-	if done, err := isMounted(ctx, device, target); done || err != nil {
-		return err
-	}
-	if err := unix.Mknod(target, unix.S_IFREG|0o600, 0); err != nil && !errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("create %s: %w", target, err)
-	}
-	return d.mounter.Mount(device, target, "", []string{"bind"})
+	return mountutil.EnsureMounted(ctx, d.config.Mounter, mountutil.Spec{Source: device, Target: req.GetTargetPath(), Options: []string{"bind"}})
 }
 
 // NodeUnpublishVolume removes the pod's mount and its mount point, be it a directory or a file.
@@ -108,11 +78,24 @@ func (d *Driver) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublish
 		return nil, err
 	}
 	// The image is not looked up: a pod must be able to go even if its volume went first.
-	err := d.exclusively(req.GetVolumeId(), func() error {
-		return mountutil.Cleanup(ctx, req.GetTargetPath(), d.mounter)
-	})
+	err := d.exclusively(req.GetVolumeId(), func() error { return d.unpublish(ctx, req.GetTargetPath()) })
 	if err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, nil
+}
+
+func (d *Driver) unpublish(ctx context.Context, target string) error {
+	failure := mountutil.Cleanup(ctx, target, d.config.Mounter)
+	var busy *mountutil.BusyError
+	if !d.config.AbortHung || !errors.As(failure, &busy) {
+		return failure
+	}
+	if usage, err := mountutil.Stats(ctx, target); err != nil || usage.Health != mountutil.Hung {
+		return failure
+	}
+	if err := mountutil.Abort(ctx, target); err != nil {
+		return errors.Join(failure, err)
+	}
+	return mountutil.Cleanup(ctx, target, d.config.Mounter)
 }

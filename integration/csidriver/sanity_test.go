@@ -47,6 +47,6 @@ func TestSanity(t *testing.T) {
 	// csi-sanity skips what a driver does not advertise, so a pass alone says little.
 	for _, suite := range suites {
 		t.Logf("%s: %d node tests passed", suite, specs[suite])
-		require.GreaterOrEqual(t, specs[suite], 19, suite)
+		require.GreaterOrEqual(t, specs[suite], 21, suite)
 	}
 }

@@ -30,17 +30,25 @@ func (d *Driver) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRe
 		if err != nil || capability.GetBlock() != nil {
 			return err
 		}
-		if done, err := isMounted(ctx, device, staging); done || err != nil {
-			return err
-		}
-		mount := capability.GetMount()
-		// Mount flags may hold secrets, so they are passed as the options that are never logged.
-		return d.mounter.FormatAndMountSensitive(device, staging, cmp.Or(mount.GetFsType(), "ext4"), nil, mount.GetMountFlags())
+		return mountutil.EnsureMounted(ctx, d.formatter, diskSpec(device, staging, capability))
 	})
 	if err != nil {
 		return nil, err
 	}
 	return &csi.NodeStageVolumeResponse{}, nil
+}
+
+func diskSpec(device, target string, capability *csi.VolumeCapability) mountutil.Spec {
+	mount := capability.GetMount()
+	// Mount flags may hold secrets, so they are passed as the options that are never logged.
+	return mountutil.Spec{Source: device, Target: target, FSType: cmp.Or(mount.GetFsType(), "ext4"), SensitiveOptions: mount.GetMountFlags()}
+}
+
+// formatter is a mounter that formats a blank disk first. EnsureMounted and MountContext call MountSensitive.
+type formatter struct{ *mountutil.SafeFormatAndMount }
+
+func (f formatter) MountSensitive(source, target, fstype string, options, sensitiveOptions []string) error {
+	return f.FormatAndMountSensitive(source, target, fstype, options, sensitiveOptions)
 }
 
 // NodeUnstageVolume unmounts the volume, and detaches it once nothing uses it.
@@ -51,7 +59,7 @@ func (d *Driver) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolu
 	}
 	err := d.withVolume(req.GetVolumeId(), func(image string) error {
 		// No check comes first: the path may be missing, bare, stacked, dead or hung.
-		err := mountutil.Cleanup(ctx, staging, d.mounter)
+		err := mountutil.Cleanup(ctx, staging, d.config.Mounter)
 		if err == nil {
 			err = d.detach(image)
 		}

@@ -2,70 +2,76 @@ package csidriver
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/unstick/unstick/mountutil"
 )
 
 // NodeGetVolumeStats measures a published volume. It takes no lock, since the
 // kubelet polls it and must not thereby hold up an unmount.
 func (d *Driver) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
-	if req.GetVolumePath() == "" {
+	path := req.GetVolumePath()
+	if path == "" {
 		return nil, missing("volume path")
 	}
-	usage, err := d.usage(ctx, req.GetVolumeId(), req.GetVolumePath())
+	if _, err := d.image(req.GetVolumeId()); err != nil {
+		return nil, rpcError(err)
+	}
+	usage, err := mountutil.Stats(ctx, path)
+	if usage.Health == mountutil.NotMounted || !filepath.IsAbs(path) {
+		return nil, status.Errorf(codes.NotFound, "volume %q is not mounted on %s", req.GetVolumeId(), path)
+	}
 	if err != nil {
 		return nil, rpcError(err)
 	}
-	return &csi.NodeGetVolumeStatsResponse{Usage: usage}, nil
+	response := &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
+		{Unit: csi.VolumeUsage_BYTES, Total: usage.TotalBytes, Used: usage.UsedBytes, Available: usage.AvailableBytes},
+		{Unit: csi.VolumeUsage_INODES, Total: usage.TotalInodes, Used: usage.UsedInodes, Available: usage.FreeInodes},
+	}}
+	setVolumeCondition(response, usage.Cause != "", usage.Cause)
+	return response, nil
 }
 
-func (d *Driver) usage(ctx context.Context, id, path string) ([]*csi.VolumeUsage, error) {
-	image, err := d.image(id)
-	if err != nil {
-		return nil, err
+// NodeGetVolumeHealth is what took the place of VolumeCondition in CSI 1.13.
+func (d *Driver) NodeGetVolumeHealth(ctx context.Context, req *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+	if _, err := d.image(req.GetVolumeId()); err != nil {
+		return nil, rpcError(err)
 	}
-	device, err := d.device(image)
-	if err != nil {
-		return nil, err
-	}
-	mounted := false
-	if device != "" && filepath.IsAbs(path) {
-		// Without this, each poll of a hung mount would leave one more thread blocked in statfs.
-		if mounted, err = isMounted(ctx, device, path); err != nil {
+	health := &csi.VolumeHealth{VolumeId: req.GetVolumeId()}
+	for _, path := range []string{req.GetVolumePublishPath(), req.GetStagingTargetPath()} {
+		if path == "" {
+			continue
+		}
+		if err := checkPath("path", path); err != nil {
 			return nil, err
 		}
+		usage, err := mountutil.Stats(ctx, path)
+		// The kubelet also asks about a path before it is mounted, and a block volume's staging path never is.
+		if usage.Health == mountutil.NotMounted {
+			continue
+		}
+		if err != nil {
+			return nil, rpcError(err)
+		}
+		if usage.Cause != "" {
+			health.HealthStatuses = append(health.HealthStatuses, healthEntry(usage))
+			break
+		}
 	}
-	if !mounted {
-		return nil, status.Errorf(codes.NotFound, "volume %q is not mounted on %s", id, path)
-	}
-
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	if info.IsDir() {
-		return fileSystemUsage(path)
-	}
-	if info, err = os.Stat(image); err != nil {
-		return nil, err
-	}
-	return []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: info.Size()}}, nil
+	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: health}, nil
 }
 
-func fileSystemUsage(path string) ([]*csi.VolumeUsage, error) {
-	var s unix.Statfs_t
-	if err := unix.Statfs(path, &s); err != nil {
-		return nil, fmt.Errorf("statfs %s: %w", path, err)
+func healthEntry(usage mountutil.Usage) *csi.VolumeHealth_VolumeHealthEntry {
+	kind, reason := csi.VolumeHealthErrorType_DEGRADED, "FileSystemImpaired"
+	switch usage.Health {
+	case mountutil.Dead:
+		kind, reason = csi.VolumeHealthErrorType_INACCESSIBLE, "MountDead"
+	case mountutil.Hung:
+		kind, reason = csi.VolumeHealthErrorType_INACCESSIBLE, "MountHung"
 	}
-	bytes := func(blocks uint64) int64 { return int64(blocks * uint64(s.Frsize)) }
-	return []*csi.VolumeUsage{
-		{Unit: csi.VolumeUsage_BYTES, Total: bytes(s.Blocks), Used: bytes(s.Blocks - s.Bfree), Available: bytes(s.Bavail)},
-		{Unit: csi.VolumeUsage_INODES, Total: int64(s.Files), Used: int64(s.Files - s.Ffree), Available: int64(s.Ffree)},
-	}, nil
+	return &csi.VolumeHealth_VolumeHealthEntry{Status: kind, Reason: reason, Message: usage.Cause}
 }

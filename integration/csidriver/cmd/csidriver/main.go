@@ -23,6 +23,7 @@ var (
 	images       = flag.String("images", "", "`directory` that holds the volumes (required)")
 	socket       = flag.String("socket", "", "`path` at which to serve CSI (required)")
 	registration = flag.String("registration", "", "`path` in the kubelet's plugins_registry at which to register")
+	abortHung    = flag.Bool("abort-hung", false, "cut the connection of a hung mount that keeps a volume from being unpublished")
 )
 
 func main() {
@@ -45,7 +46,7 @@ func run() error {
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 
-	driver := csidriver.New(csidriver.Config{Name: *name, NodeID: *node, Images: *images, Mounter: mountutil.New("")})
+	driver := csidriver.New(csidriver.Config{Name: *name, NodeID: *node, Images: *images, Mounter: mountutil.New(""), AbortHung: *abortHung})
 	calls, err := csidriver.Listen(endpoint)
 	if err != nil {
 		return err
