@@ -1,17 +1,21 @@
 // Package reconstruct says what is on a node, from the kubelet's directories and the kernel's mount table,
-// and plans what to do about it. Scan changes nothing; a Plan can be printed before it is applied.
+// and plans what to do about it. Scan changes nothing, Diagnose says what matters,
+// and a Plan can be printed before it is applied.
 package reconstruct
 
 import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/podprocs"
+	"github.com/unstick/unstick/internal/survey"
 	"github.com/unstick/unstick/mountutil"
 )
 
 // Node is what Scan found. Its paths have their symlinks resolved. Changing its fields changes no plan.
 type Node struct {
 	Root string `json:"root"`
+	// Name is the node's name as the kubelet has told it to a CSI driver, or else the host's name.
+	Name string `json:"node"`
 	// Pods is in the order of their UIDs. It includes a pod that has left only a mount or a loop device.
 	Pods   []Pod    `json:"pods"`
 	Staged []Staged `json:"staged"`
@@ -22,13 +26,13 @@ type Node struct {
 	// Unread says what could not be read. Unless it is empty, the lists may lack something.
 	Unread []string `json:"unread"`
 
-	survey *survey
+	survey *survey.Node
 }
 
 // Pod is a pod's directory.
 type Pod struct {
 	UID types.UID `json:"uid"`
-	// Namespace and Name are empty unless WithPodLogs leads to them.
+	// Namespace and Name are empty without WithPodLogs. Where there is only a Hostname, Namespace may still be known.
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`
 	// Hostname is from the pod's hosts file, which the pod can write. It is only read where the kubelet
@@ -40,8 +44,16 @@ type Pod struct {
 	Obstacles []Obstacle `json:"obstacles,omitempty"`
 }
 
-// Process is a process in a pod's cgroup. Its fields are PID, Name, and Killed: it is ending, and waits for the kernel.
-type Process = podprocs.Process
+// Process is a process in a pod's cgroup.
+type Process struct {
+	// PID is 0 for a process outside this PID namespace.
+	PID  int    `json:"pid"`
+	Name string `json:"name"`
+	// Killed says that the process is ending, and only waits for the kernel.
+	Killed bool `json:"killed"`
+}
+
+func (p Process) String() string { return podprocs.Process(p).String() }
 
 // Volume is one volume of one pod.
 type Volume struct {
@@ -87,7 +99,8 @@ type Staged struct {
 	Pods []types.UID `json:"pods"`
 }
 
-// Obstacle is something that keeps, or will keep, a stock kubelet from tearing a pod down.
+// Obstacle is something that keeps, or will keep, a stock kubelet from tearing a pod down. Each pod has some while it
+// starts and while it ends; Diagnose tells those from problems.
 type Obstacle struct {
 	Kind ObstacleKind `json:"kind"`
 	Path string       `json:"path"`

@@ -1,12 +1,11 @@
 package reconstruct
 
 import (
-	"errors"
-	"time"
-
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/unstick/unstick/internal/plan"
 	"github.com/unstick/unstick/mountutil"
+	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 // Plan is a list of changes that has not been made yet. Changing its fields does not change what Apply does.
@@ -16,16 +15,18 @@ type Plan struct {
 	Kept []Kept `json:"kept"`
 	// Spared is what is meant to stay.
 	Spared []Kept `json:"spared"`
+	// Warnings is what to know before applying it.
+	Warnings []Warning `json:"warnings"`
 
 	options planOptions
-	tasks   []task
+	plan    *plan.Plan
 	// err is why no plan could be made.
 	err error
 }
 
 // Step is one change.
 type Step struct {
-	// Pod is empty for a staged mount.
+	// Pod is empty for what belongs to the whole node, such as a staged mount.
 	Pod types.UID `json:"pod,omitempty"`
 	// Action is "abort", "await", "detach", "unmount", "remove" (rmdir and known files only) or "delete" (with all
 	// that is in it). More may be added.
@@ -35,24 +36,34 @@ type Step struct {
 	Reason string `json:"reason"`
 	// Shared lists the other mounts that an abort cuts off.
 	Shared []string `json:"shared,omitempty"`
+	// Code says what the step does, more finely than Action.
+	Code codes.Step `json:"code"`
 }
 
 // Kept is something that a plan leaves in place.
 type Kept struct {
 	Path string `json:"path"`
 	// Reason is one line that is safe to print.
-	Reason string `json:"reason"`
+	Reason string     `json:"reason"`
+	Code   codes.Kept `json:"code"`
+}
+
+// Warning is something to know before applying a plan.
+type Warning struct {
+	Path string `json:"path"`
+	// Reason is one line that is safe to print.
+	Reason string        `json:"reason"`
+	Code   codes.Warning `json:"code"`
 }
 
 // PlanOption adjusts a plan.
 type PlanOption func(*planOptions)
 
 type planOptions struct {
-	mounter      mountutil.Interface
-	observe      func(mountutil.Event)
-	observeStep  func(Step, error)
-	bypassDriver bool
-	force        bool
+	mounter     mountutil.Interface
+	observe     func(mountutil.Event)
+	observeStep func(Step, error)
+	plan.Options
 }
 
 // WithMounter has the plain unmounts of volumes and subPaths go through mounter.
@@ -73,70 +84,20 @@ func WithStepObserver(observe func(Step, error)) PlanOption {
 
 // BypassDriver lets a removal take CSI volumes, and the staged mounts that no pod uses then, without their driver.
 // It is for a driver that is gone for good.
-func BypassDriver() PlanOption { return func(o *planOptions) { o.bypassDriver = true } }
+func BypassDriver() PlanOption { return func(o *planOptions) { o.BypassDriver = true } }
 
 // WithForce lets a release abort the hung mounts that killed processes are stuck in, or that something holds.
 // That cuts off everybody who shares the connection, in other pods too.
-func WithForce() PlanOption { return func(o *planOptions) { o.force = true } }
+func WithForce() PlanOption { return func(o *planOptions) { o.Force = true } }
 
-// ErrNeedsForce is PlanRelease's refusal of a pod that WithForce would free.
-var ErrNeedsForce = errors.New("killed processes that a hung mount keeps from ending")
+// WithPodList tells a release which pods have ended. It warns of any other pod that it changes.
+func WithPodList(list *PodList) PlanOption { return func(o *planOptions) { o.List = list.internal() } }
 
-// PlanRemoval plans to remove the directories of pods that the caller knows to be gone for good.
-// It keeps a CSI volume whose driver must still be called, files in a persistent volume's mount point,
-// and a pod that Scan saw processes of. A pod that is not on the node needs no step.
-func (n *Node) PlanRemoval(uids []types.UID, opts ...PlanOption) *Plan {
-	plan := n.newPlan(opts)
-	if plan.err == nil {
-		n.survey.planRemoval(plan, uids)
-	}
-	return plan
-}
+// SkipRefused has a release go on past a pod that it must refuse, and put that pod in Kept.
+func SkipRefused() PlanOption { return func(o *planOptions) { o.SkipRefused = true } }
 
-// PlanRelease plans to take away what blocks the kubelet's teardown of these pods, and leaves the teardown itself
-// to the kubelet: no healthy volume is unmounted, and no metadata removed. It refuses a pod that has processes.
-func (n *Node) PlanRelease(uids []types.UID, opts ...PlanOption) (*Plan, error) {
-	plan := n.newPlan(opts)
-	if plan.err == nil {
-		plan.err = n.survey.planRelease(plan, uids)
-	}
-	return plan.orError()
-}
-
-// Prune says which pods PlanPrune may remove.
-type Prune struct {
-	// Listed holds the pods that the API server has for this node; a static pod by the UID of its directory.
-	Listed []types.UID
-	// ListedAt is when that list was made. A directory stays unless it was MinAge old by then.
-	ListedAt time.Time
-	MinAge   time.Duration
-	// Only, if it is not empty, limits the plan to these pods. A static pod is only removed if it is among them.
-	Only []types.UID
-}
-
-// PlanPrune is PlanRemoval for the pods that are not listed. It refuses a list that cannot be this node's whole list.
-func (n *Node) PlanPrune(prune Prune, opts ...PlanOption) (*Plan, error) {
-	plan := n.newPlan(opts)
-	if plan.err == nil {
-		plan.err = n.survey.planPrune(plan, prune)
-	}
-	return plan.orError()
-}
-
-func (n *Node) newPlan(opts []PlanOption) *Plan {
-	plan := &Plan{Steps: []Step{}, Kept: []Kept{}, Spared: []Kept{}}
-	for _, opt := range opts {
-		opt(&plan.options)
-	}
-	if n == nil || n.survey == nil {
-		plan.err = errors.New("the node did not come from Scan")
-	}
-	return plan
-}
-
-func (p *Plan) orError() (*Plan, error) {
-	if p.err != nil {
-		return nil, p.err
-	}
-	return p, nil
+// WithStaged has a release also take the dead or hung node-wide mounts at these paths, with their pods' binds of them.
+// It refuses one whose pods have processes. The metadata stays, so that the kubelet still calls the driver.
+func WithStaged(paths ...string) PlanOption {
+	return func(o *planOptions) { o.Staged = append(o.Staged, paths...) }
 }

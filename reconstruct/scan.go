@@ -2,39 +2,46 @@ package reconstruct
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
 
 	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/survey"
 )
 
 // Option adjusts Scan.
 type Option func(*options)
 
-type options struct {
-	partial bool
-	only    []types.UID
-	podLogs string
-	// quiet leaves out all that can wait: probes, processes and loop devices.
-	quiet bool
-}
+type options struct{ survey.Options }
 
 // OnlyPods has Scan look at these pods alone, and at no process. It is for a caller who knows what runs,
 // as the kubelet does. The Node then has no Staged, Loops or Strays, and its pods no Processes or holders.
 func OnlyPods(uids ...types.UID) Option {
-	return func(o *options) { o.partial, o.only = true, append(o.only, uids...) }
+	return func(o *options) { o.Partial, o.Only = true, append(o.Only, asStrings(uids)...) }
 }
 
 // WithPodLogs has Scan take the pods' names from the kubelet's log directory, which is usually /var/log/pods.
-func WithPodLogs(dir string) Option { return func(o *options) { o.podLogs = dir } }
+func WithPodLogs(dir string) Option { return func(o *options) { o.PodLogs = dir } }
+
+// WithProbeTimeout gives each mount that long to answer before it counts as hung. A timeout that is not positive is ignored.
+func WithProbeTimeout(timeout time.Duration) Option {
+	return func(o *options) { o.ProbeLimit = max(timeout, 0) }
+}
 
 // Scan lists every volume of every pod under the kubelet's root directory, and the staged mounts.
-// It changes nothing and enters no volume. It gives each mount 2 s to answer, and asks many at once.
+// It changes nothing and enters no persistent volume. It gives each mount 2 s to answer, and asks many at once.
+// A caller who is not root, and may not read all of it, gets an error that wraps os.ErrPermission.
 func Scan(ctx context.Context, kubeletRoot string, opts ...Option) (*Node, error) {
 	var chosen options
 	for _, opt := range opts {
 		opt(&chosen)
 	}
-	node, err := scan(ctx, kubeletRoot, chosen)
-	return node, report.PathError("scan", kubeletRoot, err)
+	found, err := survey.Take(ctx, kubeletRoot, chosen.Options)
+	if err != nil {
+		return nil, report.PathError("scan", kubeletRoot, err)
+	}
+	klog.FromContext(ctx).V(4).Info("Scanned the kubelet's directory", "root", found.Root, "pods", len(found.Pods), "mountPoints", len(found.Points))
+	return publicNode(found), nil
 }

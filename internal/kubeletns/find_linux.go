@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/podprocs"
 	"github.com/unstick/unstick/internal/report"
@@ -23,6 +24,8 @@ type Owner struct {
 	PID int
 	// Root is the directory's path there.
 	Root string
+	// NodeName is the name that its kubelet was told to use, if there is one.
+	NodeName string
 }
 
 // sighting is a kubelet root as this process sees it.
@@ -55,6 +58,9 @@ func Find(root string) (Owner, error) {
 			return Owner{}, fmt.Errorf("%s belongs to the mount namespace of pid %d, which %w", report.Quote(root), pid, closed(err))
 		}
 		if owns {
+			if pid != 1 {
+				owner.NodeName = strings.ToLower(flagOf(pid, "hostname-override"))
+			}
 			return owner, nil
 		}
 	}
@@ -72,7 +78,7 @@ func sight(root string, own *mounttable.Table) *sighting {
 	}
 	defer dir.Close()
 	info, err := at.Stat(dir.FD, "")
-	if _, podsErr := at.Stat(dir.FD, "pods"); err != nil || errors.Is(podsErr, os.ErrNotExist) {
+	if _, podsErr := at.Stat(dir.FD, layout.PodsDir); err != nil || errors.Is(podsErr, os.ErrNotExist) {
 		return nil
 	}
 	return &sighting{path: dir.Path, identity: info.Identity, mountID: dir.Mount, mount: own.ByID(dir.Mount)}
@@ -115,7 +121,7 @@ func hasRoot(pid int, root string) bool {
 	if _, err := os.Readlink(path); err == nil {
 		return true
 	}
-	_, err := os.Lstat(path + "/pods")
+	_, err := os.Lstat(at.Join(path, layout.PodsDir))
 	return err == nil
 }
 
@@ -129,29 +135,12 @@ func pathsWithVolumes(table *mounttable.Table, root mounttable.Place) []string {
 			continue
 		}
 		path := at.Join(m.Point, strings.TrimPrefix(root.Path, m.Root))
-		if volumes[path] = len(table.Under(path+"/pods")) + len(table.Under(path+"/plugins")); volumes[path] > 0 {
+		if volumes[path] = len(table.Under(at.Join(path, layout.PodsDir))) + len(table.Under(at.Join(path, layout.PluginsDir))); volumes[path] > 0 {
 			paths = append(paths, path)
 		}
 	}
 	slices.SortFunc(paths, func(a, b string) int { return cmp.Or(volumes[b]-volumes[a], len(a)-len(b)) })
 	return paths
-}
-
-// kubeletNames has the programs that are, or contain, a kubelet.
-var kubeletNames = []string{"kubelet", "k3s", "k3s-server", "k3s-agent", "kubelite"}
-
-// findKubelets leaves out what a workload could have named so, and the kubelets of nodes that are containers here.
-func findKubelets() ([]int, error) {
-	pids, err := podprocs.PIDs()
-	ownPods := podprocs.PodsOfProcess(1)
-	return slices.DeleteFunc(pids, func(pid int) bool {
-		status := podprocs.Status(procDir(pid))
-		if !slices.Contains(kubeletNames, status["Name"]) {
-			return true
-		}
-		inPod := slices.ContainsFunc(podprocs.PodsOfProcess(pid), func(uid string) bool { return podprocs.IsUID(uid) && !slices.Contains(ownPods, uid) })
-		return inPod || !strings.HasPrefix(status["Uid"], "0\t") || len(strings.Fields(status["NSpid"])) > 1
-	}), err
 }
 
 // blindContainer reports whether the root was handed to a container that has a PID namespace of its own,

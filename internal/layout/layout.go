@@ -24,6 +24,8 @@ const (
 	// DevicesDir is also the name of a plugin's directory for block volumes.
 	DevicesDir = "volumeDevices"
 	HostsFile  = "etc-hosts"
+	// ContainersDir has the termination log of each container that was started.
+	ContainersDir = "containers"
 )
 
 // The plugins that have a layout of their own.
@@ -41,9 +43,11 @@ const (
 	CSIStageName = "globalmount"
 	// CSIMetadata tells the kubelet how to call the volume's driver.
 	CSIMetadata = "vol_data.json"
-	// ISCSIMetadata lies beneath the staged mount.
-	ISCSIMetadata = "iscsi.json"
 )
+
+// StagedMetadata names the file, by plugin, that a staging point may hold beside or beneath its mount and that is no
+// volume's data. For CSI it is that of Ceph's RBD driver.
+var StagedMetadata = map[string]string{ISCSIPlugin: "iscsi.json", CSIPlugin: "image-meta.json"}
 
 // ephemeralPlugins are those whose files are the pod's own, and says of each whether it always has a tmpfs.
 var ephemeralPlugins = map[string]bool{
@@ -51,7 +55,7 @@ var ephemeralPlugins = map[string]bool{
 	"kubernetes.io/configmap":    false,
 	"kubernetes.io/git-repo":     false,
 	"kubernetes.io/secret":       true,
-	"kubernetes.io/projected":    true,
+	ProjectedPlugin:              true,
 	"kubernetes.io/downward-api": true,
 }
 
@@ -60,6 +64,9 @@ func IsEphemeral(plugin string) bool {
 	_, ephemeral := ephemeralPlugins[plugin]
 	return ephemeral
 }
+
+// IsInTree is false for a flexVolume driver, whose directory has its vendor's name.
+func IsInTree(plugin string) bool { return strings.HasPrefix(plugin, "kubernetes.io/") }
 
 // AlwaysInMemory reports whether the kubelet mounts a tmpfs for each volume of a plugin.
 func AlwaysInMemory(plugin string) bool { return ephemeralPlugins[plugin] }

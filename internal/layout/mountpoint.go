@@ -52,5 +52,5 @@ func isStagingPoint(point string) bool {
 // isCSIStage asks for no hash, since the mount point's own name leaves no doubt.
 func isCSIStage(point string) bool {
 	matches, _ := path.Match(CSIPlugin+"/*/*/"+CSIStageName, point) // the pattern is a constant
-	return matches
+	return matches || strings.HasPrefix(point, csiByNameDir+"/") && path.Base(point) == CSIStageName && path.Dir(point) != csiByNameDir
 }

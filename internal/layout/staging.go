@@ -9,6 +9,7 @@ import (
 
 const (
 	csiBlockDir   = CSIPlugin + "/" + DevicesDir
+	csiByNameDir  = CSIPlugin + "/pv"
 	localStageDir = LocalPlugin + "/mounts"
 	// Only here does a plugin escape its name in the plugins directory.
 	localBlockDir = "kubernetes.io~local-volume/" + DevicesDir
@@ -20,13 +21,17 @@ type Staging struct {
 	// Pattern is for path.Match, within the plugins directory.
 	Pattern string
 	Block   bool
+	// Nests says that the last element is a volume's name with its slashes, and so may be several directories.
+	Nests bool
 }
+
+// Only by the length of the hash, because some drivers keep their own state beside it.
+var hashed = Staging{Plugin: CSIPlugin, Pattern: CSIPlugin + "/*/" + strings.Repeat("[0-9a-f]", 2*sha256.Size)}
 
 // Stagings lists them all.
 var Stagings = []Staging{
-	// Only by the length of the hash, because some drivers keep their own state beside it.
-	{Plugin: CSIPlugin, Pattern: CSIPlugin + "/*/" + strings.Repeat("[0-9a-f]", 2*sha256.Size)},
-	{Plugin: CSIPlugin, Pattern: CSIPlugin + "/pv/*"},
+	hashed,
+	{Plugin: CSIPlugin, Pattern: csiByNameDir + "/*", Nests: true},
 	{Plugin: ISCSIPlugin, Pattern: ISCSIPlugin + "/iface-*/*"},
 	{Plugin: FCPlugin, Pattern: FCPlugin + "/*"},
 	{Plugin: LocalPlugin, Pattern: localStageDir + "/*"},
@@ -66,7 +71,7 @@ func (s Staging) Paths(dir string) StagedPaths {
 	switch name := path.Base(dir); {
 	case s.Block && s.Plugin == CSIPlugin:
 		return StagedPaths{
-			Point: csiBlockDir + "/staging/" + name, Metadata: dir + "/data",
+			Point: csiBlockDir + "/staging/" + name, Metadata: CSIBlockMetadataDir(name),
 			Maps: dir + "/dev", Published: csiBlockDir + "/publish/" + name,
 		}
 	case s.Block:
@@ -83,6 +88,12 @@ func CSIStagedDir(driver, handle string) string {
 	return CSIPlugin + "/" + driver + "/" + hex.EncodeToString(sum[:])
 }
 
+// IsHashedStagedDir reports whether CSIStagedDir could have returned dir.
+func IsHashedStagedDir(dir string) bool { return hashed.Matches(dir) }
+
+// CSIBlockMetadataDir returns the directory, within the plugins directory, of a CSI block volume's CSIMetadata.
+func CSIBlockMetadataDir(volume string) string { return csiBlockDir + "/" + volume + "/data" }
+
 // StagedDirByName returns a volume's directory, within the plugins directory, where its name alone tells. Otherwise it
 // returns "". For a CSI file system that is where kubelets before 1.24 staged it.
 func StagedDirByName(plugin, volume string, block bool) string {
@@ -90,7 +101,7 @@ func StagedDirByName(plugin, volume string, block bool) string {
 	case plugin == CSIPlugin && block:
 		return csiBlockDir + "/" + volume
 	case plugin == CSIPlugin:
-		return CSIPlugin + "/pv/" + volume
+		return csiByNameDir + "/" + NestedName(volume)
 	case plugin == LocalPlugin && block:
 		return localBlockDir + "/" + volume
 	case plugin == LocalPlugin:

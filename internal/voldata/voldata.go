@@ -3,24 +3,24 @@ package voldata
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/layout"
 )
 
-const (
-	// FileName is the file's name, beside the volume's mount point.
-	FileName = "vol_data.json"
-	// MaxSize is far more than the few hundred bytes that the kubelet writes.
-	MaxSize = 1 << 20
-)
+// MaxSize is far more than the few hundred bytes that the kubelet writes.
+const MaxSize = 1 << 20
 
 // Data identifies a volume.
-type Data struct{ Driver, Handle string }
+type Data struct {
+	Driver, Handle string
+	// NodeName and Inline are only in a pod's file. An inline volume is declared in the pod, and goes with it.
+	NodeName string
+	Inline   bool
+}
 
 // Parse reads the file's content. After an error, the kubelet cannot call the driver with it either.
 func Parse(content []byte) (Data, error) {
@@ -35,7 +35,10 @@ func Parse(content []byte) (Data, error) {
 	if err := json.NewDecoder(bytes.NewReader(content)).Decode(&fields); err != nil {
 		return Data{}, fmt.Errorf("it is cut short or damaged: %w", err)
 	}
-	data := Data{Driver: fields["driverName"], Handle: fields["volumeHandle"]}
+	data := Data{
+		Driver: fields["driverName"], Handle: fields["volumeHandle"],
+		NodeName: fields["nodeName"], Inline: fields["volumeLifecycleMode"] == "Ephemeral",
+	}
 	if data.Driver == "" || data.Handle == "" {
 		return Data{}, errors.New("it lacks the driver's name or the volume's handle")
 	}
@@ -45,8 +48,5 @@ func Parse(content []byte) (Data, error) {
 	return data, nil
 }
 
-// StagedDir returns the directory, within the CSI plugin's, that holds the volume's staged mount.
-func (d Data) StagedDir() string {
-	sum := sha256.Sum256([]byte(d.Handle))
-	return d.Driver + "/" + hex.EncodeToString(sum[:])
-}
+// StagedDir returns the directory, within the plugins directory, that holds the volume's staged mount.
+func (d Data) StagedDir() string { return layout.CSIStagedDir(d.Driver, d.Handle) }

@@ -27,7 +27,7 @@ var damaged = map[string]string{
 func TestParse(t *testing.T) {
 	data, err := voldata.Parse([]byte(sound))
 	require.NoError(t, err)
-	require.Equal(t, "ebs.csi.aws.com/ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad", data.StagedDir())
+	require.Equal(t, "kubernetes.io/csi/ebs.csi.aws.com/ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad", data.StagedDir())
 
 	for content, message := range damaged {
 		_, err := voldata.Parse([]byte(content))
@@ -50,12 +50,12 @@ func FuzzParse(f *testing.F) {
 		}
 		dir := data.StagedDir()
 		require.Equal(t, path.Clean("/"+dir), "/"+dir, "it must not lead out of the plugin's directory")
-		require.Equal(t, 1, strings.Count(dir, "/"))
+		require.Equal(t, 3, strings.Count(dir, "/"))
 
 		written, err := json.Marshal(map[string]string{"driverName": data.Driver, "volumeHandle": data.Handle})
 		require.NoError(t, err)
 		again, err := voldata.Parse(written)
 		require.NoError(t, err)
-		require.Equal(t, data, again)
+		require.Equal(t, dir, again.StagedDir())
 	})
 }

@@ -1,0 +1,141 @@
+package diagnose
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// Advice is what to do about a finding.
+type Advice struct {
+	Remedy codes.Remedy
+	// Text says what to do, or what must hold before the remedy's command is run.
+	Text string
+	// Safe says that the remedy can be applied now, by a program, with nothing more to check.
+	Safe bool
+	// Pods and Staged are what the remedy is applied to.
+	Pods   []*survey.Pod
+	Staged string
+}
+
+func wait(text string) Advice    { return Advice{Remedy: codes.Wait, Text: text} }
+func inspect(text string) Advice { return Advice{Remedy: codes.Inspect, Text: text} }
+
+var (
+	stopHolder = Advice{Remedy: codes.StopHolder, Text: "once the holder has let go, the kubelet goes on by itself"}
+	moveFiles  = Advice{Remedy: codes.MoveFiles, Text: "these files are not in the volume; move them elsewhere, and the kubelet goes on by itself"}
+
+	moveFilesOfRunningPod = Advice{
+		Remedy: codes.MoveFiles,
+		Text:   "do not delete the pod yet: it writes to the node's disk and not to its volume; move these files elsewhere first",
+	}
+	restartKubelet = Advice{Remedy: codes.RestartKubelet, Text: "restart the kubelet, which then takes up the pod's volumes again"}
+	detachLoop     = Advice{Remedy: codes.DetachLoop, Text: DetachByHand}
+)
+
+// DetachByHand says what to do about a loop device whose owner is not certain.
+const DetachByHand = "once no pod on this node uses the volume, detach it with losetup --detach"
+
+// DescribeMayOwn names the loop devices that could be a block volume's.
+func DescribeMayOwn(v *survey.Volume) string {
+	var devices []string
+	for _, l := range v.MayOwn {
+		devices = append(devices, l.Device)
+	}
+	return strings.Join(devices, " or ") + " has lost its file's path, and may be this volume's"
+}
+
+// DriverName names a CSI driver in a sentence.
+func DriverName(name string) string {
+	if name == "" {
+		return "its CSI driver"
+	}
+	return "CSI driver " + report.Quote(name)
+}
+
+func restoreDriver(driver string) Advice {
+	return Advice{
+		Remedy: codes.RestoreDriver,
+		Text: "bring the pod of " + DriverName(driver) + " back to this node; only if it is gone for good, " +
+			"delete its pods with --force, and prune them with --bypass-driver",
+	}
+}
+
+// afterTheData holds back advice that sets off teardowns in pods other than the one that it is about.
+func (a Advice) afterTheData() Advice {
+	if a.Remedy == codes.RestartKubelet || a.Remedy == codes.RestoreDriver || a.Remedy == codes.ReleaseStaged && !a.Safe {
+		a.Text = "first release each pod that has files behind a mount; then " + a.Text
+	}
+	return a
+}
+
+func (c podCase) advise(remedy codes.Remedy, text string) Advice {
+	return Advice{Remedy: remedy, Text: text, Pods: []*survey.Pod{c.pod}}
+}
+
+// SafeWay says how to get rid of a running pod that MayLoseData.
+const SafeWay = "a stock kubelet would delete the files behind a mount in its volumes; " +
+	"stop the kubelet, stop the pod with crictl stopp, and release it before the kubelet starts again"
+
+// releaseAdvice is for all that a release takes away.
+func (c podCase) releaseAdvice() Advice {
+	p, ended := c.pod, c.fate > live
+	blocked := func(point *survey.Point) bool { return heldFast(point) && len(Faults(point)) > 0 }
+	switch {
+	case p.Running() && MayLoseData(p) && ended:
+		return c.advise(codes.StopThenRelease, "act now, since the pod is ending: "+SafeWay)
+	case p.Running() && MayLoseData(p):
+		return c.advise(codes.StopThenRelease, "do not delete it yet: "+SafeWay)
+	case p.Running(), c.fate == live && !MayLoseData(p):
+		return c.advise(codes.DeleteThenRelease, "once the pod is deleted and its processes have ended")
+	case !p.Idle() && len(AbortCandidates(p)) > 0:
+		return c.advise(codes.ForceRelease, "its killed processes cannot end; this cuts off all who share the hung connection")
+	case !p.Idle():
+		return c.advise(codes.Release, "once its killed processes have ended")
+	case slices.ContainsFunc(p.Points, func(point *survey.Point) bool { return point.Role == layout.OnLayout && len(point.Inner) > 0 }):
+		return c.advise(codes.Release, "unmount by hand what covers the kubelet's directories, and then")
+	case slices.ContainsFunc(p.Points, blocked):
+		return c.advise(codes.Release, "once the holder has let go")
+	case !ended && MayLoseData(p):
+		return c.advise(codes.Release, "do not delete it yet, if it still exists; release it first")
+	case !ended:
+		return c.advise(codes.Release, "if the pod is deleted, and not just between restarts")
+	}
+	advice := c.advise(codes.Release, "the pod has ended, and has no processes")
+	advice.Safe = true
+	return advice
+}
+
+// volumeAdvice is for a volume that lacks its mount, its device or its metadata.
+func (c podCase) volumeAdvice(o Obstacle) Advice {
+	alive := c.pod.Running() || c.fate == live
+	switch {
+	case o.Code == codes.BadMetadata && alive:
+		return Advice{Remedy: codes.RestartKubelet, Text: "restart the kubelet before the pod is deleted, and it writes the file again"}
+	case alive:
+		return c.advise(codes.RecreatePod, "to have its volumes set up anew")
+	case o.Code == codes.BadMetadata && needsDriver(o.volume):
+		return c.advise(codes.BypassDriver, "the kubelet cannot call the driver; once the pod no longer exists, after kubectl delete --force if need be")
+	case o.Code == codes.BadMetadata && c.fate > live && c.fate != gone:
+		return c.advise(codes.Prune, "once the pod no longer exists, after kubectl delete --force if need be")
+	case o.Code != codes.BadMetadata && c.fate > live && c.fate != gone:
+		return restartKubelet
+	}
+	return c.pruneAdvice()
+}
+
+func (c podCase) pruneAdvice() Advice {
+	if c.fate != gone {
+		return c.advise(codes.Prune, "if the pod no longer exists")
+	}
+	if slices.ContainsFunc(c.pod.Volumes, needsDriver) {
+		return restartKubelet
+	}
+	advice := c.advise(codes.Prune, "the pod no longer exists")
+	advice.Safe = c.vouched && c.pod.Idle()
+	return advice
+}

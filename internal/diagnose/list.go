@@ -1,0 +1,102 @@
+package diagnose
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/unstick/unstick/internal/podprocs"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/survey"
+)
+
+// MinAge is how much older than a list a pod's directory must be for a diagnosis to call it an orphan.
+const MinAge = 10 * time.Minute
+
+// List is what the API server said of the node's pods.
+type List struct {
+	At   time.Time
+	Pods map[string]Listed
+	// Namespaces holds those of all its pods, on any node. If it is empty, the caller knows that it covers them all.
+	Namespaces []string
+	// Partial says that it is known to lack pods.
+	Partial bool
+}
+
+// Listed is one pod of a List.
+type Listed struct {
+	// DeletedAt is the deletion timestamp, or zero.
+	DeletedAt time.Time
+	Finished  bool
+}
+
+// fate is what the list says of a pod.
+type fate int
+
+const (
+	unknown fate = iota
+	live
+	finished
+	// deleted and overdue are pods with a deletion timestamp, before and after Patience has run out.
+	deleted
+	overdue
+	gone
+)
+
+func (j *Judge) fate(p *survey.Pod) fate {
+	switch listed, has := j.list.Pods[p.UID]; {
+	case has && !listed.DeletedAt.IsZero() && j.recent(listed.DeletedAt):
+		return deleted
+	case has && !listed.DeletedAt.IsZero():
+		return overdue
+	case has && listed.Finished:
+		return finished
+	case has:
+		return live
+	case j.doubt != nil, p.Static(), p.Running(), j.MayBeUnlisted(p), p.HasDir && (p.Birth.Time.IsZero() || j.list.At.Sub(p.Birth.Time) < MinAge):
+		return unknown
+	}
+	return gone
+}
+
+// Ended reports whether the list shows that a pod will never start another container.
+func (j *Judge) Ended(p *survey.Pod) bool { return j.fate(p) > live }
+
+// Doubt says why the list cannot be this node's whole list. It is nil if nothing speaks against it.
+func (j *Judge) Doubt() error { return j.doubt }
+
+func (j *Judge) checkList() error {
+	listed := func(p *survey.Pod) bool { _, has := j.list.Pods[p.UID]; return has }
+	switch {
+	case j.list.Partial:
+		return errors.New("the list is not the node's whole list")
+	case !slices.ContainsFunc(j.node.Pods, func(p *survey.Pod) bool { return p.HasDir && listed(p) }):
+		return errors.New("the list names no pod on this node; it may be another node's or another cluster's")
+	}
+	for _, p := range j.node.Pods {
+		// A debug pod that runs this program can be younger than a list that was copied into it.
+		ours := slices.ContainsFunc(p.Processes, func(process podprocs.Process) bool { return process.PID == j.node.OwnPID })
+		if p.Running() && !listed(p) && !p.Static() && !ours && !p.Birth.Time.After(j.list.At) {
+			return fmt.Errorf("the list lacks pod %s, which is running here; it may be old, or limited to a namespace or a label", p)
+		}
+	}
+	return nil
+}
+
+// Vouched reports whether a listed pod runs. The kubelet has then started its pods, and one that the list lacks would show.
+func (j *Judge) Vouched() bool { return j.vouched }
+
+// MayBeUnlisted reports whether a pod may only be missing from the list because that covers one namespace.
+func (j *Judge) MayBeUnlisted(p *survey.Pod) bool {
+	if len(j.list.Namespaces) != 1 || p.Namespace == j.list.Namespaces[0] {
+		return false
+	}
+	// The kubelet removes a deleted pod's logs, so one that has them is likely alive whatever else runs.
+	return !j.vouched || p.Name != ""
+}
+
+// OneNamespace says why MayBeUnlisted is true.
+func (j *Judge) OneNamespace() string {
+	return "the list covers only namespace " + report.Quote(j.list.Namespaces[0]) + ", as if -A was forgotten"
+}

@@ -1,0 +1,86 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// unusedStaged judges the staged volumes that no pod refers to. troubled holds the pods that have a problem.
+func (j *Judge) unusedStaged(troubled map[*survey.Pod]Advice) []Finding {
+	// The kubelet stages a volume before it makes the pod's directory for it, and unstages it after it has removed that.
+	starting, ending := false, false
+	for _, p := range j.node.Pods {
+		if _, has := troubled[p]; !has && p.Idle() {
+			starting = starting || podCase{Judge: j, pod: p, fate: j.fate(p)}.settingUp()
+			ending = ending || j.recent(p.EmptiedAt)
+		}
+	}
+	var findings []Finding
+	for _, st := range j.node.Staged {
+		if len(st.Pods) > 0 || slices.ContainsFunc(st.Points, (*survey.Point).Broken) {
+			continue
+		}
+		f := Finding{Code: codes.UnusedStagedVolume, Severity: codes.Stuck, Path: st.Path, Driver: st.Metadata.Driver, Advice: j.unstageAdvice(st)}
+		for _, point := range st.Points {
+			f.absorb(Finding{Severity: codes.Stuck, Holders: point.Holders})
+		}
+		switch {
+		case st.Point() == nil && j.recent(st.ReleasedAt):
+			f.Code, f.Severity, f.Detail = codes.WaitingForKubelet, codes.Note, "it was released, and is waiting for the kubelet"
+			f.Advice = wait("the kubelet tries again within about two minutes")
+		case st.Point() == nil:
+			f.Severity, f.Detail = codes.Note, "no pod refers to it, and nothing is mounted there"
+		case len(f.Holders) > 0:
+			f.Detail, f.Advice = Describe(st.Point().First())+" is in use, and no pod refers to it", stopHolder
+		case ending, starting && (j.recent(st.Birth.Time) || j.recent(j.node.KubeletStarted)):
+			f.Code, f.Severity, f.Detail = codes.WaitingForKubelet, codes.Note, "no pod refers to it, but one is starting or ending; it is waiting for the kubelet"
+			f.Advice = wait("the kubelet tries again within about two minutes")
+		default:
+			f.Detail = Describe(st.Point().First()) + " is mounted, and no pod refers to it"
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+func (j *Judge) unstageAdvice(st *survey.Staged) Advice {
+	if st.Plugin == layout.CSIPlugin && j.node.Registered[st.Metadata.Driver] {
+		return Advice{Remedy: codes.ReuseVolume, Text: "run a pod with this volume on this node and delete it, and the kubelet has the driver unstage it"}
+	}
+	return Advice{Remedy: codes.BypassDriver, Text: "if the kubelet will not unstage it, as when its driver is gone for good"}
+}
+
+func (j *Judge) nodeFindings() []Finding {
+	var findings []Finding
+	add := func(code codes.Finding, severity codes.Severity, path, detail, advice string) {
+		findings = append(findings, Finding{Code: code, Severity: severity, Path: path, Detail: detail, Advice: inspect(advice)})
+	}
+	for _, p := range j.node.Others {
+		const advice = "a pod has Bidirectional mounts of this directory and of one above it, and each start of that pod " +
+			"can double the binds; take one out of its spec, and reboot the node when it is drained"
+		switch binds := len(p.Layers); {
+		case !p.SelfBind:
+		case binds > 1:
+			add(codes.BindLeak, codes.Degraded, p.Path, fmt.Sprintf("it is bound over itself %d times, which is a leak", binds), advice)
+		default:
+			add(codes.BindLeak, codes.Note, p.Path, "it is bound over itself, which is how a leak begins", "if the binds grow in number, "+advice)
+		}
+	}
+	for _, text := range j.node.Unread {
+		add(codes.Unreadable, codes.Degraded, "", text, "find out why; until then the scan may lack something")
+	}
+	for _, l := range j.node.UntiedLoops {
+		add(codes.UntiedLoop, codes.Note, l.Device, "it has lost its file's path and cannot be tied to a pod", "it is left attached")
+	}
+	for _, path := range j.node.Strays {
+		add(codes.StrayEntry, codes.Note, path, "it is not a pod's directory", "it is left alone")
+	}
+	if !j.list.At.IsZero() && j.doubt != nil {
+		add(codes.PartialList, codes.Note, "", j.doubt.Error(), "with the whole list, a scan also finds orphans")
+	}
+	return findings
+}

@@ -1,0 +1,65 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// Obstacle is a fact about a pod that could keep a stock kubelet from tearing it down. Whether it is a problem
+// depends on the pod's age and fate, and is a Finding's to say.
+type Obstacle struct {
+	Code         codes.Finding
+	Path, Detail string
+	Holders      []report.Holder
+
+	point  *survey.Point
+	volume *survey.Volume
+}
+
+// Obstacles lists those of a pod.
+func (j *Judge) Obstacles(p *survey.Pod) []Obstacle {
+	var all []Obstacle
+	for _, point := range p.Points {
+		found := Faults(point)
+		if len(found) == 0 && len(point.Holders) > 0 && p.Idle() && len(point.Inner) == 0 && point.Outermost() == point {
+			found = []Obstacle{{Code: codes.HeldMount, Path: point.Path, Detail: point.First().String() + " is in use, and the pod has no processes", point: point}}
+		}
+		if len(found) > 0 {
+			found[0].Holders = slices.Clone(point.Holders)
+		}
+		all = append(all, found...)
+	}
+	for _, v := range p.Volumes {
+		explained := v.Point != nil && (v.Point.Broken() || v.Point.Top() == nil)
+		if state := j.StateOf(p, v); state.Fault != "" && (!explained || state.Fault == codes.BadMetadata) {
+			all = append(all, Obstacle{Code: state.Fault, Path: v.Path, Detail: state.Reason, volume: v})
+		}
+	}
+	for _, unknown := range p.Unknown {
+		all = append(all, Obstacle{Code: codes.Unreadable, Path: unknown.Path, Detail: unknown.Why})
+	}
+	for _, m := range p.Maps {
+		for _, l := range LeakedLoops(p, m) {
+			detail := l.Device + " is attached, and the pod has no link to the volume"
+			if l.Lost {
+				detail = l.Device + " is attached, and its map file or device is gone"
+			}
+			all = append(all, Obstacle{Code: codes.LeakedLoop, Path: m.Path, Detail: detail, Holders: l.Holders})
+		}
+		if m.Volume == nil && len(m.Loops) == 0 && !p.HasDir {
+			all = append(all, Obstacle{Code: codes.BrokenBlockVolume, Path: m.Path, Detail: "a device is still mapped for a pod that has no directory"})
+		}
+	}
+	return all
+}
+
+// LeakedLoops returns the loop devices of a map file that the kubelet will not detach.
+func LeakedLoops(p *survey.Pod, m *survey.Map) []survey.Loop {
+	return slices.DeleteFunc(slices.Clone(m.Loops), func(l survey.Loop) bool {
+		// Every loop loses its path when a kubelet in a container restarts, and goes on doing its job.
+		return m.Volume != nil && (!l.Lost || l.Deduced && p.Running() && m.Point != nil)
+	})
+}

@@ -1,0 +1,111 @@
+package diagnose
+
+import (
+	"strings"
+
+	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// State says whether a volume can be used.
+type State struct {
+	// Mounted says that it has a mount that answers. With no Fault either, it needs none.
+	Mounted bool
+	// Fault and Reason say why it is uncertain.
+	Fault  codes.Finding
+	Reason string
+}
+
+func uncertain(fault codes.Finding, reason string) State { return State{Fault: fault, Reason: reason} }
+
+// StateOf judges one of a pod's volumes.
+func (j *Judge) StateOf(p *survey.Pod, v *survey.Volume) State {
+	switch {
+	case v.Metadata.Doubtful:
+		return uncertain(codes.Unreadable, v.Metadata.Fault)
+	case v.Metadata.Fault != "":
+		return uncertain(codes.BadMetadata, v.Metadata.Fault)
+	case v.Block:
+		return stateOfBlock(v)
+	case v.Point != nil:
+		return stateOfMount(v.Point)
+	case v.Content == survey.Unreadable:
+		return uncertain(codes.Unreadable, Occupied(v.Target))
+	case v.Plugin == "", layout.IsEphemeral(v.Plugin) && !layout.AlwaysInMemory(v.Plugin), v.Content == survey.Symlink:
+		return State{}
+	case v.Content == survey.Files && j.mayNeedNoMount(v) && (p.Running() || v.Metadata.Inline):
+		return State{}
+	case v.Content == survey.Files:
+		return uncertain(codes.FilesInMountPoint, Occupied(v.Target))
+	case v.Content == survey.Missing:
+		return uncertain(codes.UnmountedVolume, "its mount point is missing")
+	}
+	return stateOfMount(nil)
+}
+
+// mayNeedNoMount reports whether a volume's driver may be one that only writes files.
+func (j *Judge) mayNeedNoMount(v *survey.Volume) bool {
+	if v.Plugin == layout.CSIPlugin {
+		return v.Metadata.Inline || !j.mounting[v.Metadata.Driver]
+	}
+	return !layout.IsInTree(v.Plugin)
+}
+
+// Occupied says why a bare mount point must not be removed, or returns "".
+func Occupied(t survey.Target) string {
+	switch t.Content {
+	case survey.Unreadable:
+		return "it cannot be read: " + t.Err.Error()
+	case survey.Files:
+		return "it holds data and no mount, perhaps written while the volume was away; move that elsewhere"
+	}
+	return ""
+}
+
+// stateOfMount judges a mount point that should have one healthy mount. p is nil if the table has nothing there.
+func stateOfMount(p *survey.Point) State {
+	switch {
+	case p == nil:
+		return uncertain(codes.UnmountedVolume, "nothing is mounted there")
+	case p.Top() == nil:
+		return uncertain(codes.HiddenMount, "its mount is hidden")
+	case p.Health == report.Healthy:
+		return State{Mounted: true}
+	case p.Cause == nil:
+		return uncertain(codes.UnprobedMount, "its mount could not be asked")
+	case p.Health == report.Dead:
+		return uncertain(codes.DeadMount, "its mount is dead: "+p.Cause.Error())
+	case p.Health == report.Hung:
+		return uncertain(codes.HungMount, "its mount is hung: "+p.Cause.Error())
+	}
+	return uncertain(codes.UnprobedMount, "its mount could not be asked: "+p.Cause.Error())
+}
+
+func stateOfBlock(v *survey.Volume) State {
+	switch {
+	case v.Content == survey.Unreadable:
+		return uncertain(codes.Unreadable, v.Err.Error())
+	case !v.HasDevice:
+		return uncertain(codes.BrokenBlockVolume, "its device is missing")
+	case v.Map == nil:
+		return uncertain(codes.BrokenBlockVolume, "its map file is missing")
+	case v.Map.Point.Visible() == nil:
+		return uncertain(codes.BrokenBlockVolume, "nothing is mounted on its map file")
+	case strings.HasSuffix(v.Map.Point.Top().Root, "//deleted"):
+		return uncertain(codes.BrokenBlockVolume, "the device's node was removed")
+	}
+	return State{Mounted: true}
+}
+
+// StateOfStaged judges a node-wide mount.
+func StateOfStaged(st *survey.Staged) State {
+	switch {
+	case st.Metadata.Fault != "":
+		return uncertain(codes.BadMetadata, st.Metadata.Fault)
+	case st.Block && (st.Point() == nil || st.Point().Path != st.Path):
+		return State{}
+	}
+	return stateOfMount(st.Point())
+}

@@ -1,0 +1,130 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/internal/unmount"
+)
+
+func (a *applier) removeCSI(ctx context.Context, pod *survey.Pod, v *survey.Volume) error {
+	if err := a.checkNotStaged(v); err != nil {
+		return err
+	}
+	for _, path := range mountsOf(pod, v) {
+		if err := a.removeMountPoint(ctx, path); err != nil {
+			return err
+		}
+	}
+	// rmdir refuses a mount point that has a mount or files. The metadata then stays.
+	err := a.withEntry(v.Path, func(e at.Entry) error { return report.PathError("remove", v.Path, e.Remove()) })
+	if err != nil && !survey.Absent(err) {
+		return err
+	}
+	return a.removeWithMetadata(v.Dir, layout.CSIMetadata)
+}
+
+func (a *applier) checkNotStaged(v *survey.Volume) error {
+	if a.BypassDriver || v.Plugin != layout.CSIPlugin {
+		return nil
+	}
+	return a.withArea(a.Node.PluginsDir, func(plugins survey.Area) error {
+		if dir := plugins.StagedDirOf(v); dir != "" {
+			return report.PathError("remove", v.Dir, fmt.Errorf("the volume is staged at %s", report.Quote(dir)))
+		}
+		return nil
+	})
+}
+
+func (a *applier) unmap(ctx context.Context, m *survey.Map) error {
+	if err := detachAll(ctx, m); err != nil {
+		return err
+	}
+	if err := a.removeMountPoint(ctx, m.Path); err != nil || m.Published == "" {
+		return err
+	}
+	return a.removeMountPoint(ctx, m.Published)
+}
+
+func (a *applier) removeLink(v *survey.Volume) error {
+	if err := a.checkNotStaged(v); err != nil {
+		return err
+	}
+	return a.unlink(v.Path, 0)
+}
+
+// deletePodDirectory deletes recursively only once rmdir has shown that no volume is left.
+func (a *applier) deletePodDirectory(ctx context.Context, pod *survey.Pod) error {
+	return a.withArea(a.Node.PodsDir, func(pods survey.Area) error {
+		names, err := pods.List(pod.Path)
+		if err != nil {
+			return report.PathError("list", pod.Path, err)
+		}
+		var own []string
+		for _, name := range names {
+			depth := 1
+			if name == layout.SubPathsDir {
+				depth = layout.DeepestSubPath
+			}
+			if !layout.LeadsToVolumes(name) {
+				own = append(own, name)
+			} else if err := a.removeEmpty(pods, at.Join(pod.Path, name), depth); err != nil {
+				return err
+			}
+		}
+		var failures report.Failures
+		for _, name := range own {
+			failures.Add(a.deleteTree(ctx, at.Join(pod.Path, name)))
+		}
+		if err := failures.Err(); err != nil {
+			return err
+		}
+		if err := a.unlink(pod.Path, unix.AT_REMOVEDIR); err != nil {
+			return err
+		}
+		// A mount on a covered file system has no step, if the cover lacks its mount point.
+		return report.PathError("remove", pod.Path, unmount.ConfirmGone(pod.Path))
+	})
+}
+
+// removeEmpty removes a directory that holds only directories, so many levels deep.
+func (a *applier) removeEmpty(area survey.Area, dir string, depth int) error {
+	if depth > 0 {
+		names, _ := area.List(dir) // rmdir says what is wrong
+		for _, name := range names {
+			if err := a.removeEmpty(area, at.Join(dir, name), depth-1); err != nil {
+				return err
+			}
+		}
+	}
+	return a.unlink(dir, unix.AT_REMOVEDIR)
+}
+
+// removeOther fails if it uncovers files in a driver's own mount point, since those may be a volume's.
+func (a *applier) removeOther(ctx context.Context, point *survey.Point) error {
+	err := a.removeMountPoint(ctx, point.Path)
+	ofDriver := a.areaOf(point.Path) == a.Node.PluginsDir && !point.SelfBind
+	if errors.Is(err, report.ErrNotEmpty) && !ofDriver {
+		return nil
+	}
+	if err != nil || point.Path != a.Node.PodsDir {
+		return err
+	}
+	// Without it the next scan would not take this for a kubelet's root.
+	return a.withEntry(point.Path, putBack)
+}
+
+// putBack makes a mount point again.
+func putBack(e at.Entry) error {
+	if err := unix.Mkdirat(e.Dir, e.Name, 0o750); err != nil && !errors.Is(err, unix.EEXIST) && !survey.Absent(err) {
+		return report.PathError("put back the mount point", e.Path, err)
+	}
+	return nil
+}

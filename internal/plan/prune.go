@@ -1,0 +1,67 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/unstick/unstick/internal/diagnose"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// Prune is Removal for the pods that are not in options.List and were minAge old when it was made, or for those of
+// them that are in only. It refuses a list that cannot be this node's whole list.
+func Prune(node *survey.Node, minAge time.Duration, only []string, options Options) (*Plan, error) {
+	p, judge := &Plan{Node: node, Options: options}, diagnose.New(node, options.List)
+	switch {
+	case node.Partial:
+		return nil, errPartial
+	case minAge < 0 || p.List.At.IsZero():
+		return nil, errors.New("the list needs its time, and the least age must not be negative")
+	case judge.Doubt() != nil:
+		return nil, judge.Doubt()
+	}
+	orphans := p.findOrphans(minAge, only)
+	if len(only) == 0 {
+		if unproven := slices.DeleteFunc(slices.Clone(orphans), func(pod *survey.Pod) bool { return !judge.MayBeUnlisted(pod) }); len(unproven) > 0 {
+			return nil, fmt.Errorf("%s, and these pods may be another namespace's: %s; name them if they are gone", judge.OneNamespace(), report.NameSome(unproven))
+		}
+	}
+	if len(orphans) > 0 && !judge.Vouched() {
+		p.warn(codes.NoPodRuns, node.PodsDir, "no listed pod is running, so nothing here confirms that the list is whole; a pod that it lacks loses its emptyDirs")
+	}
+	for _, path := range node.Strays {
+		p.spare(codes.NotAPod, path, notAPod)
+	}
+	p.unstageUnused(p.removePods(orphans), len(only) == 0, p.List.At.Add(-minAge))
+	return p, nil
+}
+
+func (p *Plan) findOrphans(minAge time.Duration, only []string) []*survey.Pod {
+	var orphans []*survey.Pod
+	for _, pod := range p.Node.Pods {
+		named, leave := slices.Contains(only, pod.UID), p.spare
+		if named {
+			leave = p.keep
+		}
+		switch _, listed := p.List.Pods[pod.UID]; {
+		case len(only) > 0 && !named, listed && !named:
+		case listed:
+			leave(codes.Listed, pod.Path, "the pod is in the list")
+		case pod.Static() && !named:
+			leave(codes.StaticPod, pod.Path, "a static pod need not be in the list; name it to have it removed")
+		case pod.Running():
+			leave(codes.HasProcesses, pod.Path, "the pod has processes: "+report.NameSome(pod.Processes))
+		case pod.HasDir && pod.Birth.Time.IsZero():
+			p.keep(codes.NotUnderstood, pod.Path, "its age cannot be told, because it cannot be opened; if a mount covers it, release the pod first")
+		case pod.Birth.Time.After(p.List.At.Add(-minAge)):
+			leave(codes.TooYoung, pod.Path, fmt.Sprintf("it was made less than %v before the list, or after it", minAge))
+		default:
+			orphans = append(orphans, pod)
+		}
+	}
+	return orphans
+}

@@ -1,0 +1,125 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/diagnose"
+	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// Reset plans to remove every pod, mount and loop device under the root. One mount can hide or hold another, so the root
+// is only clear once a plan of a fresh survey has no steps and keeps nothing.
+func Reset(node *survey.Node, options Options) (*Plan, error) {
+	if node.Partial {
+		return nil, errPartial
+	}
+	if node.Kubelet != "" {
+		return nil, kubeletRuns(node.Kubelet)
+	}
+	for _, pod := range node.Pods {
+		if pod.Running() {
+			return nil, fmt.Errorf("pod %s has processes: %s; stop all pods first, as crictl rmp --all --force does", pod, report.NameSome(pod.Processes))
+		}
+		if !pod.Idle() {
+			return nil, fmt.Errorf("pod %s has killed processes that have not ended: %s; if a hung mount has them, release the pod with --force", pod, report.NameSome(pod.Processes))
+		}
+	}
+	p := &Plan{Node: node, Options: options, reset: true}
+	gone := p.removePods(node.Pods)
+	// staying holds the file systems of the volumes that are kept.
+	staying := map[mounttable.Device]bool{}
+	for _, pod := range node.Pods {
+		for _, point := range pod.Points {
+			if !gone[pod] && (point.Role == layout.OnPersistent || point.Role == layout.BesideCSI) {
+				staying[point.First().Device] = true
+			}
+		}
+	}
+	for _, st := range node.Staged {
+		switch {
+		case stillUsed(st, gone):
+		case st.Plugin == layout.CSIPlugin && !p.BypassDriver && st.Point() != nil:
+			p.keepForDriver(st.Path, diagnose.DriverName(st.Metadata.Driver)+" still has it staged")
+			staying[st.Point().First().Device] = true
+		case st.Plugin != layout.CSIPlugin, p.BypassDriver, st.HoldsFiles:
+			p.unstage(st)
+		}
+	}
+	p.removeOthers(staying)
+	p.detachUntied()
+	p.warnOfDataUnderRoot()
+	for _, text := range node.Unread {
+		p.keep(codes.NotUnderstood, node.Root, text)
+	}
+	return p, nil
+}
+
+func kubeletRuns(which string) error {
+	return fmt.Errorf("the kubelet is running (%s); stop it first", which)
+}
+
+// removeOthers takes the mounts and the loop devices that are no volume's.
+func (p *Plan) removeOthers(staying map[mounttable.Device]bool) {
+	node := p.Node
+	// In reverse, each mount point comes before the ones that it lies in.
+	for _, point := range slices.Backward(node.Others) {
+		leadsToKept := slices.ContainsFunc(p.Kept, func(k Kept) bool { return at.Within(k.Path, point.Path) }) ||
+			len(p.Kept) > 0 && (point.SelfBind || at.Within(node.PluginsDir, point.Path))
+		switch {
+		case point.Outermost() != point, leadsToKept:
+		case staying[point.First().Device] && !point.SelfBind && at.Within(point.Path, node.PluginsDir):
+			p.spare(codes.NeedsDriver, point.Path, "a volume that is kept is bound from it")
+		default:
+			reason := diagnose.Describe(point.First())
+			if point.SelfBind {
+				reason = "a directory that is bound over itself"
+			}
+			p.Steps = append(p.Steps, Step{Code: codes.RemoveOtherMount, phase: othersMounts, Action: actUnmount, Path: point.Path, Reason: reason, point: point})
+		}
+	}
+	for _, l := range node.OtherLoops {
+		if !p.backsAKeptMount(l, staying) {
+			p.Steps = append(p.Steps, Step{Code: codes.DetachOtherLoop, phase: othersLoops, Action: actDetach, Path: l.Device, Reason: "a loop device on " + report.Quote(l.File), loop: l})
+		}
+	}
+}
+
+// detachUntied takes the loop devices that have lost their file, and still have the start of its path under the root.
+// Which pod's they were no longer matters, unless a pod stays.
+func (p *Plan) detachUntied() {
+	if slices.ContainsFunc(p.Kept, func(k Kept) bool { return k.Code == codes.NeedsDriver }) {
+		return
+	}
+	for _, l := range p.Node.UntiedLoops {
+		if l.Deduced = true; at.Within(l.Name, p.Node.Root) {
+			p.Steps = append(p.Steps, Step{Code: codes.DetachOtherLoop, phase: othersLoops, Action: actDetach, Path: l.Device, Reason: "a loop device that has lost its file under the root", loop: l})
+		}
+	}
+}
+
+func (p *Plan) backsAKeptMount(l survey.Loop, staying map[mounttable.Device]bool) bool {
+	return slices.ContainsFunc(p.Node.Table.Mounts, func(m mounttable.Mount) bool { return m.Source == l.Device && staying[m.Device] })
+}
+
+// warnOfDataUnderRoot finds the persistent volumes that are binds of a directory in the root. Once those are unmounted,
+// nothing tells their files from the kubelet's.
+func (p *Plan) warnOfDataUnderRoot() {
+	node := p.Node
+	for _, pod := range node.Pods {
+		for _, v := range pod.Volumes {
+			if v.Point == nil || v.Point.Role != layout.OnPersistent || v.Metadata.Inline {
+				continue
+			}
+			if m := v.Point.First(); m.Device == node.RootPlace.Device && at.Within(m.Root, node.RootPlace.Path) {
+				source := at.Join(node.Root, m.Root[len(node.RootPlace.Path):])
+				p.warn(codes.DataUnderRoot, source, "these are the files of volume "+report.Quote(v.Name)+"; move them before you delete the root")
+			}
+		}
+	}
+}

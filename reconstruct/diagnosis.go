@@ -1,0 +1,122 @@
+package reconstruct
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/unstick/unstick/internal/diagnose"
+	"github.com/unstick/unstick/mountutil"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// PodList is what the API server says of the node's pods.
+type PodList struct {
+	// At is when the list was made.
+	At time.Time
+	// Pods holds them by the name of their directory, which for a static pod is not its mirror's UID.
+	Pods map[types.UID]ListedPod
+	// Namespaces holds each namespace that the list has a pod of, for a list that somebody may have limited to one.
+	// A caller who knows that it covers them all leaves it empty.
+	Namespaces []string
+	// Partial says that a pod may exist without being in it.
+	Partial bool
+}
+
+// ListedPod is one pod of a PodList.
+type ListedPod struct {
+	Namespace, Name string
+	// DeletedAt is the pod's deletion timestamp, or zero.
+	DeletedAt time.Time
+	// Finished says that its phase is Succeeded or Failed.
+	Finished bool
+}
+
+// Diagnosis says what matters on a node.
+type Diagnosis struct {
+	// Findings has the gravest first. The node is healthy if all have the severity codes.Note.
+	Findings []Finding
+	// Next holds, for each pod that has a problem, the advice to follow first.
+	Next map[types.UID]Advice
+}
+
+// Finding is one cause, and the pods that it affects.
+type Finding struct {
+	Code     codes.Finding  `json:"code"`
+	Severity codes.Severity `json:"severity"`
+	// Path is where it was found. For a file system that several pods share and no driver has staged, it is in one of them.
+	Path string `json:"path,omitempty"`
+	// Detail is one line that is safe to print.
+	Detail string `json:"detail"`
+	// Driver is the name of a CSI driver that is missing, or that has staged the volume.
+	Driver  string             `json:"driver,omitempty"`
+	Pods    []PodRef           `json:"pods"`
+	Holders []mountutil.Holder `json:"holders,omitempty"`
+	Advice  Advice             `json:"advice"`
+}
+
+// PodRef names a pod as far as the node or the list can.
+type PodRef struct {
+	UID       types.UID `json:"uid"`
+	Namespace string    `json:"namespace,omitempty"`
+	Name      string    `json:"name,omitempty"`
+}
+
+// Advice is what to do about a finding.
+type Advice struct {
+	Remedy codes.Remedy `json:"remedy"`
+	// Text says what to do, or what must hold before the remedy is applied. It is one line that is safe to print.
+	Text string `json:"text"`
+	// Safe says that a program can apply the remedy now, with nothing more to check.
+	Safe bool `json:"safe"`
+	// Pods and Staged are what to apply it to. Staged is a path for WithStaged.
+	Pods   []types.UID `json:"pods,omitempty"`
+	Staged string      `json:"staged,omitempty"`
+}
+
+// Diagnose tells the node's problems from its passing states. list may be nil, but only a list shows that a pod is
+// deleted, and so that a release is safe. After OnlyPods it cannot tell which pods run, and finds nothing but that.
+func (n *Node) Diagnose(list *PodList) Diagnosis {
+	d := Diagnosis{Findings: []Finding{}, Next: map[types.UID]Advice{}}
+	if n == nil || n.survey == nil || n.survey.Partial {
+		d.Findings = append(d.Findings, Finding{
+			Code: codes.Unreadable, Severity: codes.Degraded, Detail: "a diagnosis needs a scan of the whole node", Pods: []PodRef{},
+			Advice: Advice{Remedy: codes.Inspect, Text: "scan without OnlyPods"},
+		})
+		return d
+	}
+	list = cmp.Or(list, &PodList{})
+	found := diagnose.New(n.survey, list.internal()).Diagnose()
+	for _, f := range found.Findings {
+		public := Finding{
+			Code: f.Code, Severity: f.Severity, Path: f.Path, Detail: f.Detail, Driver: f.Driver,
+			Pods: []PodRef{}, Holders: slices.Clone(f.Holders), Advice: publicAdvice(f.Advice),
+		}
+		for _, p := range f.Pods {
+			listed := list.Pods[types.UID(p.UID)]
+			public.Pods = append(public.Pods, PodRef{UID: types.UID(p.UID), Namespace: cmp.Or(listed.Namespace, p.Namespace), Name: cmp.Or(listed.Name, p.Name)})
+		}
+		d.Findings = append(d.Findings, public)
+	}
+	for p, advice := range found.Next {
+		d.Next[types.UID(p.UID)] = publicAdvice(advice)
+	}
+	return d
+}
+
+func publicAdvice(a diagnose.Advice) Advice {
+	return Advice{Remedy: a.Remedy, Text: a.Text, Safe: a.Safe, Pods: uidsOf(a.Pods), Staged: a.Staged}
+}
+
+func (l *PodList) internal() diagnose.List {
+	if l == nil {
+		return diagnose.List{}
+	}
+	list := diagnose.List{At: l.At, Pods: map[string]diagnose.Listed{}, Namespaces: l.Namespaces, Partial: l.Partial}
+	for uid, pod := range l.Pods {
+		list.Pods[string(uid)] = diagnose.Listed{DeletedAt: pod.DeletedAt, Finished: pod.Finished}
+	}
+	return list
+}

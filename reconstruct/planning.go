@@ -1,0 +1,113 @@
+package reconstruct
+
+import (
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/unstick/unstick/internal/diagnose"
+	"github.com/unstick/unstick/internal/plan"
+)
+
+// ErrNeedsForce is PlanRelease's refusal of a pod that WithForce would free.
+var ErrNeedsForce = plan.ErrNeedsForce
+
+// PlanRemoval plans to remove the directories of pods that the caller knows to be gone for good.
+// It keeps a CSI volume whose driver must still be called, files in a persistent volume's mount point,
+// and a pod that Scan saw processes of. A pod that is not on the node needs no step.
+func (n *Node) PlanRemoval(uids []types.UID, opts ...PlanOption) *Plan {
+	return n.plan(opts, func(options plan.Options) (*plan.Plan, error) {
+		return plan.Removal(n.survey, asStrings(uids), options), nil
+	})
+}
+
+// PlanRelease plans to take away what blocks the kubelet's teardown of these pods, and leaves the teardown itself
+// to the kubelet: no healthy volume is unmounted, and no metadata removed. It refuses a pod that has processes.
+func (n *Node) PlanRelease(uids []types.UID, opts ...PlanOption) (*Plan, error) {
+	return n.plan(opts, func(options plan.Options) (*plan.Plan, error) {
+		return plan.Release(n.survey, asStrings(uids), options)
+	}).orError()
+}
+
+// Prune says which pods PlanPrune may remove.
+type Prune struct {
+	// Listed holds the pods that the API server has for this node; a static pod by the UID of its directory.
+	Listed []types.UID
+	// ListedAt is when that list was made. A directory stays unless it was MinAge old by then.
+	ListedAt time.Time
+	MinAge   time.Duration
+	// Only, if it is not empty, limits the plan to these pods. A static pod is only removed if it is among them.
+	Only []types.UID
+	// Namespaces is as in PodList.
+	Namespaces []string
+}
+
+// PlanPrune is PlanRemoval for the pods that are not listed. It refuses a list that cannot be this node's whole list.
+func (n *Node) PlanPrune(prune Prune, opts ...PlanOption) (*Plan, error) {
+	return n.plan(opts, func(options plan.Options) (*plan.Plan, error) {
+		options.List = diagnose.List{At: prune.ListedAt, Pods: map[string]diagnose.Listed{}, Namespaces: prune.Namespaces}
+		for _, uid := range prune.Listed {
+			options.List.Pods[string(uid)] = diagnose.Listed{}
+		}
+		return plan.Prune(n.survey, prune.MinAge, asStrings(prune.Only), options)
+	}).orError()
+}
+
+// PlanReset plans to remove every pod's directory, mount and loop device under the root, and keeps what PlanRemoval
+// would. It refuses while the kubelet or a pod runs. One mount can hide or hold another, so scan and plan again
+// after Apply: the root is safe to delete once a plan has no Steps and nothing Kept.
+func (n *Node) PlanReset(opts ...PlanOption) (*Plan, error) {
+	return n.plan(opts, func(options plan.Options) (*plan.Plan, error) { return plan.Reset(n.survey, options) }).orError()
+}
+
+var errNotScanned = errors.New("the node did not come from Scan")
+
+func (n *Node) plan(opts []PlanOption, planner func(plan.Options) (*plan.Plan, error)) *Plan {
+	p := &Plan{Steps: []Step{}, Kept: []Kept{}, Spared: []Kept{}, Warnings: []Warning{}, err: errNotScanned}
+	for _, opt := range opts {
+		opt(&p.options)
+	}
+	if n == nil || n.survey == nil {
+		return p
+	}
+	if p.plan, p.err = planner(p.options.Options); p.err != nil {
+		return p
+	}
+	for _, step := range p.plan.Steps {
+		p.Steps = append(p.Steps, publicStep(step))
+	}
+	for _, kept := range p.plan.Kept {
+		p.Kept = append(p.Kept, Kept{Path: kept.Path, Reason: kept.Reason, Code: kept.Code})
+	}
+	for _, spared := range p.plan.Spared {
+		p.Spared = append(p.Spared, Kept{Path: spared.Path, Reason: spared.Reason, Code: spared.Code})
+	}
+	for _, warning := range p.plan.Warnings {
+		p.Warnings = append(p.Warnings, Warning{Path: warning.Path, Reason: warning.Reason, Code: warning.Code})
+	}
+	return p
+}
+
+func publicStep(step plan.Step) Step {
+	public := Step{Action: step.Action, Path: step.Path, Reason: step.Reason, Shared: step.Shared, Code: step.Code}
+	if step.Pod != nil {
+		public.Pod = types.UID(step.Pod.UID)
+	}
+	return public
+}
+
+func (p *Plan) orError() (*Plan, error) {
+	if p.err != nil {
+		return nil, p.err
+	}
+	return p, nil
+}
+
+func asStrings(uids []types.UID) []string {
+	var all []string
+	for _, uid := range uids {
+		all = append(all, string(uid))
+	}
+	return all
+}
