@@ -9,6 +9,7 @@ require (
 	github.com/stretchr/testify v1.8.4
 	golang.org/x/sys v0.20.0
 	golang.org/x/text v0.14.0
+	gopkg.in/yaml.v3 v3.0.1
 	k8s.io/apimachinery v0.30.0
 	k8s.io/klog/v2 v2.120.1
 	k8s.io/mount-utils v0.30.0
@@ -24,5 +25,4 @@ require (
 	github.com/moby/sys/mountinfo v0.6.2 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
 	github.com/spf13/pflag v1.0.5 // indirect
-	gopkg.in/yaml.v3 v3.0.1 // indirect
 )

@@ -18,23 +18,37 @@ import (
 	"github.com/unstick/unstick/reconstruct"
 )
 
-// change shows a plan, asks, and applies it, for release and prune.
+// change shows a plan, asks, and applies it, for release, prune and reset.
 type change struct {
 	*app
 	question    string
 	yes, dryRun bool
-	// results holds the outcome of each step so far.
+	// then, if it is set, says what happens after the plan.
+	then func() string
+	// results holds the outcome of each step of the current plan so far.
 	results []error
+	report  planReport
 }
 
+// The values of stepReport.Result.
+const (
+	resultPlanned = "planned"
+	resultDone    = "done"
+	resultFailed  = "failed"
+)
+
 type planReport struct {
+	Node  string       `json:"node"`
 	Steps []stepReport `json:"steps"`
 	*reconstruct.Plan
+	// Then says what happens next.
+	Then string `json:"then,omitempty"`
+	// SafeToDelete is only a reset's.
+	SafeToDelete *bool `json:"safeToDelete,omitempty"`
 }
 
 type stepReport struct {
 	reconstruct.Step
-	// Result is "planned", "done" or "failed".
 	Result string `json:"result"`
 	Error  string `json:"error,omitempty"`
 }
@@ -59,7 +73,7 @@ func (c *change) onPods(makePlan func(view, []types.UID, []reconstruct.PlanOptio
 		if err != nil {
 			return err
 		}
-		uids, err := node.resolve(args)
+		uids, err := c.resolve(node, args)
 		if err != nil {
 			return err
 		}
@@ -67,7 +81,15 @@ func (c *change) onPods(makePlan func(view, []types.UID, []reconstruct.PlanOptio
 		if err != nil {
 			return err
 		}
-		return c.carryOut(ctx, node, plan)
+		done, err := c.carryOut(ctx, node, plan)
+		if err != nil {
+			return err
+		}
+		finished := done == len(plan.Steps) && len(plan.Kept) == 0
+		if c.then != nil && !c.dryRun && (finished || done > 0) {
+			c.report.Then = c.then()
+		}
+		return c.conclude(ctx, finished)
 	})
 }
 
@@ -90,49 +112,64 @@ func (c *change) observers() []reconstruct.PlanOption {
 	}
 }
 
-func (c *change) carryOut(ctx context.Context, node view, plan *reconstruct.Plan) error {
+// carryOut shows a plan and, unless this is a dry run, asks and applies it. It returns how many steps were done.
+func (c *change) carryOut(ctx context.Context, node view, plan *reconstruct.Plan) (done int, err error) {
 	printPlan(c.out(), node, plan)
+	c.results = nil
 	if !c.dryRun && len(plan.Steps) > 0 {
 		if err := c.confirm(ctx); err != nil {
-			return err
+			return 0, err
 		}
-		if plan.Apply(ctx) != nil { // each failure has been printed
-			c.code = exitProblems
-		}
+		_ = plan.Apply(ctx) // each failure has been printed, and is in the results
 	}
-	if !c.dryRun && len(plan.Kept) > 0 {
-		c.code = exitProblems
-	}
-	outcome, done := planReport{Plan: plan, Steps: []stepReport{}}, 0
+	c.report.Node, c.report.Plan = node.Name, plan
 	for i, step := range plan.Steps {
-		result := stepReport{Step: step, Result: "planned"}
+		result := stepReport{Step: step, Result: resultPlanned}
 		if i < len(c.results) && c.results[i] != nil {
-			result.Result, result.Error = "failed", c.results[i].Error()
+			result.Result, result.Error = resultFailed, c.results[i].Error()
 		} else if i < len(c.results) {
-			result.Result = "done"
+			result.Result = resultDone
 			done++
 		}
-		outcome.Steps = append(outcome.Steps, result)
+		c.report.Steps = append(c.report.Steps, result)
 	}
-	say(c.out(), "%s", c.summary(ctx, plan, done))
+	return done, nil
+}
+
+// conclude sums up all the plans, and sets the exit code.
+func (c *change) conclude(ctx context.Context, finished bool) error {
+	if !finished && !c.dryRun {
+		c.code = exitProblems
+	}
+	say(c.out(), "%s", c.summary(ctx))
+	if c.report.Then != "" {
+		say(c.out(), "%s", c.report.Then)
+	}
 	if c.output == "json" {
-		return printJSON(outcome)
+		c.report.Steps = append([]stepReport{}, c.report.Steps...)
+		return printJSON(c.report)
 	}
 	return nil
 }
 
-func (c *change) summary(ctx context.Context, plan *reconstruct.Plan, done int) string {
-	text := fmt.Sprintf("%d of %s done", done, count(len(plan.Steps), "step"))
+func (c *change) summary(ctx context.Context) string {
+	steps, done := c.report.Steps, 0
+	for _, step := range steps {
+		if step.Result == resultDone {
+			done++
+		}
+	}
+	text := fmt.Sprintf("%d of %s done", done, count(len(steps), "step"))
 	switch {
-	case len(plan.Steps) == 0:
+	case len(steps) == 0:
 		text = "nothing to do"
 	case c.dryRun:
-		text = count(len(plan.Steps), "step") + " planned; nothing was changed"
-	case done < len(plan.Steps) && ctx.Err() != nil:
+		text = count(len(steps), "step") + " planned; nothing was changed"
+	case done < len(steps) && ctx.Err() != nil:
 		text += "; " + context.Cause(ctx).Error() + "; run it again to go on"
 	}
-	if len(plan.Kept) > 0 {
-		text += "; " + count(len(plan.Kept), "path") + " had to be kept"
+	if kept := len(c.report.Kept); kept > 0 {
+		text += "; " + count(kept, "path") + " had to be kept"
 	}
 	return text
 }

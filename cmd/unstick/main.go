@@ -11,6 +11,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/layout"
 )
 
 const (
@@ -18,9 +21,6 @@ const (
 	// exitProblems is for a scan that found problems, and for a job that is not finished.
 	exitProblems = 1
 	exitFailed   = 2
-
-	defaultRoot    = "/var/lib/kubelet"
-	defaultPodLogs = "/var/log/pods"
 )
 
 // version is set by make dist.
@@ -35,9 +35,11 @@ func main() {
 // which only finds the kubelet's namespace, and as the worker that this starts there.
 type app struct {
 	root, podLogs, output string
-	timeout               time.Duration
-	// podsFile is the value of --pods.
-	podsFile string
+	timeout, probeTimeout time.Duration
+	// rootGiven is false if the running kubelet's root is wanted.
+	rootGiven bool
+	// podsFile is the value of --pods, and namespace of --namespace.
+	podsFile, namespace string
 
 	// work is nil except in the worker.
 	work *assignment
@@ -46,9 +48,13 @@ type app struct {
 
 // assignment is what the worker is given.
 type assignment struct {
-	// root is the kubelet's root as the worker sees it.
-	root    string
-	podList *os.File
+	// root is the kubelet's root as the worker sees it, and usersRoot as the user does.
+	root, usersRoot string
+	// dir is the user's working directory.
+	dir string
+	// nodeName is the kubelet's --hostname-override.
+	nodeName string
+	podList  *os.File
 }
 
 func (a *app) execute(ctx context.Context) int {
@@ -71,18 +77,22 @@ Run it as root on the node, or from kubectl debug node/NAME --profile=sysadmin. 
 		SilenceUsage:  true,
 	}
 	flags := cmd.PersistentFlags()
-	flags.StringVar(&a.root, "root", defaultRoot, "the kubelet's root `directory`")
-	flags.StringVar(&a.podLogs, "pod-logs-dir", defaultPodLogs, "the kubelet's log `directory`, which has the pods' names")
+	flags.StringVar(&a.root, "root", "", "the kubelet's root `directory` (default: the running kubelet's, or else "+layout.DefaultRoot+")")
+	flags.StringVar(&a.podLogs, "pod-logs-dir", layout.DefaultPodLogs, "the kubelet's log `directory`, which has the pods' names")
 	flags.StringVarP(&a.output, "output", "o", "text", "the output's `format`: text or json")
 	flags.DurationVar(&a.timeout, "timeout", 0, "stop after this long (by default only each probe and unmount has a limit)")
+	flags.DurationVar(&a.probeTimeout, "probe-timeout", deadline.Probe, "call a mount hung if it does not answer for this long")
 	// These fail only for a flag that does not exist.
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	_ = cmd.MarkPersistentFlagDirname("root")
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	cmd.PersistentPreRunE = func(*cobra.Command, []string) error { return a.checkFlags() }
-	cmd.AddCommand(a.scanCommand(), a.releaseCommand(), a.pruneCommand(), a.versionCommand())
+	cmd.PersistentPreRunE = func(*cobra.Command, []string) error {
+		a.rootGiven = flags.Changed("root")
+		return a.checkFlags()
+	}
+	cmd.AddCommand(a.scanCommand(), a.releaseCommand(), a.pruneCommand(), a.resetCommand(), a.versionCommand())
 	return cmd
 }
 
@@ -92,7 +102,9 @@ func (a *app) checkFlags() error {
 		return fmt.Errorf("the output format is text or json, and not %q", a.output)
 	case a.timeout < 0:
 		return errors.New("--timeout must not be negative")
-	case a.root == "":
+	case a.probeTimeout <= 0:
+		return errors.New("--probe-timeout must be more than 0")
+	case a.rootGiven && a.root == "":
 		return errors.New("--root is empty")
 	}
 	return nil

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/podlist"
 	"github.com/unstick/unstick/internal/report"
@@ -15,8 +18,8 @@ import (
 // view is the node, and what --pods says about it.
 type view struct {
 	*reconstruct.Node
-	list     podlist.List
-	listedAt time.Time
+	file podlist.List
+	list reconstruct.PodList
 }
 
 func (a *app) openPodList() (*os.File, error) {
@@ -47,42 +50,55 @@ func (a *app) openPodList() (*os.File, error) {
 func (a *app) listError(err error) error { return report.PathError("pod list", a.podsFile, err) }
 
 func (a *app) look(ctx context.Context) (view, error) {
-	v := view{listedAt: time.Now()}
-	var err error
-	if v.Node, err = reconstruct.Scan(ctx, a.work.root, reconstruct.WithPodLogs(a.podLogs)); err != nil {
-		return v, explainScan(err)
+	listedAt := time.Now()
+	node, err := reconstruct.Scan(ctx, a.work.root, reconstruct.WithPodLogs(a.podLogs), reconstruct.WithProbeTimeout(a.probeTimeout))
+	if err != nil {
+		return view{}, a.explainScan(err)
 	}
+	v := view{Node: node}
+	v.Name = cmp.Or(a.work.nodeName, v.Name)
 	if a.podsFile == "" {
 		return v, nil
 	}
-	if info, err := a.work.podList.Stat(); err == nil && info.Mode().IsRegular() && info.ModTime().Before(v.listedAt) {
-		v.listedAt = info.ModTime()
+	if info, err := a.work.podList.Stat(); err == nil && info.Mode().IsRegular() && info.ModTime().Before(listedAt) {
+		listedAt = info.ModTime()
 	}
 	here := map[string]bool{}
 	for _, pod := range v.Pods {
 		here[string(pod.UID)] = true
 	}
-	list, err := interruptibly(ctx, func() (podlist.List, error) {
+	v.file, err = interruptibly(ctx, func() (podlist.List, error) {
 		return podlist.Read(a.work.podList, func(uid string) bool { return here[uid] })
 	})
-	v.list = list
+	v.Name = cmp.Or(v.file.NodeName, v.Name)
+	v.list = reconstruct.PodList{At: listedAt, Pods: map[types.UID]reconstruct.ListedPod{}, Namespaces: v.file.Namespaces, Partial: v.file.Partial != ""}
 	for i, pod := range v.Pods {
-		if listed := list[string(pod.UID)]; listed.Name != "" {
+		listed, has := v.file.Pods[string(pod.UID)]
+		if listed.Name != "" {
 			v.Pods[i].Namespace, v.Pods[i].Name, v.Pods[i].Hostname = listed.Namespace, listed.Name, ""
+		}
+		// The runtime keeps a deleted pod's sandbox, so its list does not show that a pod is alive.
+		if has && !v.file.FromRuntime {
+			v.list.Pods[pod.UID] = reconstruct.ListedPod(listed)
 		}
 	}
 	return v, a.listError(err)
 }
 
-func explainScan(err error) error {
+func (a *app) explainScan(err error) error {
 	switch {
+	case errors.Is(err, os.ErrNotExist) && !a.rootGiven:
+		return fmt.Errorf("%w; if the kubelet is stopped, give its --root-dir as --root (k0s has /var/lib/k0s/kubelet, "+
+			"and MicroK8s /var/snap/microk8s/common/var/lib/kubelet); %s", err, whereToRun)
 	case errors.Is(err, os.ErrNotExist):
-		return fmt.Errorf("%w; give the kubelet's --root-dir as --root, and run this on the node or from kubectl debug node/NAME --profile=sysadmin", err)
+		return fmt.Errorf("%w; give the kubelet's --root-dir as --root, and %s", err, whereToRun)
 	case errors.Is(err, os.ErrPermission):
-		return fmt.Errorf("%w; run this as root", err)
+		return fmt.Errorf("%w; run as root", err)
 	}
 	return err
 }
+
+const whereToRun = "run this on the node or from kubectl debug node/NAME --profile=sysadmin"
 
 // interruptibly gives up on a read that waits for a pipe or a person.
 func interruptibly[T podlist.List | string](ctx context.Context, read func() (T, error)) (T, error) {

@@ -82,23 +82,13 @@ func shellQuote(word string) string {
 	return "$'" + quoted.String() + "'"
 }
 
-// suggest spells a command of ours for the same node.
-func (a *app) suggest(words ...string) string {
-	if a.root != defaultRoot {
-		words = append([]string{words[0], "--root", a.root}, words[1:]...)
-	}
-	command := "unstick"
-	for _, word := range words {
-		command += " " + shellQuote(word)
-	}
-	return command
-}
-
 func title(pod reconstruct.Pod) string {
 	uid := report.Quote(string(pod.UID))
 	switch {
 	case pod.Name != "":
 		return "pod " + report.Quote(pod.Namespace+"/"+pod.Name) + "  " + uid
+	case pod.Hostname != "" && pod.Namespace != "":
+		return "pod " + uid + "  (host name " + report.Quote(pod.Hostname) + ", namespace " + report.Quote(pod.Namespace) + ")"
 	case pod.Hostname != "":
 		return "pod " + uid + "  (host name " + report.Quote(pod.Hostname) + ", namespace unknown)"
 	}

@@ -19,7 +19,7 @@ func printPlan(out io.Writer, node view, plan *reconstruct.Plan) {
 		path := within(pods[step.Pod], step.Path)
 		heading := title(pods[step.Pod])
 		if step.Pod == "" {
-			path, heading = report.Quote(step.Path), "staged volumes"
+			path, heading = report.Quote(step.Path), "node "+report.Quote(node.Name)
 		}
 		if i == 0 || plan.Steps[i-1].Pod != step.Pod {
 			say(out, "%s", heading)
@@ -38,10 +38,14 @@ func printPlan(out io.Writer, node view, plan *reconstruct.Plan) {
 			say(out, "        %s", kept.Reason)
 		}
 	}
+	for _, warning := range plan.Warnings {
+		say(out, "%-7s %s", "WARNING", report.Quote(warning.Path))
+		say(out, "        %s", warning.Reason)
+	}
 	for _, text := range node.Unread {
 		say(out, "incomplete: %s", text)
 	}
-	if len(plan.Steps)+len(plan.Kept)+len(plan.Spared) > 0 {
+	if len(plan.Steps)+len(plan.Kept)+len(plan.Spared)+len(plan.Warnings) > 0 {
 		say(out, "")
 	}
 }

@@ -3,11 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
-	"time"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/unstick/unstick/internal/diagnose"
 	"github.com/unstick/unstick/internal/podlist"
 	"github.com/unstick/unstick/reconstruct"
 )
@@ -38,23 +40,25 @@ It shows its plan and asks, unless --yes is given.`,
 		},
 		ValidArgsFunction: a.completePods,
 		RunE: change.onPods(func(node view, uids []types.UID, options []reconstruct.PlanOption) (*reconstruct.Plan, error) {
-			prune.Only, prune.ListedAt = uids, node.listedAt
-			for uid := range node.list {
-				prune.Listed = append(prune.Listed, types.UID(uid))
+			if node.file.Partial != "" {
+				return nil, a.listError(fmt.Errorf("%s; prune needs the node's whole list; make it with: %s", node.file.Partial, podlist.Command))
 			}
+			prune.Only, prune.ListedAt, prune.Namespaces = uids, node.list.At, node.list.Namespaces
+			prune.Listed = slices.Collect(maps.Keys(node.list.Pods))
 			if bypassDriver {
 				options = append(options, reconstruct.BypassDriver())
 			}
 			plan, err := node.PlanPrune(prune, options...)
 			if err != nil {
-				return nil, fmt.Errorf("%w; make it with: %s", err, podlist.Command)
+				return nil, fmt.Errorf("%w; make the list with: %s", err, podlist.Command)
 			}
 			return plan, nil
 		}),
 	}
 	change.addFlags(cmd)
+	a.addNamespaceFlag(cmd)
 	cmd.Flags().StringVar(&a.podsFile, "pods", "", "the `file` with the node's pods, or - for standard input")
-	cmd.Flags().DurationVar(&prune.MinAge, "min-age", 10*time.Minute, "keep a directory that was made less than this long before the list")
+	cmd.Flags().DurationVar(&prune.MinAge, "min-age", diagnose.MinAge, "keep a directory that was made less than this long before the list")
 	cmd.Flags().BoolVar(&bypassDriver, "bypass-driver", false, "also unmount CSI volumes and unused staged volumes, for a driver that is gone for good")
 	return cmd
 }

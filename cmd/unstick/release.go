@@ -10,42 +10,107 @@ import (
 
 	"github.com/unstick/unstick/internal/podlist"
 	"github.com/unstick/unstick/reconstruct"
+	"github.com/unstick/unstick/reconstruct/codes"
 )
 
+type release struct {
+	change
+	force, deleted bool
+	staged         []string
+	// pods are those that are being released, and allDeleted says that the list shows each as deleted.
+	pods       []types.UID
+	allDeleted bool
+}
+
 func (a *app) releaseCommand() *cobra.Command {
-	var force bool
-	change := &change{app: a, question: "A pod with no processes may only be between restarts, and would then lose these mounts. Release?"}
+	r := &release{change: change{app: a, question: "A pod with no processes may only be between restarts, and would then lose these mounts. Release?"}}
+	r.then = r.whatHappensNext
 	cmd := &cobra.Command{
-		Use:   "release POD...",
+		Use:   "release POD... | --deleted --pods FILE | --staged PATH",
 		Short: "Remove what blocks the kubelet's teardown of a pod",
 		Long: `Release removes what blocks the kubelet, so that its next retry finishes: mounts inside emptyDirs, stacked
 and hidden mounts, subPaths, dead and hung mounts, and leaked loop devices. It leaves a healthy CSI mount and all
 metadata to the driver, and refuses a pod that has processes.
 
-POD is a UID, a unique prefix of one, or NAMESPACE/NAME. Release shows its plan and asks,
-unless --yes is given or --pods shows that each pod is being deleted.`,
-		Example: "  unstick release shop/db-0\n  unstick release --dry-run 0b1e5c7a",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New("release needs a pod: a UID, a unique prefix of one, or NAMESPACE/NAME; unstick scan lists them")
-			}
-			return nil
-		},
+` + podHelp + `
+Release shows its plan and asks, unless --yes is given or --pods shows that each pod is being deleted.`,
+		Example:           "  unstick release shop/db-0\n  unstick release --dry-run 0b1e5c7a\n  unstick release --deleted --pods pods.json",
+		Args:              r.checkArgs,
 		ValidArgsFunction: a.completePods,
-		RunE: change.onPods(func(node view, uids []types.UID, options []reconstruct.PlanOption) (*reconstruct.Plan, error) {
-			if force {
-				options = append(options, reconstruct.WithForce())
-			}
-			change.yes = change.yes || !slices.ContainsFunc(uids, func(uid types.UID) bool { return !node.list[string(uid)].Deleting })
-			plan, err := node.PlanRelease(uids, options...)
-			if errors.Is(err, reconstruct.ErrNeedsForce) {
-				return nil, fmt.Errorf("%w; --force shows who shares its connection, and aborts it", err)
-			}
-			return plan, err
-		}),
+		RunE:              r.onPods(r.plan),
 	}
-	change.addFlags(cmd)
-	cmd.Flags().BoolVar(&force, "force", false, "abort a hung mount that killed processes are stuck in; this cuts off all who share its connection")
-	cmd.Flags().StringVar(&a.podsFile, "pods", "", "a `file`, or - for standard input, with the output of: "+podlist.Command)
+	r.addFlags(cmd)
+	a.addNamespaceFlag(cmd)
+	flags := cmd.Flags()
+	flags.BoolVar(&r.force, "force", false, "abort a hung mount that killed processes are stuck in; this cuts off all who share its connection")
+	flags.BoolVar(&r.deleted, "deleted", false, "release every pod that --pods shows as deleted, and go on past one that must be refused")
+	flags.StringArrayVar(&r.staged, "staged", nil, "release the dead or hung staged mount at this `path`, unless a running pod uses it")
+	flags.StringVar(&a.podsFile, "pods", "", "a `file`, or - for standard input, with the output of: "+podlist.Command)
 	return cmd
+}
+
+func (r *release) checkArgs(_ *cobra.Command, args []string) error {
+	switch {
+	case r.deleted && len(args) > 0:
+		return errors.New("--deleted takes its pods from the list, so name none")
+	case r.deleted && r.podsFile == "":
+		return errors.New("--deleted needs --pods FILE, with the output of: " + podlist.Command)
+	case !r.deleted && len(args)+len(r.staged) == 0:
+		return errors.New("release needs a pod, --deleted or --staged; unstick scan shows what to give")
+	}
+	return nil
+}
+
+func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOption) (plan *reconstruct.Plan, err error) {
+	if r.pods = uids; r.deleted {
+		if r.pods, err = r.deletedPods(node); err != nil {
+			return nil, r.listError(fmt.Errorf("%w; make it with: %s", err, podlist.Command))
+		}
+		options = append(options, reconstruct.SkipRefused())
+	}
+	if r.force {
+		options = append(options, reconstruct.WithForce())
+	}
+	for _, path := range r.staged {
+		options = append(options, reconstruct.WithStaged(r.pathOnNode(node, path)))
+	}
+	r.allDeleted = !slices.ContainsFunc(r.pods, func(uid types.UID) bool { return node.list.Pods[uid].DeletedAt.IsZero() })
+	r.yes = r.yes || r.allDeleted && len(r.staged) == 0
+	plan, err = node.PlanRelease(r.pods, append(options, reconstruct.WithPodList(&node.list))...)
+	if errors.Is(err, reconstruct.ErrNeedsForce) {
+		return nil, fmt.Errorf("%w; --force shows who shares its connection, and aborts it", err)
+	}
+	return plan, err
+}
+
+func (r *release) deletedPods(node view) ([]types.UID, error) {
+	switch {
+	case node.file.FromRuntime:
+		return nil, errors.New("it is crictl's, which does not say that a pod is deleted")
+	case len(node.list.Pods) == 0:
+		return nil, errors.New("it names no pod on this node, and may be another node's")
+	}
+	var uids []types.UID
+	for uid, pod := range node.list.Pods {
+		if !pod.DeletedAt.IsZero() && (r.namespace == "" || pod.Namespace == r.namespace) {
+			uids = append(uids, uid)
+		}
+	}
+	return uids, nil
+}
+
+func (r *release) whatHappensNext() string {
+	const retry = "The kubelet tries again within about two minutes, and then "
+	check := " To check: " + r.suggest("scan")
+	switch {
+	case slices.ContainsFunc(r.report.Warnings, func(w reconstruct.Warning) bool { return w.Code == codes.StillNeedsDriver }):
+		return "The kubelet can only finish once the missing CSI driver is back." + check
+	case len(r.staged) > 0:
+		return retry + "unstages the volume if its pods are deleted. If a new pod of it does not start here, restart the kubelet." + check
+	case len(r.pods) == 0:
+		return "The list shows no pod on this node as deleted."
+	case r.allDeleted:
+		return retry + "finishes each released pod." + check
+	}
+	return retry + "finishes a pod that is deleted. One that is not must be deleted now, or it may start without these mounts." + check
 }

@@ -1,70 +1,128 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/reconstruct"
 )
 
+const podHelp = "POD is NAME, NAMESPACE/NAME, a UID or a unique prefix of one, or a path in the pod's directory."
+
+func (a *app) addNamespaceFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&a.namespace, "namespace", "n", "", "the `namespace` of the pods that are named")
+}
+
 // resolve turns each POD of the command line into a UID.
-func (v view) resolve(args []string) ([]types.UID, error) {
+func (a *app) resolve(node view, args []string) ([]types.UID, error) {
 	var uids []types.UID
 	for _, arg := range args {
-		matches := v.match(arg)
+		matches := a.match(node.Pods, arg)
 		switch {
 		case len(matches) == 0:
-			return nil, v.unknownPod(arg)
+			return nil, a.unknownPod(node.Pods, arg)
 		case len(matches) > 1:
-			return nil, fmt.Errorf("%s fits several pods; give one of: %s", report.Quote(arg), strings.Join(matches, ", "))
+			var choices []string
+			for _, pod := range matches {
+				choices = append(choices, strings.Replace(strings.TrimPrefix(title(pod), "pod "), "  ", " ", 1))
+			}
+			return nil, fmt.Errorf("%s fits several pods; give one of: %s", report.Quote(arg), strings.Join(choices, ", "))
 		}
-		uids = append(uids, types.UID(matches[0]))
+		uids = append(uids, matches[0].UID)
 	}
 	return uids, nil
 }
 
-func (v view) unknownPod(arg string) error {
+func (a *app) unknownPod(pods []reconstruct.Pod, arg string) error {
 	advice := "unstick scan --all lists them"
-	nameless := func(p reconstruct.Pod) bool { return p.Name == "" && len(p.Obstacles) > 0 }
-	if strings.Contains(arg, "/") && slices.ContainsFunc(v.Pods, nameless) {
+	namesakes := (&app{work: a.work}).match(pods, path.Base(arg))
+	switch {
+	case arg != "" && len(namesakes) > 0 && namesakes[0].Namespace != "":
+		advice = "there is one of that name in namespace " + report.Quote(namesakes[0].Namespace)
+	case slices.ContainsFunc(pods, func(p reconstruct.Pod) bool { return p.Name == "" }):
 		advice = "the kubelet removes a deleted pod's name with its logs, so give the UID that unstick scan shows, or add --pods"
+	}
+	if a.namespace != "" && !strings.Contains(arg, "/") {
+		arg = a.namespace + "/" + arg
 	}
 	return fmt.Errorf("no pod on this node is known as %s; %s", report.Quote(arg), advice)
 }
 
-// match returns the UIDs that fit the first rule that any does.
-func (v view) match(arg string) []string {
-	lower := strings.ToLower(arg)
-	namespace, name, named := strings.Cut(lower, "/")
-	for _, fits := range []func(reconstruct.Pod) bool{
-		func(p reconstruct.Pod) bool { return string(p.UID) == arg },
-		func(p reconstruct.Pod) bool { return arg != "" && strings.HasPrefix(string(p.UID), lower) },
-		func(p reconstruct.Pod) bool { return name != "" && p.Namespace == namespace && p.Name == name },
+// match returns the pods that fit the first rule that any does.
+func (a *app) match(pods []reconstruct.Pod, arg string) []reconstruct.Pod {
+	lower, wanted := strings.ToLower(arg), strings.ToLower(a.namespace)
+	namespace, name, qualified := strings.Cut(lower, "/")
+	// kubectl get -o name writes pod/NAME.
+	isKind := namespace == "pod" && !slices.ContainsFunc(pods, func(p reconstruct.Pod) bool { return p.Namespace == namespace })
+	if !qualified {
+		name = lower
+	}
+	if !qualified || isKind {
+		namespace = ""
+	}
+	mayBeIn := func(p reconstruct.Pod, namespace string) bool {
+		return namespace == "" || p.Namespace == "" || p.Namespace == namespace
+	}
+	choose := func(fits func(reconstruct.Pod) bool) []reconstruct.Pod {
+		return slices.DeleteFunc(slices.Clone(pods), func(p reconstruct.Pod) bool { return arg == "" || !mayBeIn(p, wanted) || !fits(p) })
+	}
+	if exact := choose(func(p reconstruct.Pod) bool {
+		return string(p.UID) == strings.TrimSuffix(arg, "/") || a.leadsInto(arg, p)
+	}); len(exact) > 0 {
+		return exact[:1]
+	}
+	byName := func(p reconstruct.Pod) bool { return name != "" && p.Name == name && mayBeIn(p, namespace) }
+	if len(choose(byName)) == 0 {
 		// The kubelet removes a deleted pod's logs, and with them its name, while its volumes are still stuck.
-		func(p reconstruct.Pod) bool { return named && name != "" && p.Hostname == name && len(p.Obstacles) > 0 },
-	} {
-		var uids []string
-		for _, pod := range v.Pods {
-			if fits(pod) {
-				uids = append(uids, string(pod.UID))
-			}
-		}
-		if len(uids) > 0 {
-			return uids
+		byName = func(p reconstruct.Pod) bool {
+			return name != "" && p.Hostname == layout.Hostname(name) && mayBeIn(p, namespace)
 		}
 	}
-	return nil
+	// A name such as "db" can also start another pod's UID, and is then ambiguous.
+	return choose(func(p reconstruct.Pod) bool { return byName(p) || strings.HasPrefix(string(p.UID), lower) })
+}
+
+// leadsInto reports whether an argument is a path in the pod's directory, by any spelling of the root.
+func (a *app) leadsInto(arg string, pod reconstruct.Pod) bool {
+	// Otherwise any name would lead into the pod whose directory the user is in.
+	if !path.IsAbs(arg) && arg != "." && !strings.HasPrefix(arg, "./") && !strings.HasPrefix(arg, "../") && !strings.Contains(arg, string(pod.UID)+"/") && !strings.HasSuffix(arg, "/"+string(pod.UID)) {
+		return false
+	}
+	// Only the first counts: a recursive bind can show other pods' directories further down.
+	full := a.absolute(arg) + "/"
+	_, inPods, _ := strings.Cut("/"+strings.TrimPrefix(full, a.work.usersRoot), "/"+layout.PodsDir+"/")
+	return strings.HasPrefix(inPods, string(pod.UID)+"/") || strings.HasPrefix(full, pod.Path+"/")
+}
+
+// absolute resolves a path against the user's working directory.
+func (a *app) absolute(file string) string {
+	if path.IsAbs(file) {
+		return path.Clean(file)
+	}
+	return path.Join(a.work.dir, file)
+}
+
+// pathOnNode spells a path under the root as a scan does.
+func (a *app) pathOnNode(node view, file string) string {
+	if file = a.absolute(file); at.Within(file, a.work.usersRoot) {
+		return at.Join(node.Root, file[len(a.work.usersRoot):])
+	}
+	return file
 }
 
 // completePods lists only the pods directory, since a scan can take seconds.
 func (a *app) completePods(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	entries, _ := os.ReadDir(a.root + "/pods") // without it there is nothing to offer
+	entries, _ := os.ReadDir(path.Join(cmp.Or(a.root, layout.DefaultRoot), layout.PodsDir)) // without it there is nothing to offer
 	var uids []string
 	for _, entry := range entries {
 		if name := entry.Name(); entry.IsDir() && strings.HasPrefix(name, prefix) && shellQuote(name) == name {

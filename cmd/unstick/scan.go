@@ -4,113 +4,117 @@ import (
 	"context"
 	"os"
 	"slices"
-	"strconv"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/podlist"
 	"github.com/unstick/unstick/reconstruct"
+	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 type scanReport struct {
-	Pods []podReport `json:"pods"`
+	Findings []findingReport `json:"findings"`
+	Pods     []podReport     `json:"pods"`
 	*reconstruct.Node
+
+	// scanned holds all the pods that the report is about, and whole says that their healthy volumes are wanted too.
+	scanned map[types.UID]reconstruct.Pod
+	whole   bool
 }
+
+type findingReport struct {
+	reconstruct.Finding
+	next
+}
+
+func (f findingReport) isProblem() bool { return f.Severity != codes.Note }
 
 type podReport struct {
 	reconstruct.Pod
-	// Next is the command to run, and when the condition for it.
-	Next string `json:"next,omitempty"`
-	when string
+	// Advice is nil unless the pod has a problem.
+	Advice *reconstruct.Advice `json:"advice,omitempty"`
+	next
 }
 
 func (a *app) scanCommand() *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
-		Use:   "scan",
+		Use:   "scan [POD...]",
 		Short: "Show what is in the way of each pod's teardown",
 		Long: `Scan shows what is in the way of each pod's teardown, and the command to run next. It changes nothing.
-It exits with 0 if the node is clean, 1 if it found problems, and 2 if it could not look.`,
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              a.onNode(func(ctx context.Context, _ []string) error { return a.scan(ctx, all) }),
+It exits with 0 if there are only notes, 1 if it found problems, and 2 if it could not look.
+With --pods it also knows which pods are deleted, and so finds those that are stuck with nothing in their way.
+
+` + podHelp,
+		Example:           "  unstick scan\n  unstick scan -n shop db-0\n  unstick scan --pods pods.json -o json",
+		ValidArgsFunction: a.completePods,
+		RunE:              a.onNode(func(ctx context.Context, args []string) error { return a.scan(ctx, args, all) }),
 	}
+	a.addNamespaceFlag(cmd)
 	cmd.Flags().BoolVar(&all, "all", false, "show healthy pods and staged volumes too")
-	cmd.Flags().StringVar(&a.podsFile, "pods", "", "take the pods' names from this `file`, or - for standard input: "+podlist.Command)
+	cmd.Flags().StringVar(&a.podsFile, "pods", "", "a `file`, or - for standard input, with the output of: "+podlist.Command)
 	return cmd
 }
 
-func (a *app) scan(ctx context.Context, all bool) error {
+func (a *app) scan(ctx context.Context, args []string, all bool) error {
 	node, err := a.look(ctx)
 	if err != nil {
 		return err
 	}
-	found := scanReport{Node: node.Node, Pods: []podReport{}}
-	troubled, unused := 0, 0
-	for _, pod := range node.Pods {
-		if len(pod.Obstacles) > 0 {
-			troubled++
-			found.Pods = append(found.Pods, a.advise(pod))
-		} else if all {
-			found.Pods = append(found.Pods, podReport{Pod: pod})
-		}
+	only, err := a.resolve(node, args)
+	if err != nil {
+		return err
 	}
-	found.Staged = slices.DeleteFunc(found.Staged, func(staged reconstruct.Staged) bool { return !all && len(staged.Pods) > 0 })
-	for _, staged := range found.Staged {
-		if len(staged.Pods) == 0 {
-			unused++
-		}
-	}
-	if troubled+unused+len(node.Unread) > 0 {
+	found := a.reportOn(node, only, all || len(only) > 0)
+	if slices.ContainsFunc(found.Findings, findingReport.isProblem) {
 		a.code = exitProblems
 	}
 	if a.output == "json" {
 		return printJSON(found)
 	}
-	for _, pod := range found.Pods {
-		printPod(os.Stdout, pod, all)
-	}
-	printRest(os.Stdout, node.Node)
-	switch scanned := count(len(node.Pods), "pod"); {
-	case a.code == exitClean:
-		say(os.Stdout, "%s, no problems", scanned)
-	case unused > 0:
-		say(os.Stdout, "%s, %s with problems, %s", scanned, strconv.Itoa(troubled), count(unused, "unused staged volume"))
-	default:
-		say(os.Stdout, "%s, %s with problems", scanned, strconv.Itoa(troubled))
-	}
+	printScan(os.Stdout, found)
 	return nil
 }
 
-func (a *app) advise(pod reconstruct.Pod) podReport {
-	advice := podReport{Pod: pod}
-	has := func(fits func(reconstruct.ObstacleKind) bool) bool {
-		return slices.ContainsFunc(pod.Obstacles, func(o reconstruct.Obstacle) bool { return fits(o.Kind) })
-	}
-	running := slices.ContainsFunc(pod.Processes, func(p reconstruct.Process) bool { return !p.Killed })
-	releasable := has(func(k reconstruct.ObstacleKind) bool {
-		return k != reconstruct.UncertainVolume && k != reconstruct.HeldMount
-	})
-	uid := []string{string(pod.UID)}
-	if pod.UID[0] == '-' {
-		uid = []string{"--", string(pod.UID)}
-	}
-	switch {
-	case running && releasable:
-		advice.when, advice.Next = "once the pod is deleted and its processes have ended", a.suggest(append([]string{"release"}, uid...)...)
-	case running:
-		advice.when, advice.Next = "to have its volumes set up anew", "kubectl delete pod -n NAMESPACE NAME"
-		if pod.Name != "" {
-			advice.Next = "kubectl delete pod --namespace=" + shellQuote(pod.Namespace) + " -- " + shellQuote(pod.Name)
+// reportOn limits the report to the pods in only, or to those that may be in --namespace, if either is given.
+func (a *app) reportOn(node view, only []types.UID, whole bool) scanReport {
+	found := scanReport{Node: node.Node, Findings: []findingReport{}, Pods: []podReport{}, scanned: map[types.UID]reconstruct.Pod{}, whole: whole}
+	limited := len(only) > 0 || a.namespace != ""
+	for _, pod := range node.Pods {
+		if slices.Contains(only, pod.UID) || len(only) == 0 && (a.namespace == "" || pod.Namespace == "" || pod.Namespace == a.namespace) {
+			found.scanned[pod.UID] = pod
 		}
-	case len(pod.Processes) > 0 && has(func(k reconstruct.ObstacleKind) bool { return k == reconstruct.HungMount }):
-		advice.Next = a.suggest(append([]string{"release", "--force"}, uid...)...)
-	case releasable:
-		advice.Next = a.suggest(append([]string{"release"}, uid...)...)
-	case has(func(k reconstruct.ObstacleKind) bool { return k == reconstruct.HeldMount }):
-		advice.when, advice.Next = "once the holder has let go, the kubelet goes on by itself; to check", a.suggest("scan")
-	default:
-		advice.when, advice.Next = "if the pod no longer exists", a.suggest(append([]string{"prune", "--pods", "pods.json"}, uid...)...)
 	}
-	return advice
+	isScanned := func(uid types.UID) bool { _, has := found.scanned[uid]; return has }
+	diagnosis := node.Diagnose(&node.list)
+	causes := map[string]bool{}
+	for _, f := range diagnosis.Findings {
+		concerned := slices.ContainsFunc(f.Pods, func(ref reconstruct.PodRef) bool { return isScanned(ref.UID) })
+		if limited && !concerned && (f.Code != codes.Unreadable || len(f.Pods) > 0) {
+			continue
+		}
+		for i, ref := range f.Pods {
+			// Even a list that the diagnosis cannot use has names.
+			if listed := node.file.Pods[string(ref.UID)]; listed.Name != "" {
+				f.Pods[i].Namespace, f.Pods[i].Name = listed.Namespace, listed.Name
+			}
+		}
+		if f.Code == codes.PartialList && node.file.Partial != "" {
+			f.Detail = "the list cannot show that a pod is gone: " + node.file.Partial
+		}
+		found.Findings, causes[f.Path] = append(found.Findings, findingReport{Finding: f, next: a.nextFor(f.Advice, found.scanned)}), true
+	}
+	for _, pod := range node.Pods {
+		if advice, troubled := diagnosis.Next[pod.UID]; troubled && isScanned(pod.UID) {
+			found.Pods = append(found.Pods, podReport{Pod: pod, Advice: &advice, next: a.nextFor(advice, found.scanned)})
+		} else if whole && isScanned(pod.UID) {
+			found.Pods = append(found.Pods, podReport{Pod: pod})
+		}
+	}
+	found.Staged = slices.DeleteFunc(found.Staged, func(staged reconstruct.Staged) bool {
+		used := slices.ContainsFunc(staged.Pods, isScanned)
+		return !causes[staged.Path] && (used && !whole || !used && (limited || len(staged.Pods) > 0))
+	})
+	return found
 }

@@ -2,23 +2,39 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubeletns"
+	"github.com/unstick/unstick/internal/survey"
 	"github.com/unstick/unstick/internal/worker"
 )
 
+// noteFormat passes an assignment to the worker. Unlike JSON, it keeps a path's bytes.
+const noteFormat = "%q %q %q %q"
+
 func serveAsWorker() {
-	worker.Serve(func(ctx context.Context, root string, podList *os.File) int {
-		return (&app{work: &assignment{root: root, podList: podList}}).execute(ctx)
+	worker.Serve(func(ctx context.Context, note string, podList *os.File) int {
+		work := &assignment{podList: podList}
+		if _, err := fmt.Sscanf(note, noteFormat, &work.root, &work.usersRoot, &work.dir, &work.nodeName); err != nil {
+			say(os.Stderr, "unstick: this process was started as a worker, and given no work: %s", err.Error())
+			return exitFailed
+		}
+		survey.TakeTurnsAtProbes()
+		return (&app{work: work}).execute(ctx)
 	})
 }
 
 // startWorker opens the user's files here, where their paths mean what the user meant.
-func (a *app) startWorker() error {
+func (a *app) startWorker() (err error) {
+	if !a.rootGiven {
+		if a.root, err = kubeletns.DefaultRoot(); err != nil {
+			return err
+		}
+	}
 	root, err := filepath.Abs(a.root)
 	if err != nil {
 		return err
@@ -37,7 +53,8 @@ func (a *app) startWorker() error {
 	if err != nil {
 		return err
 	}
-	job.Enter, job.Note = owner.Enter, owner.Root
+	dir, _ := os.Getwd() // without it, only a relative path names nothing
+	job.Enter, job.Note = owner.Enter, fmt.Sprintf(noteFormat, owner.Root, root, dir, owner.NodeName)
 	a.code, err = worker.Run(job)
 	return err
 }

@@ -1,171 +1,159 @@
-// Package podlist reads the output of kubectl get pods -o json, and refuses anything that is not all of it.
+// Package podlist reads what kubectl or crictl prints of pods, as JSON or YAML, and says whether that can be all of them.
 package podlist
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/unstick/unstick/internal/report"
 )
 
-// Command makes a list that Read accepts.
+// Command makes a list that is good for everything.
 const Command = "kubectl get pods -A --field-selector spec.nodeName=NODE -o json"
 
 // Pod is what the list says of one pod.
 type Pod struct {
 	Namespace, Name string
-	// Deleting says that the pod has a deletion timestamp.
-	Deleting bool
+	// DeletedAt is the deletion timestamp, or zero.
+	DeletedAt time.Time
+	Finished  bool
 }
 
-// List holds pods by the name of their directory on the node.
-type List map[string]Pod
+// List is what Read found.
+type List struct {
+	// Pods holds the wanted ones, by the name of their directory on the node.
+	Pods map[string]Pod
+	// NodeName is where the wanted pods are scheduled.
+	NodeName string
+	// Namespaces holds the first two of all the pods' namespaces, which is enough to tell one from several.
+	Namespaces []string
+	// Partial says why a pod may exist without being in the list. It is empty for a whole one.
+	Partial string
+	// FromRuntime says that it is crictl's, which knows nothing of deletions.
+	FromRuntime bool
+}
 
-type item struct {
+// object is a pod, a sandbox of crictl's, or the list around them. JSON matches the fields whatever their case.
+type object struct {
 	Kind     string
 	Metadata struct {
 		UID, Namespace, Name string
-		DeletionTimestamp    string
+		DeletionTimestamp    string `yaml:"deletionTimestamp"`
 		Annotations          struct {
-			Hash   string `json:"kubernetes.io/config.hash"`
-			Mirror string `json:"kubernetes.io/config.mirror"`
+			Hash   string `json:"kubernetes.io/config.hash" yaml:"kubernetes.io/config.hash"`
+			Mirror string `json:"kubernetes.io/config.mirror" yaml:"kubernetes.io/config.mirror"`
 		}
+		Continue           string
+		RemainingItemCount int64 `yaml:"remainingItemCount"`
 	}
+	Spec struct {
+		NodeName string `yaml:"nodeName"`
+	}
+	Status struct{ Phase string }
+	// State is only a sandbox's.
+	State string
 }
 
 // Read checks the whole list, and returns the pods whose directory's name wanted accepts.
-// It holds one of the others at a time, so its memory does not grow with the list.
 func Read(source io.Reader, wanted func(uid string) bool) (List, error) {
+	c := collector{wanted: wanted, list: List{Pods: map[string]Pod{}}}
 	text, err := newText(source)
+	if err == nil && text.isJSON {
+		err = c.readJSON(text)
+	} else if err == nil {
+		err = c.readYAML(text)
+	}
+	if err == nil && c.count == 0 {
+		err = errors.New("it has no pods")
+	}
 	if err != nil {
-		return nil, explain(err)
+		return List{}, fmt.Errorf("%w; make it with: %s", err, Command)
 	}
-	r := reader{text: text, json: json.NewDecoder(text), wanted: wanted, list: List{}}
-	if err := r.read(); err != nil {
-		return nil, explain(err)
-	}
-	return r.list, nil
+	return c.list, nil
 }
 
-func explain(err error) error {
-	var syntax *json.SyntaxError
-	var mistyped *json.UnmarshalTypeError
-	switch {
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		err = errors.New("it is cut short")
-	case errors.As(err, &syntax):
-		err = fmt.Errorf("it is not valid JSON: %w", err)
-	case errors.As(err, &mistyped):
-		err = fmt.Errorf("it is not a list of pods: %s has the wrong type", report.Quote(mistyped.Field))
-	}
-	return fmt.Errorf("%w; make it with: %s", err, Command)
-}
+var (
+	errCutShort = errors.New("it is cut short")
+	errFollowed = errors.New("something follows the list")
+)
 
-type reader struct {
-	text   *text
-	json   *json.Decoder
+type collector struct {
 	wanted func(string) bool
 	list   List
 	count  int
 }
 
-func (r *reader) read() error {
-	if _, err := r.json.Token(); err != nil { // newText has seen the brace
-		return err
-	}
-	var kind string
-	var page struct {
-		Continue           string
-		RemainingItemCount int64
-	}
-	for r.json.More() {
-		key, err := r.json.Token()
-		if err != nil {
-			return err
-		}
-		switch key {
-		case "kind":
-			err = r.json.Decode(&kind)
-		case "metadata":
-			err = r.json.Decode(&page)
-		case "items":
-			err = r.readItems()
-		default:
-			err = r.json.Decode(new(json.RawMessage))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if _, err := r.json.Token(); err != nil {
-		return err
-	}
-	var syntax *json.SyntaxError
-	if _, err := r.json.Token(); err == nil || errors.As(err, &syntax) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("something follows the list")
-	} else if !errors.Is(err, io.EOF) {
-		return err
-	}
+// finish takes the object around the items.
+func (c *collector) finish(top object) error {
 	switch {
-	case kind != "List" && kind != "PodList":
-		return fmt.Errorf("it is not a list of pods: its kind is %s", report.Quote(kind))
-	case page.Continue != "" || page.RemainingItemCount > 0:
+	case top.Kind == "Pod" && c.count == 0:
+		c.list.Partial = "it is a single pod"
+		return c.add(top)
+	case c.list.FromRuntime:
+	case top.Kind == "" && c.count > 0:
+		return errors.New("it has items and no kind, so it may be cut short or filtered")
+	case top.Kind != "List" && top.Kind != "PodList":
+		return fmt.Errorf("it is not a list of pods: its kind is %s", report.Quote(top.Kind))
+	case top.Metadata.Continue != "" || top.Metadata.RemainingItemCount > 0:
 		return errors.New("it is one page of several")
-	case r.count == 0:
-		return errors.New("it has no pods")
 	}
 	return nil
 }
 
-func (r *reader) readItems() error {
-	open, err := r.json.Token()
-	if err != nil || open == nil {
-		return err
+func (c *collector) add(item object) error {
+	c.count++
+	pod, err := podOf(item)
+	if err != nil {
+		return fmt.Errorf("item %d %w", c.count, err)
 	}
-	if open != json.Delim('[') {
-		return errors.New("it is not a list of pods: items is no array")
+	if strings.HasPrefix(item.State, "SANDBOX_") {
+		c.list.FromRuntime, c.list.Partial = true, "it is crictl's, which lacks the pods that have not started, and so gives names only"
 	}
-	for r.json.More() {
-		r.text.nextValue()
-		var pod item
-		if err := r.json.Decode(&pod); err != nil {
-			return err
-		}
-		r.count++
-		if err := r.add(pod); err != nil {
-			return fmt.Errorf("item %d %w", r.count, err)
-		}
-	}
-	_, err = r.json.Token()
-	return err
-}
-
-const longestName = 253
-
-func (r *reader) add(pod item) error {
-	meta := pod.Metadata
-	switch {
-	case pod.Kind != "" && pod.Kind != "Pod":
-		return fmt.Errorf("is a %s, and not a pod", report.Quote(pod.Kind))
-	case meta.UID == "":
-		return errors.New("has no UID")
-	case strings.ContainsFunc(meta.UID+meta.Annotations.Hash, func(c rune) bool { return c <= ' ' || c > '~' }):
-		// Such a UID would match no directory, and its pod would pass for an orphan.
-		return fmt.Errorf("has a damaged UID: %q", report.Quote(meta.UID+meta.Annotations.Hash))
-	case max(len(meta.Name), len(meta.Namespace)) > longestName:
-		return errors.New("has a name that is too long for a pod")
+	if pod.Namespace != "" && len(c.list.Namespaces) < 2 && !slices.Contains(c.list.Namespaces, pod.Namespace) {
+		c.list.Namespaces = append(c.list.Namespaces, pod.Namespace)
 	}
 	// A static pod's directory has the kubelet's own UID for it, which its mirror only mentions.
 	// Deleting a mirror does not delete the pod.
+	meta, static := item.Metadata, Pod{Namespace: pod.Namespace, Name: pod.Name}
 	for _, uid := range []string{meta.Annotations.Hash, meta.Annotations.Mirror, meta.UID} {
 		for _, spelling := range []string{uid, strings.ToLower(uid)} {
-			if uid != "" && r.wanted(spelling) {
-				r.list[spelling] = Pod{Namespace: meta.Namespace, Name: meta.Name, Deleting: meta.DeletionTimestamp != "" && uid == meta.UID}
+			if uid == "" || !c.wanted(spelling) {
+				continue
+			}
+			if c.list.Pods[spelling] = static; uid == meta.UID {
+				c.list.Pods[spelling] = pod
+			}
+			if item.Spec.NodeName != "" {
+				c.list.NodeName = item.Spec.NodeName
 			}
 		}
 	}
 	return nil
+}
+
+func podOf(item object) (pod Pod, err error) {
+	const longestName = 253
+	meta := item.Metadata
+	switch {
+	case item.Kind != "" && item.Kind != "Pod":
+		return Pod{}, fmt.Errorf("is a %s, and not a pod", report.Quote(item.Kind))
+	case meta.UID == "":
+		return Pod{}, errors.New("has no UID")
+	case strings.ContainsFunc(meta.UID+meta.Annotations.Hash, func(c rune) bool { return c <= ' ' || c > '~' }):
+		// Such a UID would match no directory, and its pod would pass for an orphan.
+		return Pod{}, fmt.Errorf("has a damaged UID: %q", report.Quote(meta.UID+meta.Annotations.Hash))
+	case max(len(meta.Name), len(meta.Namespace), len(item.Spec.NodeName)) > longestName:
+		return Pod{}, errors.New("has a name that is too long for a pod")
+	}
+	pod = Pod{Namespace: meta.Namespace, Name: meta.Name, Finished: item.Status.Phase == "Succeeded" || item.Status.Phase == "Failed"}
+	if meta.DeletionTimestamp != "" {
+		if pod.DeletedAt, err = time.Parse(time.RFC3339, meta.DeletionTimestamp); err != nil {
+			return Pod{}, fmt.Errorf("has a deletionTimestamp that is not in RFC 3339: %s", report.Quote(meta.DeletionTimestamp))
+		}
+	}
+	return pod, nil
 }

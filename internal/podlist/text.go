@@ -2,20 +2,21 @@ package podlist
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"errors"
+	"fmt"
 	"io"
+	"regexp"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/unstick/unstick/internal/report"
 )
 
-const (
-	// MaxSize is the most bytes of a list.
-	MaxSize = 256 << 20
-	// The decoder holds a whole pod. The API server stores none of more than a few megabytes.
-	maxValue = 12 << 20
-)
+// MaxSize is the most bytes of a list.
+const MaxSize = 256 << 20
 
 // ErrTooLarge means that a list has more than MaxSize bytes.
 var ErrTooLarge = errors.New("it is larger than 256 MB")
@@ -35,32 +36,48 @@ func (b *budget) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// text is a list in UTF-8, from its opening brace.
-type text struct{ budget }
+// text is a list in UTF-8, from its first line.
+type text struct {
+	*bufio.Reader
+	isJSON bool
+}
 
-func (t *text) nextValue() { t.left = maxValue }
+var (
+	// A log line can start with a bracket too.
+	startsJSON = regexp.MustCompile(`^[ \t]*(\{|\[\s*([{\]]|$))`)
+	startsYAML = regexp.MustCompile(`^ *(---|(- +)?"?(apiVersion|kind|items|metadata)"?:)`)
+	isFailure  = regexp.MustCompile(`(?i)^error\b`)
+)
 
-// newText takes UTF-8 and UTF-16, which Windows PowerShell writes, with or without a byte-order mark.
-func newText(source io.Reader) (*text, error) {
-	raw := bufio.NewReader(&budget{Reader: source, left: MaxSize, err: ErrTooLarge})
-	unmarked := encoding.Nop
-	if head, _ := raw.Peek(2); len(head) == 2 && head[1] == 0 { // an error comes again with the next read
-		unmarked = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	} else if len(head) == 2 && head[0] == 0 {
-		unmarked = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	}
-	decoded := bufio.NewReader(transform.NewReader(raw, unicode.BOMOverride(unmarked.NewDecoder())))
+// newText skips the lines above the list, where kubectl's warnings land if its two outputs share a file.
+func newText(source io.Reader) (text, error) {
+	limited := &budget{Reader: source, left: MaxSize, err: ErrTooLarge}
+	lines := bufio.NewReader(transform.NewReader(limited, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	var first string
 	for {
-		switch first, _, err := decoded.ReadRune(); {
-		case errors.Is(err, io.EOF):
-			return nil, errors.New("it is empty")
-		case err != nil:
-			return nil, err
-		case first == '{':
-			t := &text{budget{Reader: decoded, left: maxValue, err: errors.New("it has an item of more than 12 MB, which no pod is")}}
-			return t, decoded.UnreadRune()
-		case first != ' ' && first != '\t' && first != '\r' && first != '\n' && first != '\ufeff':
-			return nil, errors.New("it is not a JSON object (YAML and kubectl's tables are not read)")
+		head, err := lines.Peek(256)
+		line, _, _ := bytes.Cut(head, []byte("\n"))
+		switch line = bytes.TrimSpace(line); {
+		case err != nil && !errors.Is(err, io.EOF):
+			return text{}, err
+		case bytes.HasPrefix(head, []byte("\ufeff")):
+			_, _, _ = lines.ReadRune() // a second mark, from a second conversion; Peek has seen it
+			continue
+		case bytes.IndexByte(head, 0) >= 0:
+			return text{}, errors.New("it has NUL bytes; if it is UTF-16, save it with a byte-order mark, or as UTF-8")
+		case startsJSON.Match(head), startsYAML.Match(head):
+			return text{Reader: lines, isJSON: startsJSON.Match(head)}, nil
+		case isFailure.Match(line):
+			return text{}, fmt.Errorf("the command that made it failed: %s", report.Quote(string(line)))
+		case len(head) == 0 && first == "":
+			return text{}, errors.New("it is empty")
+		case len(head) == 0:
+			return text{}, fmt.Errorf("it is neither JSON nor YAML (kubectl's tables have no UIDs), and starts with: %s", report.Quote(first))
+		}
+		first = cmp.Or(first, string(line))
+		// Any other error comes again with the next Peek.
+		for _, err = lines.ReadSlice('\n'); errors.Is(err, bufio.ErrBufferFull); {
+			_, err = lines.ReadSlice('\n')
 		}
 	}
 }

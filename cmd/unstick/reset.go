@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/mountutil"
+	"github.com/unstick/unstick/reconstruct"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// Each round can uncover what only the next one sees. The bound is for a node on which something keeps mounting.
+const resetRounds = 20
+
+type reset struct {
+	change
+	bypassDriver bool
+}
+
+func (a *app) resetCommand() *cobra.Command {
+	r := &reset{change: change{app: a, question: "This removes every pod's directory with its emptyDirs, and cannot be undone. Reset?"}}
+	cmd := &cobra.Command{
+		Use:   "reset",
+		Short: "Clear the kubelet's root of pods, mounts and loop devices, so that it is safe to delete",
+		Long: `Reset is for taking a node out of a cluster. With the kubelet stopped and no pod running, it removes every mount,
+loop device and pod directory under the root. It deletes nothing behind a mount or in a persistent volume's mount point.
+It keeps a CSI volume that is still mounted or staged, unless --bypass-driver is given.
+
+Unless it is a dry run, exit code 0 means that rm -rf of the root is now safe.`,
+		Example:           "  unstick reset --yes --bypass-driver --root /var/lib/kubelet && rm -rf /var/lib/kubelet",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              a.onNode(func(ctx context.Context, _ []string) error { return r.run(ctx) }),
+	}
+	r.addFlags(cmd)
+	cmd.Flags().BoolVar(&r.bypassDriver, "bypass-driver", false, "also unmount CSI volumes and their staged mounts, without their drivers")
+	return cmd
+}
+
+func (r *reset) plan(ctx context.Context) (view, *reconstruct.Plan, error) {
+	node, err := r.look(ctx)
+	if err != nil {
+		return node, nil, err
+	}
+	options := r.observers()
+	if r.bypassDriver {
+		options = append(options, reconstruct.BypassDriver())
+	}
+	plan, err := node.PlanReset(options...)
+	return node, plan, err
+}
+
+// run goes on until a fresh scan finds nothing, which is the only proof that the root is clear.
+func (r *reset) run(ctx context.Context) error {
+	node, plan, err := r.plan(ctx)
+	if err != nil {
+		return err
+	}
+	root, warnings := report.Quote(node.Root), plan.Warnings
+	var uncovered []reconstruct.Kept
+	for round := 1; ; round++ {
+		done, err := r.carryOut(ctx, node, plan)
+		if err != nil {
+			return err
+		}
+		uncovered = append(uncovered, r.uncoveredFiles(plan)...)
+		if len(plan.Steps) == 0 || done == 0 && len(uncovered) == 0 || round == resetRounds || ctx.Err() != nil {
+			break
+		}
+		next, nextPlan, err := r.plan(ctx)
+		if err != nil {
+			say(r.out(), "FAILED  %s", err.Error())
+			break
+		}
+		if slices.EqualFunc(plan.Steps, nextPlan.Steps, func(a, b reconstruct.Step) bool { return a.Path == b.Path }) && done < len(plan.Steps) {
+			break
+		}
+		node, plan, r.yes = next, nextPlan, true
+	}
+	plan.Kept, plan.Warnings = append(plan.Kept, uncovered...), warnings
+	safe := len(plan.Steps)+len(plan.Kept) == 0
+	switch r.report.SafeToDelete = &safe; {
+	case safe:
+		r.report.Then = "Nothing is mounted under " + root + ", and it is safe to delete."
+	case !r.dryRun:
+		r.report.Then = "Do not delete " + root + " yet. Deal with what FAILED or is marked KEEP, and run this again."
+	}
+	return r.conclude(ctx, safe)
+}
+
+// uncoveredFiles finds what lay beneath a driver's own mount. The next scan cannot tell that from the driver's state.
+func (r *reset) uncoveredFiles(plan *reconstruct.Plan) []reconstruct.Kept {
+	var kept []reconstruct.Kept
+	for i, err := range r.results {
+		if step := plan.Steps[i]; step.Code == codes.RemoveOtherMount && errors.Is(err, mountutil.ErrNotEmpty) {
+			kept = append(kept, reconstruct.Kept{Code: codes.HoldsFiles, Path: step.Path, Reason: "files lay beneath a driver's mount, and may be a volume's; look at them"})
+		}
+	}
+	return kept
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/reconstruct"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// suggest spells a command of ours for the same node.
+func (a *app) suggest(command string, args ...string) string {
+	words := []string{"unstick", command}
+	if a.rootGiven {
+		words = append(words, "--root", shellQuote(a.root))
+	}
+	if a.probeTimeout != deadline.Probe {
+		words = append(words, "--probe-timeout", shellQuote(a.probeTimeout.String()))
+	}
+	for _, arg := range args {
+		words = append(words, shellQuote(arg))
+	}
+	return strings.Join(words, " ")
+}
+
+// next is the command that applies a remedy.
+type next struct {
+	// Next is empty if no one command does.
+	Next string `json:"next,omitempty"`
+	// NextIsSafe says that a program can run it now, as it stands.
+	NextIsSafe bool `json:"nextIsSafe"`
+}
+
+func (a *app) nextFor(advice reconstruct.Advice, pods map[types.UID]reconstruct.Pod) next {
+	var args []string
+	safe, list := advice.Safe, "pods.json"
+	if a.podsFile != "" && a.podsFile != "-" && advice.Safe {
+		list = a.podsFile
+	} else if advice.Remedy == codes.Prune {
+		safe = false // there is no file to name
+	}
+	if safe {
+		args = append(args, "--yes")
+	}
+	var uids []string
+	for _, uid := range advice.Pods {
+		uids = append(uids, string(uid))
+	}
+	if slices.ContainsFunc(uids, func(uid string) bool { return strings.HasPrefix(uid, "-") }) {
+		uids = slices.Insert(uids, 0, "--")
+	}
+	var command string
+	switch advice.Remedy {
+	case codes.Release, codes.StopThenRelease, codes.DeleteThenRelease:
+		command = a.suggest("release", slices.Concat(args, uids)...)
+	case codes.ForceRelease:
+		command = a.suggest("release", slices.Concat([]string{"--force"}, uids)...)
+	case codes.ReleaseStaged:
+		command = a.suggest("release", append(args, "--staged", advice.Staged)...)
+	case codes.Prune:
+		command = a.suggest("prune", slices.Concat(args, []string{"--pods", list}, uids)...)
+	case codes.BypassDriver:
+		command = a.suggest("prune", slices.Concat([]string{"--pods", list, "--bypass-driver"}, uids)...)
+	case codes.StopHolder:
+		command = a.suggest("scan")
+	case codes.RecreatePod:
+		command = "kubectl delete pod -n NAMESPACE NAME"
+		if pod := pods[advice.Pods[0]]; pod.Name != "" {
+			command = "kubectl delete pod --namespace=" + shellQuote(pod.Namespace) + " -- " + shellQuote(pod.Name)
+		}
+	}
+	return next{Next: command, NextIsSafe: safe}
+}
