@@ -213,8 +213,13 @@ func TestScanOfBlockVolumes(t *testing.T) {
 	type byPath = map[string][]reconstruct.ObstacleKind
 	require.Equal(t, byPath{lost.Link: {"uncertain"}, lost.Map: {"leaked-loop"}}, kinds(found.Pods[1]))
 	require.Equal(t, byPath{outlived.Map: {"leaked-loop"}}, kinds(found.Pods[2]))
-	require.Equal(t, byPath{pathless.Link: {"uncertain"}}, kinds(found.Pods[3]))
-	require.Contains(t, found.Loops, pathless.Loop)
+	// losetup keeps 63 bytes of the path, and so names this root only if the temporary directory's name is short.
+	if len(node.Root+"/plugins/") < 63 {
+		require.Equal(t, byPath{pathless.Link: {"uncertain"}, pathless.Map: {"leaked-loop"}}, kinds(found.Pods[3]))
+		require.NotContains(t, found.Loops, pathless.Loop)
+	} else {
+		require.Contains(t, found.Loops, pathless.Loop)
+	}
 }
 
 func TestABlockVolumeWithoutItsMapFileStillUsesItsStagedDirectory(t *testing.T) {

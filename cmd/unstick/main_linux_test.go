@@ -127,7 +127,12 @@ func listed(pod, more string) string {
 	return fmt.Sprintf(`{"kind":"Pod","metadata":{"namespace":"shop","name":"listed","uid":%q%s}}`, uid(pod), more)
 }
 
-func podList(items ...string) string {
+// elsewhere is another node's pod. With it, a list covers two namespaces, as one that was made with -A does.
+const elsewhere = `{"kind":"Pod","metadata":{"namespace":"kube-system","name":"dns","uid":"99999999-2222-3333-4444-555555555555"}}`
+
+func podList(items ...string) string { return listOf(append(items, elsewhere)...) }
+
+func listOf(items ...string) string {
 	return `{"apiVersion":"v1","items":[` + strings.Join(items, ",") + `],"kind":"List"}`
 }
 

@@ -153,11 +153,11 @@ func TestPruneRefusesAListThatIsNotTheNodesWholeList(t *testing.T) {
 		require.DirExists(t, orphan)
 	}
 	refuse("empty", "")
-	refuse("no pods", podList())
+	refuse("no pods", listOf())
 	refuse("cut short", whole[:len(whole)-1])
 	refuse("one page", strings.Replace(whole, "{", `{"metadata":{"continue":"abc"},`, 1))
 	refuse("no pod on this node", podList(listed("11111111-2222-3333-4444-555555555555", "")))
-	refuse("YAML", "apiVersion: v1\nitems:\n- kind: Pod\n")
+	refuse("cut short", "apiVersion: v1\nitems:\n- metadata:\n    uid: "+uid(living)+"\n")
 	refuse("tables", "NAMESPACE  NAME  READY\nshop  db-0  1/1\n")
 
 	huge := r.Write(whole, r.Base, "huge.json")
@@ -230,7 +230,7 @@ func TestAHugeListIsReadInLittleMemory(t *testing.T) {
 		if tooLarge {
 			_, _ = io.WriteString(pipe, strings.Repeat(" ", 2<<20)) // it stops reading
 		}
-		_, _ = io.WriteString(pipe, listed(living, "")+"]}")
+		_, _ = io.WriteString(pipe, listed(living, "")+","+elsewhere+"]}")
 		require.NoError(t, pipe.Close())
 		require.Equal(t, tooLarge, cmd.Wait() != nil, &stderr)
 		require.Equal(t, tooLarge, strings.Contains(stderr.String(), "larger than 256 MB"))
@@ -264,7 +264,7 @@ func TestPruneShowsProgressAndCanBeInterrupted(t *testing.T) {
 
 	require.Equal(t, exitProblems, cmd.ProcessState.ExitCode())
 	require.Contains(t, stdout.String(), "interrupted; run it again")
-	require.DirExists(t, next)
+	require.DirExists(t, scratch)
 	for _, holder := range holders {
 		holder.Stop()
 	}

@@ -70,7 +70,7 @@ func TestEachWayToNameAPod(t *testing.T) {
 	logless := r.Pod()
 	bucket := r.stuck(logless)
 	r.Write("# Kubernetes-managed hosts file.\nfe00::2\tip6-allrouters\n10.0.0.7\tweb-0.web.shop.svc\tweb-0\n", logless, "etc-hosts")
-	require.Contains(t, r.run(exitClean, "release", "--yes", "shop/web-0").stdout, "namespace unknown")
+	require.Contains(t, r.run(exitClean, "release", "--yes", "shop/web-0").stdout, "host name web-0, namespace shop")
 	r.RequireGone(bucket)
 
 	r.name(r.Pod(), "dev", "db-0")
