@@ -25,6 +25,12 @@ var (
 func TestMain(m *testing.M) {
 	faults.Register("call", callRole)
 	faults.Register("confined", confinedRole)
+	faults.Register("caller", callerRole)
+	faults.Register("descriptors", descriptorsRole)
+	// The parallel tests only wait for slow and silent servers.
+	if err := flag.Set("test.parallel", "32"); err != nil {
+		panic(err)
+	}
 	faults.Main(m)
 }
 

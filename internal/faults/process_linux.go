@@ -63,6 +63,18 @@ func (n *Node) Start(role string, args ...string) *Process {
 	return n.start(n.role(role, args...))
 }
 
+// StartIn is Start in new namespaces, such as unix.CLONE_NEWNS. A new mount namespace is a peer of the test's.
+func (n *Node) StartIn(namespaces uintptr, role string, args ...string) *Process {
+	n.t.Helper()
+	cmd := n.role(role, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces}
+	if namespaces&unix.CLONE_NEWUSER != 0 {
+		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{Size: 1}}
+		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{Size: 1}}
+	}
+	return n.start(cmd)
+}
+
 func (n *Node) role(name string, args ...string) *exec.Cmd {
 	cmd := self(args...)
 	cmd.Env = append(os.Environ(), roleVariable+"="+name, "GORACE=atexit_sleep_ms=0")
@@ -99,6 +111,11 @@ const (
 	// Handle is an O_PATH descriptor, which can be had of a dead or hung mount.
 	Handle     Grip = "handle"
 	MappedFile Grip = "mmap"
+	// BoundSocket and InTransit hold a directory in ways that show in no process's entries under /proc.
+	BoundSocket Grip = "socket"
+	InTransit   Grip = "transit"
+	// LoopDevice attaches a file to a loop device, which ends with the process.
+	LoopDevice Grip = "loop"
 	// Nothing holds nothing, but the process keeps its namespace alive.
 	Nothing Grip = "nothing"
 )
@@ -165,6 +182,12 @@ func grab(grip Grip, path string) (err error) {
 			_, err = unix.Mmap(fd, 0, 1, unix.PROT_READ, unix.MAP_SHARED)
 			err = errors.Join(err, unix.Close(fd))
 		}
+	case BoundSocket:
+		err = bindSocketIn(path)
+	case InTransit:
+		err = sendToNobody(path)
+	case LoopDevice:
+		err = attachUntilExit(path)
 	case Nothing:
 	}
 	return err

@@ -1,0 +1,162 @@
+package promises_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
+
+	"github.com/unstick/unstick/emptydir"
+	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/mountutil"
+)
+
+// sight is what a caller in a copy of the mount namespace lacks.
+type sight struct {
+	// OwnPIDs hides the host's processes, and NoSources the host's directories. A CSI pod has both.
+	OwnPIDs, NoSources bool
+	// OwnUsers locks all the mounts that the caller inherits.
+	OwnUsers bool
+}
+
+var blind = sight{OwnPIDs: true, NoSources: true}
+
+type request struct {
+	Call, Path, Source string
+	// Limit is the context's deadline, if it is not 0.
+	Limit, ForceAfter time.Duration
+	EvictionOff       bool
+}
+
+// outcome is how a call ended. Error is empty for nil.
+type outcome struct {
+	Error          string
+	Busy, NotEmpty bool
+}
+
+func outcomeOf(err error) outcome {
+	if err == nil {
+		return outcome{}
+	}
+	var busy *mountutil.BusyError
+	return outcome{Error: err.Error(), Busy: errors.As(err, &busy), NotEmpty: errors.Is(err, mountutil.ErrNotEmpty)}
+}
+
+func (r request) perform(ctx context.Context) outcome {
+	if r.Limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, r.Limit)
+		defer cancel()
+	}
+	if r.EvictionOff {
+		if err := os.Setenv("UNSTICK_EVICT", "off"); err != nil {
+			return outcomeOf(err)
+		}
+		defer os.Unsetenv("UNSTICK_EVICT") //nolint:errcheck // it has just been set
+	}
+	switch r.Call {
+	case "Cleanup":
+		return outcomeOf(mountutil.Cleanup(ctx, r.Path, nil))
+	case "CleanupMountWithForce":
+		return outcomeOf(mountutil.CleanupMountWithForce(r.Path, new(mountutil.Mounter), true, r.ForceAfter))
+	case "Unmount":
+		return outcomeOf(new(mountutil.Mounter).Unmount(r.Path))
+	case "IsMountPoint":
+		_, err := new(mountutil.Mounter).IsMountPoint(r.Path)
+		return outcomeOf(err)
+	case "bind read-only":
+		return outcomeOf(mountutil.New("").Mount(r.Source, r.Path, "", []string{"bind", "ro"}))
+	case "TearDown":
+		return outcomeOf(emptydir.TearDown(ctx, r.Path))
+	case "stock":
+		return outcomeOf(mount.CleanupMountPoint(r.Path, stockMounter(), true))
+	}
+	return outcome{Error: "no such call: " + r.Call}
+}
+
+// caller is a process in a copy of the node's mount namespace, which makes the calls that the test asks for.
+type caller struct {
+	*faults.Process
+	node *faults.Node
+	to   *json.Encoder
+	from *json.Decoder
+}
+
+var callers atomic.Int64
+
+// newCaller copies the namespace as it is now.
+func newCaller(t faults.T, node *faults.Node, s sight) *caller {
+	faults.NeedRoot(t)
+	address := filepath.Join(node.Base, "caller"+strconv.FormatInt(callers.Add(1), 10))
+	listener, err := net.Listen("unix", address)
+	node.Must(err)
+	defer func() { node.Must(listener.Close()) }()
+	namespaces, hidden := uintptr(unix.CLONE_NEWNS), ""
+	if s.OwnPIDs {
+		namespaces |= unix.CLONE_NEWPID
+	}
+	if s.OwnUsers {
+		namespaces |= unix.CLONE_NEWUSER
+	}
+	if s.NoSources {
+		hidden = node.Host
+	}
+	process := node.StartIn(namespaces, "caller", address, hidden)
+	connection, err := listener.Accept()
+	node.Must(err)
+	t.Cleanup(func() { node.Must(connection.Close()) })
+	return &caller{Process: process, node: node, to: json.NewEncoder(connection), from: json.NewDecoder(connection)}
+}
+
+func (c *caller) call(r request) outcome {
+	c.node.Must(c.to.Encode(r))
+	var o outcome
+	c.node.Must(c.from.Decode(&o))
+	return o
+}
+
+// callerRole takes the test's address, and a directory whose mounts it must not see.
+func callerRole(args []string, ready func()) error {
+	if os.Getpid() == 1 {
+		if err := unix.Mount("proc", "/proc", "proc", 0, ""); err != nil {
+			return err
+		}
+	}
+	if hidden := args[1]; hidden != "" {
+		// Private first, or the host would lose its mounts too.
+		if err := unix.Mount("", hidden, "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+			return fmt.Errorf("make %s private: %w", hidden, err)
+		}
+		if err := unix.Unmount(hidden, unix.MNT_DETACH); err != nil {
+			return fmt.Errorf("hide %s: %w", hidden, err)
+		}
+	}
+	connection, err := net.Dial("unix", args[0])
+	if err != nil {
+		return err
+	}
+	ready()
+	from, to := json.NewDecoder(connection), json.NewEncoder(connection)
+	for {
+		var r request
+		if from.Decode(&r) != nil {
+			return nil //nolint:nilerr // the test has ended
+		}
+		if err := to.Encode(r.perform(context.Background())); err != nil {
+			return err
+		}
+	}
+}
+
+// Making one runs umount(8), to learn its wording.
+var stockMounter = sync.OnceValue(func() mount.Interface { return mount.NewWithoutSystemd("") })

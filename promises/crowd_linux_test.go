@@ -1,0 +1,159 @@
+package promises_test
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/mountutil"
+	"github.com/unstick/unstick/reconstruct"
+)
+
+func eachAtOnce(paths []string, call func(path string)) {
+	var all sync.WaitGroup
+	for _, path := range paths {
+		all.Add(1)
+		go func() {
+			defer all.Done()
+			call(path)
+		}()
+	}
+	all.Wait()
+}
+
+// hungBinds binds one hung file system for so many pods.
+func hungBinds(node *faults.Node, pods int) (paths []string) {
+	staged := node.HungFUSE(node.Root, "plugins", "staged").Path
+	for range pods {
+		paths = append(paths, node.Bind(staged, node.MountPoint()))
+	}
+	return paths
+}
+
+func TestManyBindsOfAHungMountDoNotFailAHealthyOne(t *testing.T) {
+	node := faults.NewNode(t)
+	mounter, healthy := mountutil.New(""), node.Tmpfs(node.CSIVolume(node.Pod(), "healthy"))
+	paths := hungBinds(node, 600)
+	before := measure(node)
+	eachAtOnce(paths, func(path string) { _, _ = mounter.IsMountPoint(path) }) // the drop-in's tests have these answers
+
+	mounted, err := mounter.IsMountPoint(healthy)
+	require.NoError(t, err)
+	assert.True(t, mounted)
+	health, err := mountutil.Probe(t.Context(), healthy)
+	require.NoError(t, err)
+	assert.Equal(t, mountutil.Healthy, health)
+	found, err := reconstruct.Scan(t.Context(), node.Root)
+	require.NoError(t, err)
+	assert.Equal(t, healthy, found.Pods[0].Volumes[0].Path)
+	assert.Equal(t, reconstruct.Mounted, found.Pods[0].Volumes[0].State)
+	require.NoError(t, mountutil.Cleanup(t.Context(), healthy, nil))
+	node.Eventually("one question is left open", func() bool { return measure(node).goroutines <= before.goroutines+1 })
+}
+
+// crowds are nodes that are large in some way. Each returns the work that is then done, which checks its own result.
+// The test runs them at a tenth of their size.
+var crowds = map[string]func(t testing.TB, node *faults.Node, share int) func(){
+	"600 busy binds of a hung mount among 90 processes": func(t testing.TB, node *faults.Node, share int) func() {
+		paths := hungBinds(node, 600/share)
+		for i := range 90 / share {
+			node.Hold([]faults.Namespace{faults.Here, faults.Here, faults.SlaveNamespace}[i%3], faults.Nothing, "")
+		}
+		for _, path := range paths {
+			node.BlockStatfs(path)
+		}
+		return func() {
+			eachAtOnce(paths, func(path string) { assert.NoError(t, mountutil.CleanupMountPoint(path, mountutil.New(""), true)) })
+			assert.Empty(t, node.Mounts(node.Root+"/pods"))
+		}
+	},
+	"50 busy mounts among 100,000 descriptors": func(t testing.TB, node *faults.Node, share int) func() {
+		openDescriptors(node, 100_000/share)
+		var paths []string
+		holders := map[string]int{}
+		for range 50 / share {
+			path := node.Tmpfs(node.MountPoint())
+			paths, holders[path] = append(paths, path), node.Hold(faults.Here, faults.OpenFile, path).PID
+		}
+		return func() {
+			eachAtOnce(paths, func(path string) {
+				assert.ErrorContains(t, mountutil.New("").Unmount(path), fmt.Sprintf("in use by pid %d ", holders[path]))
+			})
+		}
+	},
+	"a busy hung mount among 1,000,000 descriptors": func(t testing.TB, node *faults.Node, share int) func() {
+		openDescriptors(node, 1_000_000/share/share)
+		path := node.HungFUSE(node.MountPoint()).Path
+		node.BlockStatfs(path)
+		return func() {
+			assert.NoError(t, mountutil.CleanupMountPoint(path, mountutil.New(""), true))
+			node.RequireGone(path)
+		}
+	},
+}
+
+func TestACrowdedNodeIsNoObstacle(t *testing.T) {
+	for name, build := range crowds {
+		t.Run(name, func(t *testing.T) {
+			faults.NeedRoot(t)
+			build(t, faults.NewNode(t), rounds(10, 1))()
+		})
+	}
+}
+
+// BenchmarkCrowd reports the process's CPU time for the work, and its peak memory. Run each with -benchtime 1x.
+func BenchmarkCrowd(b *testing.B) {
+	for name, build := range crowds {
+		b.Run(name, func(b *testing.B) {
+			node := faults.NewNode(b)
+			work := build(b, node, 1)
+			before := cpuTime(node)
+			b.ResetTimer()
+			work()
+			b.StopTimer()
+			b.ReportMetric((cpuTime(node) - before).Seconds(), "CPU-s")
+			status, err := os.ReadFile("/proc/self/status")
+			node.Must(err)
+			_, peak, _ := strings.Cut(string(status), "VmHWM:")
+			kilobytes, err := strconv.Atoi(strings.Fields(peak)[0])
+			node.Must(err)
+			b.ReportMetric(float64(kilobytes)/1024, "peak-MB")
+		})
+	}
+}
+
+func cpuTime(node *faults.Node) time.Duration {
+	var usage unix.Rusage
+	node.Must(unix.Getrusage(unix.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func openDescriptors(node *faults.Node, count int) {
+	var limit syscall.Rlimit
+	node.Must(syscall.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	for each := int(min(limit.Max-100, 20_000)); count > 0; count -= each {
+		node.Start("descriptors", strconv.Itoa(min(each, count)))
+	}
+}
+
+func descriptorsRole(args []string, ready func()) error {
+	count, err := strconv.Atoi(args[0])
+	for i := 0; i < count && err == nil; i++ {
+		_, err = unix.Dup(2)
+	}
+	if err == nil {
+		ready()
+		time.Sleep(time.Hour)
+	}
+	return err
+}

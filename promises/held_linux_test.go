@@ -1,0 +1,123 @@
+package promises_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/unstick/unstick/emptydir"
+	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/mountutil"
+)
+
+func TestADiskIsBusyAtEveryRetryWhileAnUnseenHolderHasIt(t *testing.T) {
+	for holder, hold := range map[string]func(node *faults.Node, path string) *faults.Process{
+		"a bound socket": func(node *faults.Node, path string) *faults.Process {
+			return node.Hold(faults.Here, faults.BoundSocket, path)
+		},
+		"a descriptor in transit": func(node *faults.Node, path string) *faults.Process {
+			return node.Hold(faults.Here, faults.InTransit, path)
+		},
+		"a loop device of another namespace": func(node *faults.Node, path string) *faults.Process {
+			return node.Hold(faults.SlaveNamespace, faults.LoopDevice, node.Write(string(make([]byte, 4096)), path, "image"))
+		},
+	} {
+		for obstacle, add := range map[string]func(node *faults.Node, path string){
+			"a child": func(node *faults.Node, path string) { node.Tmpfs(path, "child") },
+			"a layer": func(node *faults.Node, path string) { node.Tmpfs(path) },
+			// Only an eviction reaches it, and that cannot say busy.
+			"hidden": func(node *faults.Node, _ string) { node.HideMounts() },
+		} {
+			t.Run(holder+"/"+obstacle, func(t *testing.T) {
+				var variants []faults.Variant
+				if obstacle == "hidden" {
+					variants = append(variants, faults.PrivateRoot)
+				}
+				node := faults.NewNode(t, variants...)
+				path := node.MountPoint()
+				device := node.Disk(path)
+				process := hold(node, path)
+				add(node, path)
+
+				for range 2 {
+					var busy *mountutil.BusyError
+					require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, nil), &busy)
+					require.True(t, node.Claimed(device))
+				}
+
+				process.Stop()
+				require.NoError(t, mountutil.Cleanup(t.Context(), path, nil))
+				node.RequireGone(path)
+				assert.False(t, node.Claimed(device))
+			})
+		}
+	}
+}
+
+func TestAnEmptyDirIsNotGoneWhileADiskEvictedFromItIsInUse(t *testing.T) {
+	node := faults.NewNode(t, faults.PrivateRoot)
+	dir := node.EmptyDir()
+	device := node.Disk(dir, "disk")
+	holder := node.Hold(faults.Here, faults.BoundSocket, filepath.Join(dir, "disk"))
+	node.HideMounts()
+
+	for range 2 {
+		var busy *mountutil.BusyError
+		require.ErrorAs(t, emptydir.TearDown(t.Context(), dir), &busy)
+	}
+
+	holder.Stop()
+	require.NoError(t, emptydir.TearDown(t.Context(), dir))
+	assert.False(t, node.Claimed(device))
+}
+
+func TestALoopThatOnlyServesAMountInTheVolumeGoesWithIt(t *testing.T) {
+	for attached, mount := range map[string]func(node *faults.Node, image, path string){
+		"by mount": func(node *faults.Node, image, path string) { node.Run("mount", "-o", "loop", image, path) },
+		"by losetup": func(node *faults.Node, image, path string) {
+			node.Mount(node.Losetup(image), "ext4", 0, "", path)
+		},
+	} {
+		for volume, c := range map[string]struct {
+			make func(node *faults.Node) string
+			call string
+		}{
+			"memory emptyDir": {func(node *faults.Node) string { return node.Tmpfs(node.EmptyDir()) }, "TearDown"},
+			"emptyDir":        {(*faults.Node).EmptyDir, "TearDown"},
+			"persistent":      {func(node *faults.Node) string { return node.Tmpfs(node.MountPoint()) }, "Cleanup"},
+		} {
+			t.Run(attached+"/"+volume, func(t *testing.T) {
+				faults.NeedRoot(t)
+				node := faults.NewNode(t)
+				dir := c.make(node)
+				image := node.Write("", dir, "img")
+				node.Must(os.Truncate(image, 8<<20))
+				node.Run("mkfs.ext4", "-q", image)
+				mount(node, image, node.Mkdir(dir, "mnt"))
+				device := node.Mounts(filepath.Join(dir, "mnt"))[0].Source
+
+				require.Empty(t, request{Call: c.call, Path: dir}.perform(t.Context()))
+
+				node.RequireGone(dir)
+				node.Eventually("the loop is detached", func() bool {
+					backing, _ := os.ReadFile("/sys/block/" + filepath.Base(device) + "/loop/backing_file")
+					return !strings.Contains(string(backing), "/img\n") && !strings.Contains(string(backing), "/img (deleted)")
+				})
+			})
+		}
+	}
+}
+
+func TestALoopWhoseFileLiesElsewhereStaysAttached(t *testing.T) {
+	node := faults.NewNode(t)
+	dir := node.EmptyDir()
+	node.Disk(dir, "disk")
+
+	require.NoError(t, emptydir.TearDown(t.Context(), dir))
+
+	assert.Len(t, node.Loops(), 1)
+}

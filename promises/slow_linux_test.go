@@ -1,0 +1,170 @@
+package promises_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/mountutil"
+)
+
+// One is within a probe's time for a single question, and one is past it.
+var delays = []time.Duration{1200 * time.Millisecond, 2500 * time.Millisecond}
+
+func TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt(t *testing.T) {
+	t.Parallel()
+	for name, server := range map[string]faults.Server{
+		"slow":            {Delay: delays[0]},
+		"slower":          {Delay: delays[1]},
+		"another user's":  {UID: 1000},
+		"declines statfs": {StatfsErrno: unix.EOPNOTSUPP},
+		"ignores statfs":  {MuteStatfs: true},
+	} {
+		for _, call := range []string{"Cleanup", "Unmount"} {
+			t.Run(name+"/"+call, func(t *testing.T) {
+				t.Parallel()
+				node := faults.NewNode(t)
+				fuse := node.ServedFUSE(server, node.MountPoint())
+				node.Hold(faults.Here, faults.Handle, fuse.Path)
+				driver := newCaller(t, node, blind)
+				defer fuse.Kill() // a process cannot end before its requests have an answer
+
+				for range 2 {
+					result := driver.call(request{Call: call, Path: fuse.Path})
+
+					require.True(t, result.Busy, "%+v", result)
+					node.RequireMounted(1, fuse.Path)
+				}
+			})
+		}
+	}
+}
+
+func TestASlowMountThatNobodyUsesGoes(t *testing.T) {
+	t.Parallel()
+	for _, delay := range delays {
+		t.Run(delay.String(), func(t *testing.T) {
+			t.Parallel()
+			node := faults.NewNode(t)
+			path := node.SlowFUSE(delay, node.MountPoint()).Path
+			driver := newCaller(t, node, blind)
+			// As a driver does. Its question may still be open during the unmount.
+			driver.call(request{Call: "IsMountPoint", Path: path})
+
+			require.Empty(t, driver.call(request{Call: "Cleanup", Path: path}))
+
+			node.RequireGone(path)
+		})
+	}
+}
+
+func TestAWorkingMountInUseStaysUnderOtherMountsToo(t *testing.T) {
+	t.Parallel()
+	for name, cover := range map[string]func(node *faults.Node, path string){
+		"a layer": func(node *faults.Node, path string) { node.Tmpfs(path) },
+		"a child": func(node *faults.Node, path string) { node.Tmpfs(path, "dir") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			node := faults.NewNode(t)
+			staged := node.HealthyFUSE(node.Root, "plugins", "staged").Path
+			path := node.Bind(staged, node.MountPoint())
+			node.Hold(faults.Here, faults.WorkingDirectory, path)
+			cover(node, path)
+			volume := node.Mounts(path)[0]
+
+			assert.NotEmpty(t, newCaller(t, node, blind).call(request{Call: "Cleanup", Path: path}))
+
+			assert.Contains(t, node.Mounts(path), volume)
+		})
+	}
+}
+
+func TestForceSparesTheConnectionOfASlowServer(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ delay, timeout time.Duration }{{delays[0], time.Millisecond}, {delays[1], 10 * time.Second}} {
+		t.Run(fmt.Sprint(c.delay, c.timeout), func(t *testing.T) {
+			t.Parallel()
+			node := faults.NewNode(t)
+			shared := node.SlowFUSE(c.delay, node.MountPoint())
+			path := node.Bind(shared.Path, node.MountPoint())
+			node.Hold(faults.Here, faults.Handle, path)
+			var busy *mountutil.BusyError
+
+			require.ErrorAs(t, mountutil.CleanupMountWithForce(path, new(mountutil.Mounter), true, c.timeout), &busy)
+			require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, nil, mountutil.WithForce()), &busy)
+
+			node.RequireMounted(1, path)
+			assert.True(t, shared.Connected())
+		})
+	}
+}
+
+// The mount has gone, so nothing calls for the force.
+func TestForceLeavesAConnectionAloneThatIsNotInTheWay(t *testing.T) {
+	t.Parallel()
+	node := faults.NewNode(t)
+	fuse := node.HungFUSE(node.MountPoint())
+	container := node.Bind(fuse.Path, node.Base, "container")
+	node.Propagate(unix.MS_PRIVATE, container)
+	node.BlockStatfs(container)
+
+	require.NoError(t, mountutil.Cleanup(t.Context(), fuse.Path, nil, mountutil.WithForce()))
+
+	node.RequireGone(fuse.Path)
+	assert.True(t, fuse.Connected())
+}
+
+func TestABusyMountGoesOnceItsServerHasLongBeenSilent(t *testing.T) {
+	t.Parallel()
+	if testing.Short() {
+		return // the rule depends on no fallback, and takes 20 s
+	}
+	for _, call := range []string{"Cleanup", "Unmount"} {
+		t.Run("in one "+call, func(t *testing.T) {
+			t.Parallel()
+			node := faults.NewNode(t)
+			fuse := node.HungFUSE(node.Root, "plugins", "staged")
+			path := node.Bind(fuse.Path, node.MountPoint())
+			node.Hold(faults.Here, faults.Handle, path)
+
+			require.Empty(t, newCaller(t, node, blind).call(request{Call: call, Path: path}))
+
+			node.RequireMounted(0, path)
+			assert.True(t, fuse.Connected())
+		})
+	}
+	t.Run("over calls that are each too short", func(t *testing.T) {
+		t.Parallel()
+		node := faults.NewNode(t)
+		path := node.HungFUSE(node.MountPoint()).Path
+		node.Hold(faults.Here, faults.Handle, path)
+		driver, began := newCaller(t, node, blind), time.Now()
+
+		node.Eventually("a call succeeds", func() bool {
+			return driver.call(request{Call: "Cleanup", Path: path, Limit: 3 * time.Second}) == outcome{}
+		})
+
+		assert.GreaterOrEqual(t, time.Since(began), 20*time.Second)
+		node.RequireGone(path)
+	})
+}
+
+func TestAShortDeadlineIsNoProofThatAServerHangs(t *testing.T) {
+	t.Parallel()
+	node := faults.NewNode(t)
+	path := node.SlowFUSE(delays[0], node.MountPoint()).Path
+	node.Hold(faults.Here, faults.InTransit, path)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+
+	require.Error(t, mountutil.Cleanup(ctx, path, nil))
+
+	node.RequireMounted(1, path)
+}
