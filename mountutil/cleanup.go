@@ -57,8 +57,12 @@ type cleanupOptions struct {
 	observe func(Event)
 }
 
-// WithForce lets Cleanup abort a hung FUSE or network mount that will not go otherwise.
-// That cuts off everybody who shares its connection, in other pods too. It never forces a disk.
+// WithForce lets Cleanup abort a FUSE or network mount that will not go otherwise, once its server has answered nothing
+// for 10 s. A deadline shortens that to a third of the time that is left, but to no less than 2 s. The abort cuts off
+// everybody who shares the connection, in other pods too. It never forces a disk.
+//
+// A mount that can go without force is not aborted, so a process that is blocked in another bind of it stays blocked.
+// Abort frees such a process.
 func WithForce() CleanupOption { return func(o *cleanupOptions) { o.force = true } }
 
 // WithObserver has observe told of each mount that is removed: one at a time, and never after Cleanup has returned.

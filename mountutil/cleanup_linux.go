@@ -6,18 +6,23 @@ import (
 
 	mount "k8s.io/mount-utils"
 
+	"github.com/unstick/unstick/internal/deadline"
 	own "github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/unmount"
 )
 
+// forceAfter is the timeout of WithForce, whose caller gives none. It is well past what a slow server takes.
+const forceAfter = 10 * time.Second
+
 // Cleanup takes every mount off path, whether stacked, nested, hidden, dead or hung, and removes the mount point.
 // After nil, the kernel lists no mount at or under path, and path does not exist.
 //
 // It deletes nothing but the mount point, and never follows a symlink at path. A mount in use gives a *BusyError,
 // files beneath the mount point ErrNotEmpty, and an unmount that is still flushing ErrPending.
-// Plain unmounts go through mounter, which may be nil. If ctx has no deadline, Cleanup takes at most 30 s.
+// Plain unmounts go through mounter, which may be nil. If ctx has no deadline, Cleanup takes at most 30 s,
+// or 40 s with WithForce.
 func Cleanup(ctx context.Context, path string, mounter Interface, opts ...CleanupOption) error {
 	var chosen cleanupOptions
 	for _, opt := range opts {
@@ -25,6 +30,9 @@ func Cleanup(ctx context.Context, path string, mounter Interface, opts ...Cleanu
 	}
 	options := unmount.Options{Force: chosen.force, Observer: report.NewObserver(chosen.observe)}
 	defer options.Observer.Stop()
+	if chosen.force {
+		options.ForceAfter = deadline.Share(ctx, forceAfter)
+	}
 	return own.Cleanup(ctx, path, mounter, options, func() error { return mount.CleanupMountPoint(path, mounter, true) })
 }
 
@@ -36,8 +44,8 @@ func CleanupMountPoint(mountPath string, mounter Interface, extensiveMountPointC
 	})
 }
 
-// CleanupMountWithForce is CleanupMountPoint, except that it aborts a hung mount
-// which could not be evicted and is still there after umountTimeout.
+// CleanupMountWithForce is CleanupMountPoint, except that it aborts a mount which will not go otherwise,
+// once its server has answered nothing for umountTimeout, and for at least 2 s.
 func CleanupMountWithForce(mountPath string, mounter MounterForceUnmounter, extensiveMountPointCheck bool, umountTimeout time.Duration) error {
 	options := unmount.Options{Force: true, ForceAfter: max(umountTimeout, 0)}
 	if _, ours := own.Own(mounter); !ours {

@@ -41,7 +41,7 @@ func mountID(dir int, name string, statxFlags, openFlags int) (int, error) {
 		defer Close(fd)
 		dir = fd
 	}
-	id, err := FDInfoMountID("/proc/self/fdinfo/" + strconv.Itoa(dir))
+	id, err := FDInfoMountID(unix.AT_FDCWD, "/proc/self/fdinfo/"+strconv.Itoa(dir))
 	if err != nil {
 		return 0, procError(err)
 	}
@@ -49,9 +49,9 @@ func mountID(dir int, name string, statxFlags, openFlags int) (int, error) {
 }
 
 // FDInfoMountID reads the mount ID from a file in a process's fdinfo directory.
-func FDInfoMountID(path string) (int, error) {
+func FDInfoMountID(dir int, path string) (int, error) {
 	var buffer [256]byte
-	head, err := ReadHead(path, buffer[:])
+	head, err := readHead(dir, path, buffer[:])
 	if err != nil {
 		return 0, err
 	}
@@ -65,7 +65,11 @@ func FDInfoMountID(path string) (int, error) {
 
 // ReadHead reads the start of a file in /proc into buffer, with fewer system calls than os.ReadFile.
 func ReadHead(path string, buffer []byte) ([]byte, error) {
-	fd, err := openat(unix.AT_FDCWD, path, unix.O_RDONLY)
+	return readHead(unix.AT_FDCWD, path, buffer)
+}
+
+func readHead(dir int, path string, buffer []byte) ([]byte, error) {
+	fd, err := openat(dir, path, unix.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}

@@ -52,10 +52,14 @@ func probePath(ctx context.Context, path string, m *mounttable.Mount, limit time
 	})
 }
 
+// A server that takes longer than this is not asked a second question, which would still be open when the probe ends.
+const slow = deadline.Probe / 4
+
 var errElsewhere = errors.New("the path no longer leads to the mount")
 
 func probe(ctx context.Context, m *mounttable.Mount, limit time.Duration, prepare func(question) func() error) (result Result) {
 	defer func() { result.Mount = m }()
+	var took time.Duration
 	put := func(t topic, q question) Result {
 		for {
 			ours := false
@@ -67,6 +71,7 @@ func probe(ctx context.Context, m *mounttable.Mount, limit time.Duration, prepar
 				cause := errors.New("no answer within " + min(limit, waited.unanswered).Round(time.Millisecond).String())
 				return Result{Health: report.Hung, Cause: cause, Unanswered: waited.unanswered, Silent: waited.silent}
 			case ours || !errors.Is(answered.answer, errElsewhere):
+				took = time.Since(answered.began)
 				return judge(answered.answer)
 			}
 			// The mount through which another caller asked has gone, and ours has not been asked.
@@ -74,10 +79,9 @@ func probe(ctx context.Context, m *mounttable.Mount, limit time.Duration, prepar
 	}
 	first, second := questionsFor(m)
 	began := time.Now()
-	if result = put(topic{root: m.Root}, first); result.Health != report.Healthy {
+	if result = put(topic{root: m.Root}, first); result.Health != report.Healthy || took > slow {
 		return result
 	}
-	took := time.Since(began)
 	ctx, cancel := context.WithDeadline(ctx, began.Add(limit))
 	defer cancel()
 	if result = put(topic{root: m.Root, second: true}, second); result.Health == report.Hung && result.Unanswered < 2*took {

@@ -27,6 +27,11 @@ type Result struct {
 	Mount *mounttable.Mount
 }
 
+// Disconnected reports whether a FUSE mount has lost its server for good.
+func (r Result) Disconnected() bool {
+	return errors.Is(r.Cause, syscall.ENOTCONN) || errors.Is(r.Cause, syscall.ECONNABORTED)
+}
+
 // judge turns a file system's answer into a result.
 func judge(answer error) Result {
 	if answer == nil {

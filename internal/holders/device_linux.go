@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -12,6 +13,29 @@ import (
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
 )
+
+// Claimed reports whether a file system, in any namespace, or anything else has the block device at that node
+// for its own. It is the kernel's word. A device that has vanished is not claimed.
+func Claimed(node string) (bool, error) {
+	info, err := at.StatTarget(node)
+	if err != nil {
+		return false, err
+	}
+	if info.Type != unix.S_IFBLK {
+		return false, unix.ENOTBLK
+	}
+	switch fd, err := unix.Open(node, unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); {
+	case err == nil:
+		at.Close(fd)
+		return false, nil
+	case errors.Is(err, unix.ENXIO), errors.Is(err, unix.ENODEV):
+		return false, nil
+	case errors.Is(err, unix.EBUSY):
+		return true, nil
+	default:
+		return false, err
+	}
+}
 
 // OfDevice lists what can be seen to use a block device: processes, mounts, and devices built on it.
 // It explains a refusal by the kernel, and is no proof that a device is free, so it skips what it cannot read.
@@ -28,9 +52,8 @@ func OfDevice(device uint64) []report.Holder {
 		}
 	}
 	number := mounttable.Device{Major: unix.Major(device), Minor: unix.Minor(device)}
-	mounts, _ := mounttable.ReadFile(mounttable.OwnInfo)
-	for _, m := range mounts {
-		if m.Device == number {
+	if table, err := mounttable.Read(); err == nil {
+		for _, m := range table.Of(number) {
 			found = append(found, report.Holder{Name: m.Point, Use: "mount"})
 		}
 	}

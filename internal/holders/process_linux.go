@@ -1,9 +1,8 @@
-// Package holders finds the processes that keep a mount or a device in use, in every mount namespace.
-// It reads /proc and asks nothing of the mounted file systems.
 package holders
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/report"
 )
 
@@ -25,6 +25,21 @@ type task struct {
 func (t task) holder(use string) report.Holder {
 	name, _ := os.ReadFile("/proc/" + strconv.Itoa(t.pid) + "/comm") // it may have just ended
 	return report.Holder{PID: t.pid, Name: strings.TrimSuffix(string(name), "\n"), Use: use}
+}
+
+var errStuck = errors.New("it does not answer")
+
+// look runs work on a task that may be stuck in a hung mount, so that this task holds up no scan for long.
+func look[T references | view](looks *deadline.Group[T], t task, work func() (T, error)) (found T, err error) {
+	if looks.BlockedFor(t.dir) > deadline.Probe {
+		return found, errStuck
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), deadline.Probe)
+	defer cancel()
+	if found, err = looks.Do(ctx, t.dir, work); deadline.Passed(err) {
+		return found, errStuck
+	}
+	return found, err
 }
 
 // tasks lists each process, and each thread that has its own descriptors, working directory or namespace.

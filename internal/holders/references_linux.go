@@ -1,61 +1,86 @@
 package holders
 
 import (
+	"errors"
+	"io"
 	"os"
 	"strconv"
 	"strings"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/mounttable"
 )
 
 // reference is a task's hold on a mount.
 type reference struct {
-	task    task
 	use     string
 	link    string
 	mountID int
 }
 
-// references lists what a task holds. It looks up a mapped file only on a device that wanted accepts.
-// With an error, the list is incomplete.
-func (t task) references(wanted func(mounttable.Device) bool) ([]reference, error) {
-	var found []reference
-	var failure error
-	note := func(err error) bool {
-		if err != nil && !vanished(err) && failure == nil {
-			failure = err
-		}
-		return err == nil
-	}
-	addLink := func(use, name string) {
-		link := t.dir + "/" + name
-		if id, err := at.TargetMountID(link); note(err) {
-			found = append(found, reference{task: t, use: use, link: link, mountID: id})
-		}
-	}
+// references is what one look at a task found. With a failure, the list is incomplete.
+type references struct {
+	found   []reference
+	failure error
+}
 
-	addLink("working directory", "cwd")
-	addLink("root directory", "root")
-	addLink("program", "exe")
+func (r *references) note(err error) (ok bool) {
+	if err != nil && !vanished(err) && r.failure == nil {
+		r.failure = err
+	}
+	return err == nil
+}
 
-	fds, err := numbersIn(t.dir + "/fdinfo")
-	note(err)
-	for _, fd := range fds {
-		name := strconv.Itoa(fd)
-		if id, err := at.FDInfoMountID(t.dir + "/fdinfo/" + name); note(err) {
-			found = append(found, reference{task: t, use: "open file", link: t.dir + "/fd/" + name, mountID: id})
+// Reading a process's mappings waits for its memory lock, which it may hold while it is stuck in a hung mount.
+var linkLooks deadline.Group[references]
+
+// links lists all that a task holds but its descriptors. It looks up a mapped file only on a device that wanted accepts.
+func (t task) links(wanted func(mounttable.Device) bool) references {
+	r, err := look(&linkLooks, t, func() (references, error) {
+		var r references
+		add := func(use, name string) {
+			link := t.dir + "/" + name
+			if id, err := at.TargetMountID(link); r.note(err) {
+				r.found = append(r.found, reference{use: use, link: link, mountID: id})
+			}
+		}
+		add("working directory", "cwd")
+		add("root directory", "root")
+		add("program", "exe")
+		maps, err := os.ReadFile(t.dir + "/maps")
+		r.note(err)
+		for line := range strings.Lines(string(maps)) {
+			if addresses, device, ok := parseMapping(line); ok && wanted(device) {
+				add("mapped file", "map_files/"+addresses)
+			}
+		}
+		return r, nil
+	})
+	r.note(err)
+	return r
+}
+
+// descriptors lists a task's open files on the mounts that wanted accepts. With a limit above 0 it looks
+// at only so many, and reports whether there may be more.
+func (t task) descriptors(limit int, wanted func(mountID int) bool) (r references, more bool) {
+	dir, err := os.Open(t.dir + "/fdinfo")
+	if !r.note(err) {
+		return r, false
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(limit)
+	if !errors.Is(err, io.EOF) {
+		r.note(err)
+	}
+	fd := int(dir.Fd())
+	for _, name := range names {
+		// Not statx on the link, which some network file systems pass on to their servers.
+		if id, err := at.FDInfoMountID(fd, name); r.note(err) && wanted(id) {
+			r.found = append(r.found, reference{use: "open file", link: t.dir + "/fd/" + name, mountID: id})
 		}
 	}
-
-	maps, err := os.ReadFile(t.dir + "/maps")
-	note(err)
-	for line := range strings.Lines(string(maps)) {
-		if addresses, device, ok := parseMapping(line); ok && wanted(device) {
-			addLink("mapped file", "map_files/"+addresses)
-		}
-	}
-	return found, failure
+	return r, limit > 0 && len(names) == limit
 }
 
 // parseMapping returns a mapping's name in map_files, which lacks the leading zeros, and its file's device.

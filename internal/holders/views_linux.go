@@ -2,64 +2,92 @@ package holders
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"slices"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/mounttable"
 )
 
-// views is the distinct mount tables that the machine's processes see. The first is our own.
+// views is the machine's tasks, and the distinct mount tables that they see. The first table is our own.
 type views struct {
+	tasks   []task
 	tables  []*mounttable.Table
-	byKey   map[viewKey]*mounttable.Table
 	byTask  map[task]*mounttable.Table
 	failure error
 }
 
-// viewKey includes the root, because a process in a chroot sees only a part of its namespace.
-type viewKey struct {
+// view includes the root, because a process in a chroot sees only a part of its namespace.
+type view struct {
 	namespace string
 	root      at.Identity
 	rootMount int
 }
 
-func newViews(own *mounttable.Table) *views {
-	v := &views{tables: []*mounttable.Table{own}, byKey: map[viewKey]*mounttable.Table{}, byTask: map[task]*mounttable.Table{}}
-	if key, known := keyOf("/proc/thread-self"); known {
-		v.byKey[key] = own
+var (
+	viewReads = deadline.Group[*views]{ReadOnly: true}
+	viewLooks deadline.Group[view]
+)
+
+// Elsewhere returns the mount tables of the other namespaces that have a process. If there may be more, unseen says why.
+func Elsewhere(ctx context.Context) (tables []*mounttable.Table, unseen error) {
+	v, err := viewReads.Do(ctx, "", readViews)
+	if err != nil {
+		// Without its cause, which the caller would take for its own deadline.
+		return nil, fmt.Errorf("the other mount namespaces could not be read: %s", err.Error())
 	}
-	return v
+	return v.tables[1:], cmp.Or(blindSpot(), v.failure)
 }
 
-func keyOf(dir string) (key viewKey, known bool) {
+func readViews() (*views, error) {
+	own, err := mounttable.Read()
+	if err != nil {
+		return nil, err
+	}
+	all, err := tasks()
+	if err != nil {
+		return nil, err
+	}
+	v := &views{tasks: all, tables: []*mounttable.Table{own}, byTask: map[task]*mounttable.Table{}}
+	known := map[view]*mounttable.Table{}
+	if ours, err := viewOf("/proc/thread-self"); err == nil {
+		known[ours] = own
+	}
+	for _, t := range all {
+		key, keyErr := look(&viewLooks, t, func() (view, error) { return viewOf(t.dir) })
+		table := known[key]
+		if table == nil || keyErr != nil {
+			table = v.readTable(t)
+		}
+		if v.byTask[t] = table; keyErr == nil {
+			known[key] = table
+		}
+	}
+	return v, nil
+}
+
+func viewOf(dir string) (view, error) {
 	namespace, namespaceErr := os.Readlink(dir + "/ns/mnt")
 	rootMount, mountErr := at.TargetMountID(dir + "/root")
 	root, rootErr := at.StatTarget(dir + "/root")
-	return viewKey{namespace, root.Identity, rootMount}, cmp.Or(namespaceErr, mountErr, rootErr) == nil
+	return view{namespace, root.Identity, rootMount}, cmp.Or(namespaceErr, mountErr, rootErr)
 }
 
-func (v *views) add(t task) {
-	key, known := keyOf(t.dir)
-	if known && v.byKey[key] != nil {
-		v.byTask[t] = v.byKey[key]
-		return
-	}
+func (v *views) readTable(t task) *mounttable.Table {
 	// Anyone may read this, also of a process that is otherwise closed to them.
 	mounts, err := mounttable.ReadFile(t.dir + "/mountinfo")
 	if err != nil {
 		if !vanished(err) {
 			v.failure = fmt.Errorf("the mounts of pid %d cannot be read: %s", t.pid, err.Error())
 		}
-		return
+		return nil
 	}
 	table := mounttable.NewTable(mounts)
 	v.tables = append(v.tables, table)
-	v.byTask[t] = table
-	if known {
-		v.byKey[key] = table
-	}
+	return table
 }
 
 // placed is a mount that goes with the eviction of any of its places.
@@ -68,12 +96,12 @@ type placed struct {
 	places []mounttable.Place
 }
 
-// mountsOn returns, by ID, the mounts on the places and their descendants, and the tables that have any.
+// mountsOn returns, by ID, the mounts on the places and their descendants, and the places that each table has mounts on.
 // It finds a copy in another namespace by its place, since that has an ID of its own.
-func (v *views) mountsOn(places map[mounttable.Place]bool) (map[int]placed, map[*mounttable.Table]bool) {
-	found, concerned := map[int]placed{}, map[*mounttable.Table]bool{}
+func (v *views) mountsOn(places map[mounttable.Place]bool) (map[int]placed, map[*mounttable.Table][]mounttable.Place) {
+	found, concerned := map[int]placed{}, map[*mounttable.Table][]mounttable.Place{}
 	add := func(table *mounttable.Table, top *mounttable.Mount, place mounttable.Place) {
-		concerned[table] = true
+		concerned[table] = append(concerned[table], place)
 		for _, m := range table.Subtrees(top) {
 			p, seen := found[m.ID]
 			if !seen {
@@ -86,9 +114,9 @@ func (v *views) mountsOn(places map[mounttable.Place]bool) (map[int]placed, map[
 		}
 	}
 	for _, table := range v.tables {
-		for i := range table.Mounts {
-			if place, ok := table.PlaceUnder(&table.Mounts[i]); ok && places[place] {
-				add(table, &table.Mounts[i], place)
+		for place := range places {
+			for _, m := range table.On(place) {
+				add(table, m, place)
 			}
 		}
 	}

@@ -43,6 +43,9 @@ func (m *Mount) PlaceOf(path string) Place {
 	return Place{Device: m.Device, Path: at.Join(m.Root, strings.TrimPrefix(path, m.Point))}
 }
 
+// Content returns the directory that the mount shows.
+func (m *Mount) Content() Place { return Place{Device: m.Device, Path: m.Root} }
+
 // Shows reports whether both mounts show the same directory of the same file system.
 func (m *Mount) Shows(other *Mount) bool { return m.Device == other.Device && m.Root == other.Root }
 

@@ -1,6 +1,10 @@
 package mounttable
 
-import "github.com/unstick/unstick/internal/at"
+import (
+	"slices"
+
+	"github.com/unstick/unstick/internal/at"
+)
 
 // MountPoint is what a table says about one directory entry.
 type MountPoint struct {
@@ -77,16 +81,5 @@ func uncovered(parent *Mount, children []*Mount) []*Mount {
 
 // PassedThrough returns the mounts in which a lookup of m's path, from the mount point on, has to look up a name.
 func (p MountPoint) PassedThrough(m *Mount) []*Mount {
-	var passed []*Mount
-	for range p.Mounts {
-		parent := p.Table.Parent(m)
-		if parent == nil || m.Point == p.Layers[0].Point {
-			break
-		}
-		if parent.Point != m.Point {
-			passed = append(passed, parent)
-		}
-		m = parent
-	}
-	return passed
+	return slices.DeleteFunc(p.Table.Above(m), func(above *Mount) bool { return len(above.Point) < len(p.Top().Point) })
 }

@@ -65,8 +65,12 @@ func FuzzAnyTextGivesATableOrAnError(f *testing.F) {
 			m := &mounts[i]
 			assert.LessOrEqual(t, len(table.Stack(m)), len(mounts))
 			assert.LessOrEqual(t, len(table.Subtrees(m)), len(mounts))
-			assert.LessOrEqual(t, len(table.Route(m, m.Point)), len(mounts)+1)
-			assert.LessOrEqual(t, len(Echoes(m, table)), len(mounts))
+			point := table.MountPoint(m, m.Point)
+			for _, leaf := range point.Leaves() {
+				assert.LessOrEqual(t, len(point.PassedThrough(leaf)), len(mounts))
+			}
+			assert.LessOrEqual(t, len(point.Leaves()), len(mounts))
+			assert.LessOrEqual(t, len((&World{Tables: []*Table{table}}).Reach(m).Copies), len(mounts))
 			assert.NotContains(t, SplitOptions(m.SuperOptions), "")
 		}
 	})

@@ -1,46 +1,115 @@
 package mounttable
 
+import "slices"
+
 // Located is a mount together with the table that lists it.
 type Located struct {
 	*Mount
 	Table *Table
 }
 
-// Echoes returns the other mounts that an unmount of m can take with it, as far as the tables show.
-// The first table lists m; the others are of other namespaces.
+// Repeats reports whether the mount only repeats what lies beneath it: the same directory, with the same flags.
+func (l Located) Repeats() bool {
+	parent := l.Table.Parent(l.Mount)
+	under, _ := l.Table.PlaceUnder(l.Mount)
+	return under == l.Content() && l.Options == parent.Options && (l.PeerGroup() == 0) == (parent.PeerGroup() == 0)
+}
+
+// HasOriginOf reports whether the table has the mount that m's peer group presumably began with: one of the whole
+// file system. A mount of a whole file system cannot be told from a bind of one, so it counts as its own origin.
+func (t *Table) HasOriginOf(m *Mount) bool {
+	return slices.ContainsFunc(t.Of(m.Device), func(peer *Mount) bool { return peer.Root == "/" && peer.PeerGroup() == m.PeerGroup() })
+}
+
+// World is the mount tables that are in sight. It remembers what it has worked out, so it is for one goroutine.
+type World struct {
+	// Tables starts with our own. The others are of other namespaces.
+	Tables []*Table
+	// Unseen says why there may be more namespaces. It is nil if Tables has them all.
+	Unseen error
+
+	receivers map[int]map[int]bool
+}
+
+// Reach is what an unmount takes besides the mount that it names.
+type Reach struct {
+	// Copies go with it, as far as the tables show.
+	Copies []Located
+	// Spared are copies that stay only because something is mounted inside them.
+	Spared []Located
+	// Sure says that no copy can be out of sight.
+	Sure bool
+}
+
+// Reach works out the reach of a plain unmount of m, which our own table lists.
 //
-// An unmount propagates through the peer group of m's parent, not through m's own: each peer and
-// each slave of the parent loses whatever it has mounted on the same directory entry.
-func Echoes(m *Mount, tables ...*Table) []Located {
-	place, ok := tables[0].PlaceUnder(m)
-	if !ok || tables[0].Parent(m).PeerGroup() == 0 {
-		return nil
+// An unmount propagates through the peer group of m's parent, not through m's own: each peer and each slave of the
+// parent loses whatever it has mounted on the same directory entry. Say that a pod binds the host's shared /data, and a
+// tmpfs is mounted on /data/cache. It then shows in both places, and unmounting it in the pod takes the host's too.
+//
+// A copy with something mounted inside it stays. One with a layer on top goes, and that layer slides down.
+func (w *World) Reach(m *Mount) Reach {
+	own := w.Tables[0]
+	place, placed := own.PlaceUnder(m)
+	if !placed || own.Parent(m).PeerGroup() == 0 {
+		return Reach{Sure: placed}
 	}
-	groups := reachedGroups(tables[0].Parent(m), tables)
-	var echoes []Located
-	for _, table := range tables {
+	groups := w.receiversOf(own.Parent(m))
+	var candidates []Located
+	// A process in a chroot shows a part of a namespace a second time.
+	reached := map[int]bool{m.ID: true}
+	for _, table := range w.Tables {
 		for _, other := range table.On(place) {
-			if other.ID != m.ID && table.Parent(other).ReceivesFrom(groups) {
-				echoes = append(echoes, Located{Mount: other, Table: table})
+			if !reached[other.ID] && table.Parent(other).ReceivesFrom(groups) {
+				reached[other.ID] = true
+				candidates = append(candidates, Located{Mount: other, Table: table})
 			}
 		}
 	}
-	return echoes
+	reach := Reach{Sure: w.Unseen == nil}
+	for _, candidate := range candidates {
+		if candidate.keepsAChild(reached) {
+			reach.Spared = append(reach.Spared, candidate)
+		} else {
+			reach.Copies = append(reach.Copies, candidate)
+		}
+	}
+	return reach
 }
 
-// reachedGroups returns the origin's peer group and, at any remove, the groups of slaves that are shared too.
-func reachedGroups(origin *Mount, tables []*Table) map[int]bool {
-	groups := map[int]bool{origin.PeerGroup(): true}
+// keepsAChild reports whether a mount inside l, and not just on top of it, would outlast an unmount with that reach.
+func (l Located) keepsAChild(reached map[int]bool) bool {
+	for _, child := range l.Table.Children(l.Mount) {
+		if child.Point == l.Point {
+			continue
+		}
+		if !reached[child.ID] || slices.ContainsFunc(l.Table.Subtrees(child), func(m *Mount) bool { return !reached[m.ID] }) {
+			return true
+		}
+	}
+	return false
+}
+
+// receiversOf returns the sender's peer group and, at any remove, the groups of slaves that are shared too.
+func (w *World) receiversOf(sender *Mount) map[int]bool {
+	if groups := w.receivers[sender.PeerGroup()]; groups != nil {
+		return groups
+	}
+	groups := map[int]bool{sender.PeerGroup(): true}
 	for before := 0; before < len(groups); {
 		before = len(groups)
-		for _, table := range tables {
-			for i := range table.Mounts {
-				if m := &table.Mounts[i]; m.Device == origin.Device && m.PeerGroup() != 0 && m.ReceivesFrom(groups) {
+		for _, table := range w.Tables {
+			for _, m := range table.Of(sender.Device) {
+				if m.PeerGroup() != 0 && m.ReceivesFrom(groups) {
 					groups[m.PeerGroup()] = true
 				}
 			}
 		}
 	}
+	if w.receivers == nil {
+		w.receivers = map[int]map[int]bool{}
+	}
+	w.receivers[sender.PeerGroup()] = groups
 	return groups
 }
 

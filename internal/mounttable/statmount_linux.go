@@ -35,19 +35,6 @@ func Of(dir int, name string) (*Mount, error) {
 	return nil, errNotListed
 }
 
-// SurelyChildless reports whether the kernel says, without a pass over the table, that nothing is mounted
-// on the mount that name leads to.
-func SurelyChildless(dir int, name string) bool {
-	unique, ok := uniqueID(dir, name)
-	if !ok {
-		return false
-	}
-	request := mountRequest{size: uint32(unsafe.Sizeof(mountRequest{})), id: unique}
-	var child uint64
-	count, _, errno := unix.Syscall6(unix.SYS_LISTMOUNT, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(&child)), 1, 0, 0, 0)
-	return errno == 0 && count == 0
-}
-
 func uniqueID(dir int, name string) (uint64, bool) {
 	if !kernel.Try(kernel.Statmount) || !kernel.Try(kernel.Statx) {
 		return 0, false

@@ -12,8 +12,9 @@ type Table struct {
 	Mounts   []Mount
 	index    map[int]int
 	children map[int][]*Mount
-	// byPlace is made at its first use, since most readers of a table do without it.
-	byPlace func() map[Place][]*Mount
+	// These are made at their first use, since most readers of a table do without them.
+	byPlace  func() map[Place][]*Mount
+	byDevice func() map[Device][]*Mount
 }
 
 // NewTable indexes mounts.
@@ -28,7 +29,7 @@ func NewTable(mounts []Mount) *Table {
 			t.children[m.ParentID] = append(t.children[m.ParentID], m)
 		}
 	}
-	t.byPlace = sync.OnceValue(t.indexPlaces)
+	t.byPlace, t.byDevice = sync.OnceValue(t.indexPlaces), sync.OnceValue(t.indexDevices)
 	return t
 }
 
@@ -41,6 +42,15 @@ func (t *Table) indexPlaces() map[Place][]*Mount {
 		}
 	}
 	return byPlace
+}
+
+func (t *Table) indexDevices() map[Device][]*Mount {
+	byDevice := map[Device][]*Mount{}
+	for i := range t.Mounts {
+		m := &t.Mounts[i]
+		byDevice[m.Device] = append(byDevice[m.Device], m)
+	}
+	return byDevice
 }
 
 // withRoot adds a stand-in for the mount that holds the reader's root, if the table lacks it. The kernel leaves
@@ -71,9 +81,6 @@ func (t *Table) Parent(m *Mount) *Mount {
 // Children returns the mounts on m, among them the one that is stacked on it.
 func (t *Table) Children(m *Mount) []*Mount { return t.children[m.ID] }
 
-// Position is lower for a mount that was made earlier. The mounts that a namespace began with are in the order of their tree.
-func (t *Table) Position(m *Mount) int { return t.index[m.ID] }
-
 // PlaceUnder returns the directory entry that m is mounted on. It reports false if m has no Parent.
 func (t *Table) PlaceUnder(m *Mount) (Place, bool) {
 	parent := t.Parent(m)
@@ -85,6 +92,9 @@ func (t *Table) PlaceUnder(m *Mount) (Place, bool) {
 
 // On returns the mounts that sit directly on the place, through whichever path, hidden or not.
 func (t *Table) On(place Place) []*Mount { return t.byPlace()[place] }
+
+// Of returns the mounts of a file system.
+func (t *Table) Of(device Device) []*Mount { return t.byDevice()[device] }
 
 // Beneath returns the mounts on the entries inside the directory at the place, at any depth.
 func (t *Table) Beneath(place Place) []*Mount {
@@ -140,23 +150,31 @@ func (t *Table) Stack(m *Mount) []*Mount {
 	return layers
 }
 
-// Route returns the mounts that a lookup of path passes through, from start to the one in which it ends.
-func (t *Table) Route(start *Mount, path string) []*Mount {
-	route := []*Mount{start}
-	for range t.Mounts {
-		var next *Mount
-		for _, child := range t.Children(route[len(route)-1]) {
-			// The child nearest to the start covers the others.
-			if at.Within(path, child.Point) && (next == nil || len(child.Point) < len(next.Point)) {
-				next = child
+// IsVisible reports whether m's path leads to m, and not to a mount that covers it or one of its ancestors.
+func (t *Table) IsVisible(m *Mount) bool {
+	if t.ChildAt(m, m.Point) != nil {
+		return false
+	}
+	for _, passed := range t.lineage(m) {
+		for _, sibling := range t.children[passed.ParentID] {
+			if sibling.Point != passed.Point && at.Within(passed.Point, sibling.Point) {
+				return false
 			}
 		}
-		if next == nil {
-			break
-		}
-		route = append(route, next)
 	}
-	return route
+	return true
+}
+
+// Above returns the mounts in which a lookup of m's path has to look up a name, from the inside out.
+func (t *Table) Above(m *Mount) []*Mount {
+	var above []*Mount
+	for _, ancestor := range t.lineage(m) {
+		if ancestor.Point != m.Point {
+			above = append(above, ancestor)
+		}
+		m = ancestor
+	}
+	return above
 }
 
 // ChildAt returns the child of parent at that mount point, or nil.

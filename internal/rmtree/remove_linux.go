@@ -120,19 +120,3 @@ func (d *deletion) unmount(e at.Entry) outcome {
 	d.failures.Add(err)
 	return kept
 }
-
-// explain names the file attribute behind an EPERM, which root does not otherwise get.
-func explain(e at.Entry, err error) error {
-	if errors.Is(err, unix.EPERM) {
-		for _, suspect := range []struct{ name, what string }{{e.Name, "it"}, {"", "its directory"}} {
-			info, _ := at.Stat(e.Dir, suspect.name) // without it, the plain error stands
-			if info.Attributes&unix.STATX_ATTR_IMMUTABLE != 0 {
-				return fmt.Errorf("%w: %s is immutable (chattr -i clears that)", err, suspect.what)
-			}
-			if info.Attributes&unix.STATX_ATTR_APPEND != 0 {
-				return fmt.Errorf("%w: %s is append-only (chattr -a clears that)", err, suspect.what)
-			}
-		}
-	}
-	return err
-}

@@ -3,7 +3,6 @@ package unmount
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path"
 	"strings"
 
@@ -15,46 +14,9 @@ import (
 	"github.com/unstick/unstick/internal/report"
 )
 
-// notEmpty deals with a bare mount point that has something in it.
-func (r *removal) notEmpty(ctx context.Context) error {
-	if r.Ephemeral {
-		return report.ErrNotEmpty
-	}
-	table, err := mounttable.Read()
-	if err != nil {
-		return err
-	}
-	dirMount := table.ByID(r.entry.DirMount)
-	if dirMount == nil {
-		return report.ErrNotEmpty
-	}
-	place := dirMount.PlaceOf(r.entry.Path)
-	// In a directory that is not known to be one volume's mount point, the mounts are likely other volumes.
-	if inside := table.Beneath(place); len(inside) > 0 && !r.sawMount && !isKubeletMountPoint(r.entry.Path) {
-		return fmt.Errorf("%w: it is no mount point itself, and %s is mounted at %s", unix.ENOTEMPTY, inside[0], report.Quote(inside[0].Point))
-	}
-	return r.removeMountsBeneath(ctx, table, place)
-}
-
-// isKubeletMountPoint lets a second call finish, after the first has taken off the volume's own mount.
-func isKubeletMountPoint(dir string) bool {
-	ends := func(pattern string) bool {
-		parts := strings.Split(dir, "/")
-		matches, _ := path.Match(pattern, strings.Join(parts[max(len(parts)-1-strings.Count(pattern, "/"), 0):], "/"))
-		return matches
-	}
-	return ends("pods/*/volumes/*/*") && !ends("kubernetes.io~csi/*") || ends("pods/*/volumes/kubernetes.io~csi/*/mount") ||
-		ends("pods/*/volume-subpaths/*/*/*") || ends("kubernetes.io/csi/*/*/globalmount")
-}
-
-// removeMountsBeneath removes the mounts that the volume was mounted over, and the empty directories that
-// lead to them. It returns errAgain if it removed any, and otherwise why the mount point is not empty.
-func (r *removal) removeMountsBeneath(ctx context.Context, table *mounttable.Table, place mounttable.Place) error {
-	failure := report.ErrNotEmpty
-	inside := table.Beneath(place)
-	if len(inside) == 0 {
-		return failure
-	}
+// clearBeneath removes the mounts that the volume was mounted over, and the directories there if none holds a file.
+// It returns nil if it removed anything, and otherwise why the mount point is not empty.
+func (r *removal) clearBeneath(ctx context.Context) error {
 	base := r.entry
 	if _, mounted, _ := base.Mounted(); mounted {
 		view, err := evict.Uncovered(base)
@@ -64,7 +26,12 @@ func (r *removal) removeMountsBeneath(ctx context.Context, table *mounttable.Tab
 		defer view.Close()
 		base = view
 	}
-	progress := false
+	table, place := r.facts.Point.Table, r.facts.Point.Place
+	inside := table.Beneath(place)
+	if len(inside) == 0 {
+		return removeEmptyDirectories(base)
+	}
+	failure, progress := report.ErrNotEmpty, false
 	// One removal takes all the copies on a mount point. A turn for each would multiply at every level of nesting.
 	tried := map[mounttable.Place]bool{}
 	for _, m := range inside {
@@ -81,7 +48,7 @@ func (r *removal) removeMountsBeneath(ctx context.Context, table *mounttable.Tab
 		}
 	}
 	if progress {
-		return errAgain
+		return nil
 	}
 	return failure
 }
@@ -95,13 +62,15 @@ func (r *removal) removeBeneath(ctx context.Context, base at.Entry, inside strin
 			return report.ErrNotEmpty // another mount covers the way, and has its own turn
 		}
 		if err != nil {
-			return nil //nolint:nilerr // the mount is gone, and the next round reports what is left
+			return nil //nolint:nilerr // the mount is gone, and the next step reports what is left
 		}
 		e := at.Entry{Dir: fd, Name: name, Path: at.Join(base.Path, current), DirMount: base.DirMount}
 		if current == inside {
-			err = newRemoval(e, e.Path, Options{Observer: r.Observer}).run(ctx)
+			nested := newRemoval(e, e.Path, Options{Observer: r.Observer, volume: r.volume})
+			nested.facts.IsVolume = true
+			err = nested.run(ctx)
 		} else {
-			_ = at.Unlink(fd, name, unix.AT_REMOVEDIR) // one that holds files stays, and the next round says so
+			_ = at.Unlink(fd, name, unix.AT_REMOVEDIR) // one that holds files stays, and the next step says so
 		}
 		e.Close()
 		if err != nil {
@@ -109,4 +78,43 @@ func (r *removal) removeBeneath(ctx context.Context, base at.Entry, inside strin
 		}
 	}
 	return nil
+}
+
+// removeEmptyDirectories empties a directory that holds only directories. One file keeps them all,
+// since a program may need the empty ones beside it.
+func removeEmptyDirectories(e at.Entry) error {
+	removed := false
+	err := eachBeneath(e, deepestEmptyTree, func(at.Entry) error { return nil })
+	if err == nil {
+		err = eachBeneath(e, deepestEmptyTree, func(empty at.Entry) error {
+			removed = true
+			return at.Unlink(empty.Dir, empty.Name, unix.AT_REMOVEDIR)
+		})
+	}
+	if err != nil || !removed {
+		return report.ErrNotEmpty // whatever the obstacle is, the mount point keeps what it has
+	}
+	return nil
+}
+
+// Each level of the walk holds a descriptor.
+const deepestEmptyTree = 256
+
+// eachBeneath visits all that lies in a directory, innermost first, and fails at anything that is no directory.
+func eachBeneath(e at.Entry, levels int, visit func(at.Entry) error) error {
+	if levels == 0 {
+		return unix.ELOOP
+	}
+	dir, err := e.Enter()
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Names()
+	for i := 0; i < len(names) && err == nil; i++ {
+		if err = eachBeneath(dir.Entry(names[i]), levels-1, visit); err == nil {
+			err = visit(dir.Entry(names[i]))
+		}
+	}
+	return err
 }

@@ -55,8 +55,11 @@ func ConfirmGone(path string) error {
 }
 
 // ConfirmUncovered fails if a mount at or under path, which lies under dir, is on a file system that is covered.
-// began is when the caller's work did.
+// It also fails while a disk that was evicted there is in use. began is when the caller's work did.
 func ConfirmUncovered(dir at.Dir, path string, began time.Time) error {
+	if err := evictedDisks.awaitRelease(path); err != nil {
+		return err
+	}
 	if root, err := at.MountID(unix.AT_FDCWD, "/"); err == nil && root == dir.Mount {
 		return nil // no ancestor is a mount point
 	}

@@ -1,5 +1,7 @@
 // Package unmount is the one unmount loop: it takes everything off a mount point and removes it,
 // without taking anybody else's mount, and without hiding that a disk is still in use.
+//
+// decide/next.go chooses each step of a removal, and execute_linux.go takes it.
 package unmount
 
 import (
@@ -19,9 +21,12 @@ type Options struct {
 	DelegateFor func(m *mounttable.Mount) Delegate
 	// Ephemeral allows evicting a busy mount that keeps no device in use.
 	Ephemeral bool
-	// Force allows aborting a hung mount that will not go otherwise, once ForceAfter has passed.
+	// Force allows aborting a mount that will not go otherwise, once its server has answered nothing for ForceAfter.
 	// That cuts off everybody who shares its connection.
 	Force      bool
 	ForceAfter time.Duration
 	Observer   *report.Observer
+
+	// volume is the top of the tree that is being removed, if the mount point lies inside one.
+	volume string
 }

@@ -4,134 +4,152 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/health"
+	"github.com/unstick/unstick/internal/evict"
 	"github.com/unstick/unstick/internal/kernel"
 	"github.com/unstick/unstick/internal/mounttable"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/unmount/decide"
 )
 
-// layer is a mount that is on top at an entry, and is to get a plain unmount.
-type layer struct {
-	entry    at.Entry
-	mount    *mounttable.Mount
-	delegate Delegate
-	// unlocked is for an unmount that cannot take the wrong layer: it is the bottom one, or any will do.
-	unlocked bool
-	flags    int
+// result is how one unmount ended. The zero value says that the mount has gone, whoever took it.
+type result struct {
+	decide.Refusal
+	// fatal is an error that no other step can get around.
+	fatal error
 }
 
-// refusal is a plain unmount that left the mount in place, and may be worth another try.
-type refusal struct {
-	mount *mounttable.Mount
-	cause error
-	hung  bool
+func refused(by decide.Refuser, err error) result {
+	return result{Refusal: decide.Refusal{By: by, Err: err}}
 }
 
-func (r *refusal) Error() string { return r.cause.Error() }
+var (
+	errCovered     = errors.New("no path leads to the mount")
+	errLockedMount = errors.New("the mount is locked: this user namespace has inherited it, and only the namespace that made it can unmount it")
+)
 
-// busy is false for a delegate's error, whose text is no evidence of anything.
-func (r *refusal) busy() bool { return errors.Is(r.cause, unix.EBUSY) }
-
-func (r *refusal) explain(path string) error {
-	if r.busy() {
-		return &report.BusyError{Path: path, What: r.mount.String()}
+// unmountOne gives a target one unmount with those flags.
+func (r *removal) unmountOne(ctx context.Context, t decide.Target, flags int) result {
+	if t.FromBeneath {
+		return r.fromBeneath(t.Mount, flags)
 	}
-	return r.cause
-}
-
-// plain unmounts one layer. It returns nil if the layer has gone, whoever took it.
-func (r *removal) plain(ctx context.Context, l layer) error {
-	// umount(8) hangs on a hung mount, and the last unmount of a network file system waits for its server.
-	// A probe that is still blocked keeps the mount busy, so umount2 then returns at once.
-	hung := false
-	if l.mount.IsNetwork() || l.mount.IsFUSE() && l.delegate != nil {
-		if hung = r.probe(ctx, l.entry, l.mount).Health == report.Hung; hung {
-			l.delegate = nil
+	e := r.entry
+	if t.ID != r.top {
+		var err error
+		if e, err = r.descendTo(t.Mount); err != nil {
+			return refused(decide.Nobody, err)
 		}
+		defer e.Close()
 	}
-	if !l.unlocked {
-		unlock, err := r.lockDirectory(ctx)
-		if err != nil {
-			return &refusal{mount: l.mount, cause: err}
-		}
-		defer unlock()
+	switch {
+	case !isOnTop(e, t.Mount):
+		return result{} // the table, a probe and the lock have each taken time
+	case t.ID == r.top && r.delegate != nil && !t.Direct:
+		return r.delegated(ctx, t.Mount)
 	}
-	// The look at the table, the probe and the lock have each taken time.
-	if !l.onTop() {
-		return nil
-	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	var err error
-	if l.delegate != nil {
-		err = r.delegated(ctx, l)
-	} else {
-		err = r.direct(ctx, l)
-	}
-	var refused *refusal
-	if errors.As(err, &refused) {
-		refused.hung = hung
-	}
-	return err
-}
-
-func (l layer) onTop() bool {
-	id, err := at.MountID(l.entry.Dir, l.entry.Name)
-	return id == l.mount.ID || err != nil && !errors.Is(err, unix.ENOENT)
-}
-
-func (r *removal) direct(ctx context.Context, l layer) error {
 	end := r.flushes.begin(r.entry.Path, r.given)
-	err := unix.Unmount(l.entry.ProcPath(), unix.UMOUNT_NOFOLLOW|l.flags)
+	err := unix.Unmount(e.ProcPath(), unix.UMOUNT_NOFOLLOW|flags)
 	end()
 	switch {
 	case err == nil:
-		r.tell(ctx, report.Unmounted, l.mount)
-		return nil
+		return result{}
+	case errors.Is(err, unix.EBUSY):
+		return refused(decide.Kernel, err)
 	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES), errors.Is(err, unix.ENOSYS):
-		return kernel.ExplainPrivilege(err)
-	case !errors.Is(err, unix.EBUSY) && !l.onTop():
-		return nil
+		return result{fatal: kernel.ExplainPrivilege(err)}
+	case !isOnTop(e, t.Mount):
+		return result{}
+	case errors.Is(err, unix.EINVAL) && kernel.InUserNamespace():
+		return result{fatal: fmt.Errorf("%s: %w: %w", t.Mount, err, errLockedMount)}
 	}
-	return &refusal{mount: l.mount, cause: err}
+	return refused(decide.Nobody, err)
+}
+
+func isOnTop(e at.Entry, m *mounttable.Mount) bool {
+	id, err := at.MountID(e.Dir, e.Name)
+	return id == m.ID || err != nil && !errors.Is(err, unix.ENOENT)
+}
+
+// descendTo opens the directory of a mount inside the top layer. The way leads through other people's
+// file systems, so it follows no symlink.
+func (r *removal) descendTo(m *mounttable.Mount) (at.Entry, error) {
+	inside, ok := strings.CutPrefix(m.Point, r.facts.Point.Top().Point+"/")
+	if !ok {
+		return at.Entry{}, errCovered
+	}
+	dir, name := at.Split("/" + r.entry.Name + "/" + inside)
+	fd, err := at.Descend(r.entry.Dir, dir[1:], at.StepInto)
+	if err != nil {
+		return at.Entry{}, errCovered
+	}
+	if id, err := at.MountID(fd, name); err != nil || id != m.ID {
+		at.Close(fd)
+		return at.Entry{}, errCovered
+	}
+	return at.Entry{Dir: fd, Name: name, Path: m.Point}, nil
+}
+
+func (r *removal) fromBeneath(lowest *mounttable.Mount, flags int) result {
+	end := r.flushes.begin(r.entry.Path, r.given)
+	err := evict.UnmountLowest(r.entry, flags)
+	end()
+	if errors.Is(err, unix.EBUSY) {
+		return refused(decide.Kernel, err)
+	}
+	if err != nil {
+		return refused(decide.Nobody, err)
+	}
+	// It went by propagation, if at all.
+	table, err := mounttable.Read()
+	if err != nil {
+		return result{fatal: err}
+	}
+	if now := table.ByID(lowest.ID); now != nil && *now == *lowest {
+		return refused(decide.Nobody, errCovered)
+	}
+	return result{}
 }
 
 // delegated judges the delegate by what the kernel shows afterwards, and not by what it returns.
-func (r *removal) delegated(ctx context.Context, l layer) error {
+func (r *removal) delegated(ctx context.Context, m *mounttable.Mount) result {
 	end := r.flushes.begin(r.entry.Path, r.given)
-	started := false
+	started, delegate := false, r.delegate
 	limited, cancel := context.WithTimeout(ctx, deadline.Share(ctx, deadline.Unmount))
 	defer cancel()
 	_, err := r.flushes.delegations.DoPrepared(limited, r.entry.Path, func() func() (struct{}, error) {
 		started = true
 		return func() (struct{}, error) {
 			defer end()
-			return struct{}{}, l.delegate(r.given)
+			return struct{}{}, delegate(r.given)
 		}
 	})
-	if !started || l.onTop() {
+	stays := isOnTop(r.entry, m)
+	if !started || stays {
 		// A delegate that hangs with the mount in place is not flushing, and nobody must wait for it.
 		end()
 	}
 	switch {
-	case !l.onTop():
-		r.tell(ctx, report.Unmounted, l.mount)
-		return nil
+	case !stays:
+		return result{}
 	case err == nil:
-		return fmt.Errorf("the mounter reported success, and %s is still mounted", l.mount)
+		return result{fatal: fmt.Errorf("the mounter reported success, and %s is still mounted", m)}
 	case limited.Err() != nil:
-		return &refusal{mount: l.mount, cause: fmt.Errorf("the mounter has not returned: %w", err)}
+		return refused(decide.Mounter, fmt.Errorf("the mounter has not returned: %w", err))
 	case !kernel.MayMount():
-		return kernel.ExplainPrivilege(err)
+		return result{fatal: kernel.ExplainPrivilege(err)}
 	}
-	return &refusal{mount: l.mount, cause: err}
+	return refused(decide.Mounter, err)
+}
+
+// isIdle reports whether the mount on the entry has no child and no user. An unmount with MNT_EXPIRE only marks
+// such a mount, and the next look at it takes the mark off.
+func isIdle(e at.Entry) bool {
+	return errors.Is(unix.Unmount(e.ProcPath(), unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW), unix.EAGAIN)
 }
 
 const lockPatience = time.Second
@@ -158,7 +176,3 @@ func (r *removal) lockDirectory(ctx context.Context) (unlock func(), err error) 
 }
 
 var errLocked = errors.New("another process holds a lock on the mount point's directory")
-
-func (r *removal) probe(ctx context.Context, e at.Entry, m *mounttable.Mount) health.Result {
-	return health.Probe(ctx, e, m, deadline.Share(ctx, deadline.Probe))
-}

@@ -8,13 +8,21 @@ import (
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/unmount/decide"
+)
+
+var (
+	// ErrNotMounted means that Layer found no mount on the path.
+	ErrNotMounted = decide.ErrNotMounted
+	// ErrFilesBeneath ends an Ephemeral removal whose mounts can only go after the files beneath them.
+	ErrFilesBeneath = decide.ErrFilesBeneath
 )
 
 // Any step can block, even a lookup, so a whole removal runs behind the deadline.
 var removals deadline.Group[struct{}]
 
 // Remove takes every mount off path, with their children, and removes the mount point.
-// It deletes nothing else: files beneath the mount point give report.ErrNotEmpty.
+// It deletes no file: those beneath the mount point give report.ErrNotEmpty.
 func Remove(ctx context.Context, path string, options Options) error {
 	clean, err := at.Clean(path)
 	if err != nil {

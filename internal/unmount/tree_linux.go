@@ -84,7 +84,7 @@ func newTree(ctx context.Context, given string, options TreeOptions) (_ context.
 func (t *tree) remove(ctx context.Context, top at.Entry) error {
 	err := rmtree.Remove(ctx, top, rmtree.Options{Progress: &t.progress, Unmount: func(e at.Entry) error {
 		options := t.Options
-		options.DelegateFor = nil
+		options.DelegateFor, options.volume = nil, top.Path
 		if e.Path == top.Path && t.DelegateFor != nil {
 			options.DelegateFor = t.delegateByGivenPath
 		}
@@ -138,7 +138,7 @@ func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
 		if inner.Path == e.Path {
 			return remove()
 		}
-		return t.unmount(ctx, inner, Options{Ephemeral: t.Ephemeral, Observer: t.Observer})
+		return t.unmount(ctx, inner, Options{Ephemeral: t.Ephemeral, Observer: t.Observer, volume: options.volume})
 	}})
 }
 

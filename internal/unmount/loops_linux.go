@@ -1,0 +1,68 @@
+package unmount
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/holders"
+	"github.com/unstick/unstick/internal/loop"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+)
+
+// loopHolds finds the loop devices whose files are on the mount point's mounts. They are holders that are no process.
+func loopHolds(point *mounttable.MountPoint) []holders.Hold {
+	devices, _ := loop.List() // without /sys, the kernel's own refusal still stands
+	var holds []holders.Hold
+	for _, device := range devices {
+		var deepest *mounttable.Mount
+		for _, m := range point.Mounts {
+			if at.Within(device.Backing, m.Point) && (deepest == nil || len(m.Point) >= len(deepest.Point)) {
+				deepest = m
+			}
+		}
+		if deepest != nil {
+			holds = append(holds, holders.Hold{
+				Holder: report.Holder{Name: device.Path(), Use: "loop device"},
+				Mount:  mounttable.Located{Mount: deepest, Table: point.Table},
+				Loop:   numberOf(device),
+			})
+		}
+	}
+	return holds
+}
+
+func numberOf(device loop.Device) mounttable.Device {
+	number := device.DeviceNumber()
+	return mounttable.Device{Major: unix.Major(number), Minor: unix.Minor(number)}
+}
+
+// ownLoops finds the loop devices that these mounts are of, and whose files lie in the volume. The function that it
+// returns detaches those that have lost their last mount: mount -o loop arranges for that, and losetup does not.
+func (r *removal) ownLoops(mounts ...*mounttable.Mount) (release func()) {
+	const loopMajor = 7
+	var mounted map[mounttable.Device]bool
+	for _, m := range mounts {
+		if m.Device.Major == loopMajor && !r.policy.OneLayer {
+			if mounted == nil {
+				mounted = map[mounttable.Device]bool{}
+			}
+			mounted[m.Device] = true
+		}
+	}
+	if mounted == nil {
+		return func() {}
+	}
+	var releases []func()
+	devices, _ := loop.List() // without /sys a loop stays, as it does under stock
+	for _, device := range devices {
+		if at.Within(device.Backing, r.volume) && mounted[numberOf(device)] {
+			releases = append(releases, device.DetachOnceUnmounted())
+		}
+	}
+	return func() {
+		for _, release := range releases {
+			release()
+		}
+	}
+}
