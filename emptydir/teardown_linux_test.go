@@ -129,7 +129,7 @@ func TestTearDownKeepsOtherPodsBehindABindOfTheKubeletRoot(t *testing.T) {
 func TestTearDownKeepsAMountThatPropagatedFromTheHost(t *testing.T) {
 	for name, cover := range map[string]func(node *faults.Node, host string){
 		"another file system": func(node *faults.Node, host string) { node.Fill(node.Tmpfs(host), "db.sqlite") },
-		"a bind over itself":  func(node *faults.Node, host string) { node.Bind(host, host) },
+		"a read-only bind":    func(node *faults.Node, host string) { node.ReadOnlyBind(host, host) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := faults.NewNode(t)

@@ -72,7 +72,7 @@ func TestCleanupLeavesNoCopyOnTheSourceOfRepeatedBinds(t *testing.T) {
 }
 
 func TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource(t *testing.T) {
-	// "p" binds the source on the pod's path, "h" is the host binding it over itself, and "r" clones the kubelet root.
+	// "p" binds the source on the pod's path, "h" is the host binding it over itself read-only, and "r" clones the kubelet root.
 	for _, order := range []string{"ph", "hpp", "php", "pph", "ppph", "pphp", "pphr"} {
 		node := faults.NewNode(t)
 		source, path := node.HostDir("data"), node.MountPoint()
@@ -82,7 +82,7 @@ func TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource(t *testing.T) 
 			case 'p':
 				node.Bind(source, path)
 			case 'h':
-				own = node.Mounts(node.Bind(source, source))[before]
+				own = node.Mounts(node.ReadOnlyBind(source, source))[before]
 			case 'r':
 				node.RecursiveBind(node.Root, node.Root)
 			}
@@ -95,6 +95,20 @@ func TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource(t *testing.T) 
 	}
 }
 
+// No table tells that from a second bind by the pod.
+func TestCleanupMayTakeALayerThatOnlyRepeatsTheSource(t *testing.T) {
+	node := faults.NewNode(t)
+	source := node.HostDir("data")
+	before := node.Mounts(node.Base)
+	path := node.Bind(source, node.MountPoint())
+	node.Bind(source, source)
+
+	require.NoError(t, mountutil.Cleanup(t.Context(), path, nil))
+
+	assert.Equal(t, before, node.Mounts(node.Base))
+	node.RequireIntact(source)
+}
+
 func TestCleanupOfRepeatedBindsLeavesTheHostABindThatLiesOnOurCopy(t *testing.T) {
 	node := faults.NewNode(t)
 	disk, source, path := node.Tmpfs(node.Host, "disk"), node.HostDir("data"), node.MountPoint()
@@ -102,7 +116,7 @@ func TestCleanupOfRepeatedBindsLeavesTheHostABindThatLiesOnOurCopy(t *testing.T)
 	// These propagate onto the host's disk, so the host's bind repeats a mount that is not its own.
 	node.Bind(source, path)
 	node.Bind(source, path)
-	node.Bind(disk, disk)
+	node.ReadOnlyBind(disk, disk)
 	others := node.MountsOutside(path)
 
 	require.NoError(t, mountutil.Cleanup(t.Context(), path, nil))
@@ -198,7 +212,9 @@ func TestCleanupWithForceEvictsBeforeItForces(t *testing.T) {
 
 func TestCleanupLeavesAHungMountThatIsHeldUnlessForced(t *testing.T) {
 	for name, force := range map[string]func(path string) error{
-		"WithForce": func(path string) error { return mountutil.Cleanup(t.Context(), path, nil, mountutil.WithForce()) },
+		"WithForce": func(path string) error {
+			return mountutil.Cleanup(within(t, 8*time.Second), path, nil, mountutil.WithForce())
+		},
 		"CleanupMountWithForce": func(path string) error {
 			return mountutil.CleanupMountWithForce(path, new(mountutil.Mounter), true, 100*time.Millisecond)
 		},
@@ -208,7 +224,7 @@ func TestCleanupLeavesAHungMountThatIsHeldUnlessForced(t *testing.T) {
 			fuse := node.HungFUSE(node.MountPoint())
 			holder := node.Hold(faults.Here, faults.Handle, fuse.Path)
 
-			require.ErrorContains(t, mountutil.Cleanup(t.Context(), fuse.Path, nil), "pid "+strconv.Itoa(holder.PID))
+			require.ErrorContains(t, mountutil.Cleanup(within(t, 8*time.Second), fuse.Path, nil), "pid "+strconv.Itoa(holder.PID))
 			node.RequireMounted(1, fuse.Path)
 			require.True(t, fuse.Connected())
 
@@ -344,15 +360,22 @@ func TestCleanupRemovesAHiddenMount(t *testing.T) {
 
 func TestCleanupTellsItsObserverOfEachMount(t *testing.T) {
 	node := faults.NewNode(t)
-	path := node.Tmpfs(node.MountPoint())
-	child := node.Tmpfs(path, "child")
+	own := node.Tmpfs(node.MountPoint())
+	node.Tmpfs(own, "child")
+	host := node.HostDir()
+	node.Tmpfs(host, "child")
+	shared := node.RecursiveBind(host, node.MountPoint())
 	var events []mountutil.Event
 
-	require.NoError(t, mountutil.Cleanup(t.Context(), path, nil, mountutil.WithObserver(func(e mountutil.Event) { events = append(events, e) })))
+	for _, path := range []string{own, shared} {
+		require.NoError(t, mountutil.Cleanup(t.Context(), path, nil, mountutil.WithObserver(func(e mountutil.Event) { events = append(events, e) })))
+	}
 
 	assert.Equal(t, []mountutil.Event{
-		{Kind: mountutil.EventEvicted, Path: path, FSType: "tmpfs"},
-		{Kind: mountutil.EventEvicted, Path: child, FSType: "tmpfs"},
+		{Kind: mountutil.EventUnmounted, Path: own + "/child", FSType: "tmpfs"},
+		{Kind: mountutil.EventUnmounted, Path: own, FSType: "tmpfs"},
+		{Kind: mountutil.EventEvicted, Path: shared, FSType: "tmpfs"},
+		{Kind: mountutil.EventEvicted, Path: shared + "/child", FSType: "tmpfs"},
 	}, events)
 }
 

@@ -78,8 +78,7 @@ func TestTheHostsReadOnlyBindOfASourceStaysReadOnly(t *testing.T) {
 			if c.early {
 				driver = newCaller(t, node, c.sight)
 			}
-			node.Bind(source, source)
-			node.Mount("", "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, "", source)
+			node.ReadOnlyBind(source, source)
 			if !c.early {
 				driver = newCaller(t, node, c.sight)
 			}

@@ -35,6 +35,12 @@ func (n *Node) Bind(source string, path ...string) string {
 	return n.Mount(source, "", unix.MS_BIND, "", path...)
 }
 
+// ReadOnlyBind binds a directory read-only. The copies that the bind propagates keep their source's flags.
+func (n *Node) ReadOnlyBind(source string, path ...string) string {
+	n.t.Helper()
+	return n.Mount("", "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, "", n.Bind(source, path...))
+}
+
 // RecursiveBind binds a directory with the mounts under it.
 func (n *Node) RecursiveBind(source string, path ...string) string {
 	n.t.Helper()
