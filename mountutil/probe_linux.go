@@ -2,11 +2,9 @@ package mountutil
 
 import (
 	"context"
-	"errors"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/holders"
 	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/report"
 )
@@ -25,31 +23,10 @@ func Probe(ctx context.Context, path string) (Health, error) {
 // DeviceReleased reports whether no file system has the block device mounted, in any namespace, and nothing else
 // has claimed it. That is the proof to get before a detach. A node whose device has vanished is released.
 func DeviceReleased(device string) (bool, error) {
-	_, err := at.Clean(device)
-	if err == nil {
-		err = claim(device)
+	if _, err := at.Clean(device); err != nil {
+		return false, report.PathError("check", device, err)
 	}
-	switch {
-	case err == nil, errors.Is(err, unix.ENXIO), errors.Is(err, unix.ENODEV):
-		return true, nil
-	case errors.Is(err, unix.EBUSY):
-		return false, nil
-	}
-	// That includes a missing node, which in a container says nothing about the device.
-	return false, report.PathError("check", device, err)
-}
-
-func claim(device string) error {
-	info, err := at.StatTarget(device)
-	if err != nil {
-		return err
-	}
-	if info.Type != unix.S_IFBLK {
-		return unix.ENOTBLK
-	}
-	fd, err := unix.Open(device, unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err == nil {
-		at.Close(fd)
-	}
-	return err
+	// A missing node is an error, since in a container it says nothing about the device.
+	claimed, err := holders.Claimed(device)
+	return err == nil && !claimed, report.PathError("check", device, err)
 }

@@ -38,7 +38,6 @@ type removal struct {
 	delegate Delegate
 	// needsTable says that the mount point has turned out not to be the healthy case.
 	needsTable bool
-	worldRead  time.Time
 }
 
 func newRemoval(e at.Entry, given string, options Options) *removal {
@@ -86,7 +85,7 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 	case decide.ReadTable:
 		return r.readTable()
 	case decide.ReadWorld:
-		r.worldRead, r.facts.Elsewhere = time.Now(), &mounttable.World{}
+		r.facts.Elsewhere = &mounttable.World{}
 		r.facts.Elsewhere.Tables, r.facts.Elsewhere.Unseen = holders.Elsewhere(ctx)
 	case decide.ScanHolders:
 		r.scanHolders(ctx, step)
@@ -115,15 +114,7 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 	return nil
 }
 
-// The other namespaces' tables serve for several layers of a stack, since reading them all costs far more than an unmount.
-const worldLifetime = time.Second
-
-func (r *removal) startOver() {
-	r.facts.Attempt = decide.Attempt{}
-	if r.facts.Elsewhere != nil && time.Since(r.worldRead) > worldLifetime {
-		r.facts.Elsewhere = nil
-	}
-}
+func (r *removal) startOver() { r.facts.Attempt = decide.Attempt{} }
 
 func (r *removal) look() error {
 	top, mounted, err := r.entry.Mounted()

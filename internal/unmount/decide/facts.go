@@ -34,8 +34,6 @@ type Facts struct {
 	Aborted bool
 	// Waited is the sum of the Wait steps, and Left is the time to the deadline.
 	Waited, Left time.Duration
-	// Elsewhere is what ReadWorld found: the other namespaces, without our own table.
-	Elsewhere *mounttable.World
 	// Health holds what Probe found, by the directory that a mount shows.
 	Health map[mounttable.Place]health.Result
 	// ScanIsSlow says that a brief ScanHolders did not finish.
@@ -54,8 +52,10 @@ type Attempt struct {
 	// Delegated says that the caller's mounter, or umount(8), has to unmount the top layer.
 	Delegated bool
 	// Point is what ReadTable found. Its Table is nil if the table does not agree with Look.
-	Point   *mounttable.MountPoint
-	Holders *holders.Result
+	Point *mounttable.MountPoint
+	// Elsewhere is what ReadWorld found: the other namespaces, without our own table.
+	Elsewhere *mounttable.World
+	Holders   *holders.Result
 	// Refusals holds, by mount ID, the unmounts that left their mount in place.
 	Refusals map[int]Refusal
 	Rmdir    Outcome
