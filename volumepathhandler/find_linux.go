@@ -39,11 +39,15 @@ var listings = deadline.Group[[]os.DirEntry]{ReadOnly: true}
 // GetDeviceBindMountRefs returns the map files in mapPath. Like upstream, it does not compare them with the device:
 // a pod that maps an earlier device of the volume still uses the volume.
 func (v VolumePathHandler) GetDeviceBindMountRefs(_, mapPath string) ([]string, error) {
+	if mapPath == "" {
+		// The kubelet passes that for a device that it never got as far as mapping, and goes on after this error.
+		return nil, &os.PathError{Op: "list", Path: mapPath, Err: unix.ENOENT}
+	}
 	clean, err := at.Clean(mapPath)
 	if err != nil {
 		return nil, report.PathError("list", mapPath, err)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), deadline.Probe)
+	ctx, cancel := context.WithTimeout(context.Background(), deadline.Unmount)
 	defer cancel()
 	entries, err := listings.Do(ctx, clean, func() ([]os.DirEntry, error) { return os.ReadDir(clean) })
 	if deadline.Passed(err) {
@@ -56,11 +60,8 @@ func (v VolumePathHandler) GetDeviceBindMountRefs(_, mapPath string) ([]string, 
 	for _, entry := range entries {
 		// The listing gives the type of the file that the bind covers, so each entry has to be looked at.
 		path := at.Join(clean, entry.Name())
-		mapped, err := v.IsDeviceBindMountExist(path)
-		if err != nil {
-			return nil, err
-		}
-		if mapped {
+		// A map file always answers. An entry that does not is some other, failed mount.
+		if mapped, _ := v.IsDeviceBindMountExist(path); mapped {
 			refs = append(refs, path)
 		}
 	}

@@ -101,9 +101,11 @@ func (v VolumePathHandler) RemoveMapPath(mapPath string) error {
 	if err != nil {
 		return report.PathError("remove", mapPath, err)
 	}
-	// If the directory cannot be listed, the walk says why.
-	if refs, _ := v.GetDeviceBindMountRefs("", dir); len(refs) > 0 {
-		return errStillMapped(refs[0])
+	// A listing through a mount could block, and keep it busy. If the directory cannot be listed, the walk says why.
+	if bare, err := new(mounter.Mounter).IsLikelyNotMountPoint(dir); bare && err == nil {
+		if refs, _ := v.GetDeviceBindMountRefs("", dir); len(refs) > 0 {
+			return errStillMapped(refs[0])
+		}
 	}
 	keepMaps := func(e at.Entry) error {
 		if info, err := at.Stat(e.Dir, e.Name); err == nil && info.IsDevice() {

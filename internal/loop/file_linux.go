@@ -24,8 +24,11 @@ type File struct {
 // Locate identifies the file at a path that has been through at.Clean. It follows symlinks, as losetup does.
 func Locate(path string) (File, error) {
 	given := path
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+	// EvalSymlinks alone would wait for a hung mount on the path.
+	if info, _ := at.Stat(unix.AT_FDCWD, path); info.Type == unix.S_IFLNK {
+		if target, err := filepath.EvalSymlinks(path); err == nil {
+			path = target
+		}
 	}
 	resolved, err := at.Resolve(path)
 	if err != nil {

@@ -3,6 +3,7 @@ package mounter
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -24,15 +25,19 @@ func bindByCommand(r request, direct error) error {
 	}
 	inherited, err := inheritedOptions(r.source)
 	if err != nil {
-		err = fmt.Errorf("statfs %s: %w", r.source, err)
+		// This is the form that IsCorruptedMnt accepts.
+		err = &os.PathError{Op: "statfs", Path: r.source, Err: err}
 	} else {
 		r.options = slices.Concat(remountOptions, inherited)
 		err = runMount(r, "", direct)
 	}
-	if err != nil {
-		return errors.Join(err, undoBind(r.target))
+	if err == nil {
+		return nil
 	}
-	return nil
+	if stays := undoBind(r.target); stays != nil {
+		return errors.Join(err, stays)
+	}
+	return err
 }
 
 // runMount runs mount(8). direct is the system call's error, if that was tried first.
