@@ -1,6 +1,7 @@
 package promises_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,6 +37,7 @@ type request struct {
 	// Limit is the context's deadline, if it is not 0.
 	Limit, ForceAfter time.Duration
 	EvictionOff       bool
+	Audited           bool
 }
 
 // outcome is how a call ended. Error is empty for nil.
@@ -118,11 +120,31 @@ func newCaller(t faults.T, node *faults.Node, s sight) *caller {
 	return &caller{Process: process, node: node, to: json.NewEncoder(connection), from: json.NewDecoder(connection)}
 }
 
-func (c *caller) call(r request) outcome {
+// message is what a caller sends: a prediction before each step that acts, an empty one after it, and at last the outcome.
+type message struct {
+	Prediction *prediction
+	Outcome    *outcome
+}
+
+func (c *caller) call(r request) outcome { return c.audit(r, nil) }
+
+// audit makes a call, and stops the caller before and after each step that acts.
+func (c *caller) audit(r request, check func(prediction) (after func())) outcome {
+	r.Audited = check != nil
 	c.node.Must(c.to.Encode(r))
-	var o outcome
-	c.node.Must(c.from.Decode(&o))
-	return o
+	var after func()
+	for {
+		var m message
+		switch c.node.Must(c.from.Decode(&m)); {
+		case m.Outcome != nil:
+			return *m.Outcome
+		case m.Prediction != nil:
+			after = check(*m.Prediction)
+		default:
+			after()
+		}
+		c.node.Must(c.to.Encode(request{}))
+	}
 }
 
 // callerRole takes the test's address, and a directory whose mounts it must not see.
@@ -152,7 +174,16 @@ func callerRole(args []string, ready func()) error {
 		if from.Decode(&r) != nil {
 			return nil //nolint:nilerr // the test has ended
 		}
-		if err := to.Encode(r.perform(context.Background())); err != nil {
+		ctx := context.Background()
+		if r.Audited {
+			tell := func(m message) { _ = cmp.Or(to.Encode(m), from.Decode(new(request))) } // on failure the test has ended
+			ctx = audited(ctx, func(p prediction) func() {
+				tell(message{Prediction: &p})
+				return func() { tell(message{}) }
+			})
+		}
+		result := r.perform(ctx)
+		if err := to.Encode(message{Outcome: &result}); err != nil {
 			return err
 		}
 	}

@@ -2,200 +2,163 @@ package promises_test
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"runtime"
+	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"github.com/unstick/unstick/emptydir"
 	"github.com/unstick/unstick/internal/faults"
-	"github.com/unstick/unstick/mountutil"
 )
 
+// A call that hangs ends soon enough for its case to be shrunk. A silent server's 20 s have a test of their own.
+const callLimit = 19 * time.Second
+
 func TestAnyEmptyDirGoesAndNothingElse(t *testing.T) {
-	checkNodes(t, rounds(300, 85_000), func(t *rapid.T) {
-		w := newWorld(t, (*faults.Node).EmptyDir)
-		w.check(func() {
-			require.NoError(t, emptydir.TearDown(w.context(), w.volume))
-			w.RequireGone(w.volume)
-		})
-	})
+	checkNodes(t, rounds(300, 85_000), func(t *rapid.T) { newQuickWorld(t, true).check(trial{}) })
 }
 
 func TestAnyMountPointGoesOrKeepsItsFiles(t *testing.T) {
-	checkNodes(t, rounds(100, 15_000), func(t *rapid.T) {
-		w := newWorld(t, (*faults.Node).MountPoint)
-		// The directory as it is beneath all that will be mounted on it.
-		bare := w.uncovered(w.volume)
-		w.check(func() {
-			before := filesIn(w, bare)
-			wasEmpty := len(before) == 0
-			err := mountutil.Cleanup(w.context(), w.volume, nil)
-			if err == nil {
-				w.RequireGone(w.volume)
-				return
-			}
-			require.False(t, wasEmpty, "only something beneath the mount point may keep it: %v", err)
-			require.True(t, errors.Is(err, mountutil.ErrNotEmpty) || strings.Contains(err.Error(), "files lie beneath"), "%v", err)
-			if errors.Is(err, mountutil.ErrNotEmpty) {
-				require.Empty(t, w.Mounts(w.volume), "%v", err)
-			}
-			after := filesIn(w, bare)
-			for path, content := range before {
-				// What is neither a file nor a symlink, or is an empty file, may have been a mount point.
-				require.True(t, content == "" || after[path] == content, "%q was lost", path)
-			}
-		})
+	checkNodes(t, rounds(100, 15_000), func(t *rapid.T) { newQuickWorld(t, false).check(trial{}) })
+}
+
+func newQuickWorld(t *rapid.T, isEmptyDir bool) *world {
+	w := newWorld(t, new(script), isEmptyDir, false, true)
+	w.evolve(8, quickSteps)
+	if oneOf(w, "second namespace", false, true) {
+		w.tasks = append(w.tasks, w.secondNamespace(w.propagation()))
+		w.evolve(8, quickSteps)
+	}
+	return w
+}
+
+func TestAnyCallerHarmsNobodyAndReportsNothingFreeThatIsInUse(t *testing.T) {
+	checkNodes(t, rounds(60, 2500), func(t *rapid.T) {
+		w, trial := newUsersWorld(t, new(script), rapid.IntRange(0, 3).Draw(t, "kind") == 3, allSteps)
+		trial.delay = w.slowDown(0, 20*time.Millisecond, 300*time.Millisecond, 1200*time.Millisecond, 2500*time.Millisecond)
+		w.check(trial)
 	})
 }
 
-// context ends a call that hangs soon enough for the case to be shrunk.
-func (w *world) context() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
-	w.t.Cleanup(cancel)
-	return ctx
+// trial is who makes the call on a world, and how.
+type trial struct {
+	// caller is nil if the test itself calls.
+	caller      *caller
+	sight       sight
+	evictionOff bool
+	delay       time.Duration
 }
 
-// check builds the rest of the world, runs the teardown, and compares everybody else's part with what it was.
-func (w *world) check(tearDown func()) {
-	views := []string{w.uncovered(w.Host)}
-	for _, source := range w.sources {
-		views = append(views, w.uncovered(source))
+// newUsersWorld adds what makes a call wait, and a caller whose namespace is copied at some point on the way.
+func newUsersWorld(t *rapid.T, s *script, isEmptyDir bool, possible []string) (*world, trial) {
+	// Most volumes that users run have one mount, or a few, and are often in use.
+	possible = slices.Concat(possible, costlySteps, []string{"holder", "holder", "bind twice", "host mounts over a source"})
+	inCopy, roots := oneOf(&world{t: t, script: s}, "caller in a copy", true, false, true), []bool{false, true}
+	if inCopy {
+		roots = roots[:1] // a private root shares nothing with another namespace
 	}
-	w.evolve()
-	if rapid.Bool().Draw(w.t, "second namespace") {
-		w.addNamespace(w.secondNamespace(w.propagation()))
-		w.evolve()
-	}
-	var mounts [][]faults.Listed
-	var files []map[string]string
-	for _, table := range w.tables {
-		mounts = append(mounts, table())
-	}
-	for _, view := range views {
-		files = append(files, filesIn(w, view))
-	}
-
-	tearDown()
-
-	for i, table := range w.tables {
-		w.requireOthersKept(mounts[i], table())
-	}
-	for i, view := range views {
-		require.Equal(w.t, files[i], filesIn(w, view))
-	}
-	for _, other := range w.others {
-		require.True(w.t, other.Connected())
-	}
-}
-
-// requireOthersKept allows a mount to go only if it is on a view of the volume,
-// or if it is a copy of one of the volume's mounts that showed nothing new: what a repeated bind leaves on its source.
-// The kernel takes all such duplicates at once, so another's may go with them if the very same mount stays beneath it.
-func (w *world) requireOthersKept(before, after []faults.Listed) {
-	inRoot := strings.TrimPrefix(w.volume, w.Root) + "/"
-	for _, m := range before {
-		if strings.Contains(m.Point+"/", inRoot) || slices.ContainsFunc(after, func(kept faults.Listed) bool { return kept.ID == m.ID }) {
-			continue
+	w := newWorld(t, s, isEmptyDir, roots...)
+	// The first mount is on the volume itself, as a driver's is.
+	w.listed = w.Mounts(w.Base)
+	steps[oneOf(w, "volume", "bind", "tmpfs", "read-only bind", "disk", "bind of a staged disk", "bind of the host's disk", "another pod's working FUSE")](w, w.volume)
+	var trial trial
+	for turn, copyAt := 0, oneOf(w, "copied at", 0, 1, 2); turn < 3; turn++ {
+		if inCopy && turn == copyAt {
+			trial.sight = oneOf(w, "sight", blind, sight{}, sight{OwnPIDs: true}, sight{NoSources: true}, blind)
+			trial.caller = newCaller(t, w.Node, trial.sight)
+			w.tasks, w.callerTask = append(w.tasks, trial.caller.PID), trial.caller.PID
 		}
-		stillShown := slices.ContainsFunc(after, func(kept faults.Listed) bool {
-			rest, under := strings.CutPrefix(m.Point+"/", kept.Point+"/")
-			return under && kept.Device == m.Device && filepath.Join(kept.Root, rest) == m.Root
-		})
-		repeatsAKeptMount := slices.ContainsFunc(after, func(kept faults.Listed) bool {
-			kept.ID = m.ID
-			return kept == m
-		})
-		require.True(w.t, w.copies[m.ID] && stillShown || repeatsAKeptMount && w.repeatedABind(), "the mount %q was lost:\nbefore %q\nafter %q", m, before, after)
+		if turn < 2 {
+			w.evolve(2, possible)
+		}
 	}
-	for _, m := range after {
-		require.True(w.t, slices.ContainsFunc(before, func(old faults.Listed) bool { return old.ID == m.ID }), "the mount %q is new", m)
-	}
+	trial.evictionOff = oneOf(w, "eviction off", false, false, false, true)
+	return w, trial
 }
 
-// repeatedABind reports whether the volume had two mounts of one directory at one path.
-func (w *world) repeatedABind() bool {
-	seen := map[[3]string]bool{}
-	return slices.ContainsFunc(w.listed, func(m faults.Listed) bool {
-		key := [3]string{m.Point, m.Device, m.Root}
-		repeated := seen[key]
-		seen[key] = true
-		return repeated && w.copies[m.ID] && strings.HasPrefix(m.Point+"/", w.volume+"/")
+// perform makes the call, and compares each step's predicted reach with what the kernel did.
+func (w *world) perform(trial trial, call string) (result outcome) {
+	r := request{Call: call, Path: w.volume, Limit: callLimit, EvictionOff: trial.evictionOff}
+	if trial.caller != nil {
+		result = trial.caller.audit(r, w.checkStep)
+	} else {
+		result = r.perform(audited(context.Background(), w.checkStep))
+	}
+	w.t.Logf("%s: %+v", call, result)
+	require.Empty(w.t, w.mispredicted)
+	return result
+}
+
+// check tears the volume down, and holds the outcome against the promises.
+func (w *world) check(trial trial) outcome {
+	before, beneath := w.snapshot(), filesIn(w, w.bare)
+	call := "Cleanup"
+	if w.isEmptyDir {
+		call = "TearDown"
+	}
+
+	result := w.perform(trial, call)
+
+	if harm := w.harmSince(before); !w.isWithinTheLimitsOfSight(trial, before) {
+		require.NoError(w.t, harm)
+	}
+	if result.Error == "" {
+		w.RequireGone(w.volume)
+		require.Nil(w.t, w.reportedFree(trial.sight, trial.delay))
+		return result
+	}
+	require.NotContains(w.t, result.Error, "deadline")
+	hasFiles := slices.ContainsFunc(slices.Collect(maps.Values(beneath)), func(content string) bool { return content != directory })
+	switch {
+	case result.Busy:
+		require.NotEmpty(w.t, w.holds, "nobody holds it: %s", result.Error)
+	case result.NotEmpty:
+		require.Empty(w.t, w.MountsOf(w.callerTask, w.volume), result.Error)
+		fallthrough
+	case strings.Contains(result.Error, "files lie beneath"):
+		require.True(w.t, !w.isEmptyDir && (hasFiles || len(beneath) > 0 && !result.NotEmpty), "nothing is there to keep: %s", result.Error)
+	default:
+		require.True(w.t, trial.evictionOff && strings.Contains(result.Error, "UNSTICK_EVICT") ||
+			trial.sight.OwnPIDs && strings.Contains(result.Error, "hostPID"), result.Error)
+	}
+	if !w.isEmptyDir {
+		after := filesIn(w, w.bare)
+		for path, content := range beneath {
+			// An empty file may have been a mount point.
+			require.True(w.t, content == directory || content == "" || after[path] == content, "%q was lost", path)
+		}
+	}
+	return result
+}
+
+// isWithinTheLimitsOfSight reports whether the harm is one of the two that a caller without the host's PIDs cannot avoid,
+// because its table is the same as on a node where the unmount is harmless.
+func (w *world) isWithinTheLimitsOfSight(trial trial, before snapshot) bool {
+	if !trial.sight.OwnPIDs {
+		return false
+	}
+	host, now, own := before.trees[0], w.TreeOf(w.tasks[0]), before.trees[len(before.trees)-1]
+	lost := slices.DeleteFunc(slices.Clone(host.Mounts), func(m faults.Listed) bool { return w.isOnTheVolume(m.Point) || now.Parents[m.ID] != "" })
+	excused := func(m faults.Listed) bool {
+		under := parentOf(host, m)
+		sees := func(m faults.Listed) bool {
+			return slices.ContainsFunc(own.Mounts, func(other faults.Listed) bool { other.ID = m.ID; return other == m })
+		}
+		// A bind of a source over itself, whose flags, or those beneath it, the caller cannot see.
+		isSelfBind := m.Device == under.Device && m.Root == shownBy(under, m.Point).directory && (!sees(m) || !sees(under))
+		// A mount in a whole file system that the volume binds, and that the caller sees nowhere else.
+		return isSelfBind || under.Root == "/" && strings.HasPrefix(under.Point, w.Host+"/") && trial.sight.NoSources && w.bindsAsIfItsOwn(host, under)
+	}
+	return len(lost) > 0 && !slices.ContainsFunc(lost, func(m faults.Listed) bool { return !excused(m) })
+}
+
+// bindsAsIfItsOwn reports whether the volume has a mount of all of source that counts as its own origin.
+func (w *world) bindsAsIfItsOwn(tree faults.Tree, source faults.Listed) bool {
+	return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool {
+		isLowestTmpfs := m.Type == "tmpfs" && !w.isOnTheVolume(parentOf(tree, m).Point)
+		return w.isOnTheVolume(m.Point) && m.Device == source.Device && m.Root == "/" && !isLowestTmpfs
 	})
-}
-
-// addNamespace takes the mounts of a new namespace for copies where their originals are.
-func (w *world) addNamespace(table func() []faults.Listed) {
-	here := w.Mounts(w.Base)
-	for _, m := range table() {
-		w.copies[m.ID] = slices.ContainsFunc(here, func(original faults.Listed) bool {
-			return w.copies[original.ID] && original.Point == m.Point && original.Root == m.Root
-		})
-	}
-	w.tables = append(w.tables, table)
-}
-
-// uncovered returns a path that shows dir for the rest of the test, whatever is mounted on or in it.
-func (w *world) uncovered(dir string) string {
-	fd, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	w.Must(err)
-	w.t.Cleanup(func() { w.Must(unix.Close(fd)) })
-	return "/proc/self/fd/" + strconv.Itoa(fd) + "/."
-}
-
-// filesIn maps each path under dir to its content, or to "" for a directory.
-func filesIn(w *world, dir string) map[string]string {
-	files := map[string]string{}
-	w.Must(filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || path == dir {
-			return err
-		}
-		var content []byte
-		if entry.Type().IsRegular() {
-			content, err = os.ReadFile(path)
-		} else if !entry.IsDir() {
-			content = []byte("symlink")
-		}
-		files[path] = string(content)
-		return err
-	}))
-	return files
-}
-
-// secondNamespace copies the test's namespace, and returns a function that lists the node's mounts there.
-func (w *world) secondNamespace(propagation uintptr) func() []faults.Listed {
-	thread, failure, end := make(chan int), make(chan error, 1), make(chan struct{})
-	var enter func()
-	enter = func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
-			// /proc/self shows the main thread, which must stay where it is.
-			defer runtime.UnlockOSThread()
-			go enter()
-			<-end
-			return
-		}
-		err := unix.Unshare(unix.CLONE_FS | unix.CLONE_NEWNS)
-		if err == nil && propagation != unix.MS_SHARED {
-			err = unix.Mount("", "/", "", unix.MS_REC|propagation, "")
-		}
-		failure <- err
-		thread <- unix.Gettid()
-		<-end
-	}
-	go enter()
-	w.t.Cleanup(func() { close(end) })
-	task := <-thread
-	w.Must(<-failure)
-	return func() []faults.Listed { return w.MountsOf(task, w.Base) }
 }

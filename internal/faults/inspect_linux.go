@@ -27,20 +27,26 @@ func (n *Node) Mounts(path string) []Listed {
 // MountsOf is Mounts in the namespace of a process or a thread.
 func (n *Node) MountsOf(task int, path string) []Listed {
 	n.t.Helper()
+	return n.treeOf(task, path).Mounts
+}
+
+func (n *Node) treeOf(task int, path string) Tree {
+	n.t.Helper()
 	text, err := os.ReadFile("/proc/" + strconv.Itoa(task) + "/mountinfo")
 	n.Must(err)
-	var mounts []Listed
+	tree := Tree{Parents: map[string]string{}}
 	for line := range strings.Lines(string(text)) {
 		fields := strings.Split(strings.TrimSuffix(line, "\n"), " ")
 		tail := fields[6+slices.Index(fields[6:], "-"):]
 		if point := unescaper.Replace(fields[4]); within(point, path) {
-			mounts = append(mounts, Listed{
+			tree.Parents[fields[0]] = fields[1]
+			tree.Mounts = append(tree.Mounts, Listed{
 				ID: fields[0], Device: fields[2], Root: unescaper.Replace(fields[3]), Point: point, Options: fields[5],
 				Type: tail[1], Source: tail[2], SuperOptions: tail[3],
 			})
 		}
 	}
-	return mounts
+	return tree
 }
 
 // MountsOutside returns the node's mounts that are neither at nor under a path.
@@ -107,4 +113,16 @@ func (n *Node) RequireIntact(dirs ...string) {
 			n.t.Fatalf("files were lost in %q: %q", dir, lost)
 		}
 	}
+}
+
+// Tree is a namespace's mounts, with the ID of each one's parent.
+type Tree struct {
+	Mounts  []Listed
+	Parents map[string]string
+}
+
+// TreeOf returns the node's mounts in the namespace of a process or a thread.
+func (n *Node) TreeOf(task int) Tree {
+	n.t.Helper()
+	return n.treeOf(task, n.Base)
 }

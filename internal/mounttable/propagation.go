@@ -15,12 +15,6 @@ func (l Located) Repeats() bool {
 	return under == l.Content() && l.Options == parent.Options && (l.PeerGroup() == 0) == (parent.PeerGroup() == 0)
 }
 
-// HasOriginOf reports whether the table has the mount that m's peer group presumably began with: one of the whole
-// file system. A mount of a whole file system cannot be told from a bind of one, so it counts as its own origin.
-func (t *Table) HasOriginOf(m *Mount) bool {
-	return slices.ContainsFunc(t.Of(m.Device), func(peer *Mount) bool { return peer.Root == "/" && peer.PeerGroup() == m.PeerGroup() })
-}
-
 // World is the mount tables that are in sight. It remembers what it has worked out, so it is for one goroutine.
 type World struct {
 	// Tables starts with our own. The others are of other namespaces.

@@ -149,10 +149,11 @@ func (s *situation) unmountFromBeneath() Step {
 }
 
 // canUnmountFromBeneath needs a shared directory, because that unmount propagates from another view of it.
+// It leaves a stack with children alone: a layer that has slid down no longer shows that it may have come from elsewhere.
 func (s *situation) canUnmountFromBeneath() bool {
 	layers := s.Point.Layers
 	return !s.OneLayer && len(layers) > 1 && len(layers) <= deepestStack &&
-		s.Point.Table.Parent(layers[0]).PeerGroup() != 0 && !s.hasChildren(layers[0]) && !s.isRefused(layers[0])
+		s.Point.Table.Parent(layers[0]).PeerGroup() != 0 && !slices.ContainsFunc(layers, s.hasChildren) && !s.isRefused(layers[0])
 }
 
 // unmountWithOriginInSight is the one plain unmount whose reach is presumed, so whatever is certain comes first.

@@ -45,12 +45,33 @@ func (s *situation) judgeUnmount(m *mounttable.Mount) (*mounttable.Reach, verdic
 		return &reach, harmless, nil
 	case s.Elsewhere == nil:
 		return &reach, undecided, nil
-	case isRepeat:
+	// A different mount among our own copies shows that the peers out of sight have it too.
+	case isRepeat && !slices.ContainsFunc(reach.Copies, func(other mounttable.Located) bool { return !other.Shows(m) }):
 		return &reach, harmless, nil
-	case s.Point.Table.HasOriginOf(parent):
+	case s.hasOriginsInSight(m):
 		return &reach, presumedHarmless, nil
 	}
 	return &reach, harmful, fmt.Errorf("unmounting %s could also unmount a path that this process cannot see", report.Quote(m.Point))
+}
+
+// hasOriginsInSight reports whether the table has, for each mount that m lies on, the mount that its peer group began
+// with: one of the whole file system. Such a mount on our own path cannot be told from a bind of one that is out of
+// sight, and counts as its own origin. The volume's own tmpfs does not, since an eviction is the smaller risk there.
+func (s *situation) hasOriginsInSight(m *mounttable.Mount) bool {
+	table, lowest := s.Point.Table, s.Point.Layers[0]
+	for range s.Point.Mounts {
+		if m == lowest {
+			return true
+		}
+		m = table.Parent(m)
+		mayBeItsOwn := m != lowest || s.isDisk(m) || m.HasServer()
+		if !slices.ContainsFunc(table.Of(m.Device), func(peer *mounttable.Mount) bool {
+			return peer.Root == "/" && peer.PeerGroup() == m.PeerGroup() && (mayBeItsOwn || !s.isOurs(mounttable.Located{Mount: peer, Table: table}))
+		}) {
+			return false
+		}
+	}
+	return false
 }
 
 // proof is the case for a lazy removal. It holds, or needs a step that learns something, or has an obstacle.

@@ -1,0 +1,348 @@
+package decide_test
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"go/build"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/unstick/unstick/internal/health"
+	"github.com/unstick/unstick/internal/holders"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/unmount/decide"
+)
+
+// The tables are mountinfo. The volume is at /k/v, and the kubelet's root, /k, is mount 2.
+const (
+	root        = "1 1 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 8:1 /k /k rw shared:1 - ext4 /dev/sda1 rw\n"
+	privateRoot = "1 1 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 8:1 /k /k rw - ext4 /dev/sda1 rw\n"
+
+	disk   = "10 2 8:16 / /k/v rw shared:5 - ext4 /dev/sdb rw\n"
+	fuse   = "10 2 0:50 / /k/v rw shared:5 - fuse.s3 s3 rw\n"
+	nfs    = "10 2 0:51 / /k/v rw shared:5 - nfs4 server:/ rw\n"
+	tmpfs  = "10 2 0:52 / /k/v rw shared:5 - tmpfs tmpfs rw\n"
+	source = "20 1 8:16 / /mnt rw shared:5 - ext4 /dev/sdb rw\n"
+	// The volume is a bind of /mnt/data.
+	directory = "10 2 8:16 /data /k/v rw shared:5 - ext4 /dev/sdb rw\n"
+
+	child       = "11 10 0:60 / /k/v/c rw shared:6 - tmpfs tmpfs rw\n"
+	childsCopy  = "21 20 0:60 / /mnt/data/c rw shared:6 - tmpfs tmpfs rw\n"
+	layer       = "11 10 0:60 / /k/v rw shared:6 - tmpfs tmpfs rw\n"
+	layersCopy  = "21 20 0:60 / /mnt/data rw shared:6 - tmpfs tmpfs rw\n"
+	repeat      = "11 10 8:16 /data /k/v rw shared:5 - ext4 /dev/sdb rw\n"
+	repeatsCopy = "21 20 8:16 /data /mnt/data rw shared:5 - ext4 /dev/sdb rw\n"
+	readOnly    = "21 20 8:16 /data /mnt/data ro shared:5 - ext4 /dev/sdb rw\n"
+
+	// hidden is a disk under a bind of the root over itself.
+	hidden = "1 1 8:1 / / rw - ext4 /dev/sda1 rw\n3 1 8:1 /k /k rw - ext4 /dev/sda1 rw\n2 3 8:1 /k /k rw - ext4 /dev/sda1 rw\n" +
+		"10 3 8:16 / /k/v rw - ext4 /dev/sdb rw\n"
+)
+
+var (
+	errNoHostPID = errors.New("a pod needs hostPID")
+
+	persistent = decide.Policy{Evict: true}
+	ephemeral  = decide.Policy{Evict: true, Ephemeral: true}
+	oneLayer   = decide.Policy{Evict: true, OneLayer: true}
+
+	healthy = health.Result{Health: report.Healthy}
+	dead    = health.Result{Health: report.Dead, Cause: syscall.ENOTCONN}
+	unknown = health.Result{Health: report.Unknown, Cause: syscall.EACCES}
+)
+
+func silent(d time.Duration) health.Result {
+	return health.Result{Health: report.Hung, Unanswered: d, Silent: d}
+}
+
+func force(after time.Duration) decide.Policy {
+	return decide.Policy{Evict: true, Force: true, ForceAfter: after}
+}
+
+// node is what the steps that learn would find.
+type node struct {
+	table string
+	// elsewhere is another namespace's table. blind hides it, and all processes.
+	elsewhere string
+	blind     bool
+	// busy lists the mounts that the kernel refuses, and held those with a holder that a complete scan finds.
+	busy, held []int
+	// loop is a loop device whose file is on mount 10.
+	loop   mounttable.Device
+	health health.Result
+	// eviction is what an eviction says.
+	eviction  error
+	delegated bool
+	left      time.Duration
+}
+
+func parse(t *testing.T, text string) *mounttable.Table {
+	mounts, err := mounttable.Parse(text)
+	require.NoError(t, err)
+	return mounttable.NewTable(mounts)
+}
+
+// decision answers Next's questions until it changes the node or gives up. It returns that step in words, and those before it.
+func (n node) decision(t *testing.T, policy decide.Policy) (last string, before []decide.Op) {
+	table := parse(t, n.table)
+	point := table.MountPoint(table.ByID(2), "/k/v")
+	facts := decide.Facts{Path: "/k/v", Left: cmp.Or(n.left, 30*time.Second), Health: map[mounttable.Place]health.Result{}}
+	for range 200 {
+		step := decide.Next(policy, facts)
+		if words, ends := n.answer(t, step, &facts, point); ends {
+			return words, before
+		}
+		before = append(before, step.Op)
+	}
+	require.FailNow(t, "the steps do not end", "%v", before)
+	return "", nil
+}
+
+func (n node) answer(t *testing.T, step decide.Step, facts *decide.Facts, point mounttable.MountPoint) (words string, ends bool) {
+	switch step.Op {
+	case decide.Look:
+		if facts.Entry, facts.Top, facts.Delegated = decide.Bare, point.Top(), n.delegated; facts.Top != nil {
+			facts.Entry, facts.Sole = decide.Mounted, len(point.Layers) == 1
+		}
+	case decide.Rmdir:
+		facts.Rmdir = decide.HasMounts
+	case decide.ReadTable:
+		facts.Point = &point
+	case decide.ReadWorld:
+		if facts.Elsewhere = (&mounttable.World{Unseen: errNoHostPID}); !n.blind {
+			facts.Elsewhere = &mounttable.World{Tables: []*mounttable.Table{parse(t, n.elsewhere)}}
+		}
+	case decide.ScanHolders:
+		facts.Holders = n.scan(point.Table)
+	case decide.Probe:
+		if before, asked := facts.Health[step.Targets[0].Content()]; asked {
+			return fmt.Sprint("listen for ", (step.For - before.Unanswered).Round(100*time.Millisecond)), true
+		}
+		facts.Health[step.Targets[0].Content()] = n.health
+	case decide.Wait:
+		facts.Waited, facts.Left, facts.Attempt = facts.Waited+step.For, facts.Left-step.For, decide.Attempt{}
+	case decide.Unmount:
+		first := step.Targets[0]
+		if !slices.Contains(n.busy, first.ID) && (first.FromBeneath || len(point.Table.Children(first.Mount)) == 0) {
+			return describe(step), true
+		}
+		if facts.Refusals == nil {
+			facts.Refusals = map[int]decide.Refusal{}
+		}
+		facts.Refusals[first.ID] = decide.Refusal{By: decide.Kernel, Err: syscall.EBUSY}
+	case decide.Evict:
+		facts.Eviction = n.eviction
+		return describe(step), n.eviction == nil
+	case decide.ClearBeneath:
+		facts.Beneath = report.ErrNotEmpty
+	default:
+		return describe(step), true
+	}
+	return "", false
+}
+
+func (n node) scan(table *mounttable.Table) *holders.Result {
+	if n.blind {
+		return &holders.Result{Incomplete: errNoHostPID}
+	}
+	found := &holders.Result{}
+	for _, id := range n.held {
+		holder := report.Holder{PID: 7, Name: "backup", Use: "open file"}
+		found.Holds = append(found.Holds, holders.Hold{Holder: holder, Mount: mounttable.Located{Mount: table.ByID(id), Table: table}, Link: "/proc/7/fd/3"})
+	}
+	if n.loop != (mounttable.Device{}) {
+		holder := report.Holder{Name: "/dev/loop0", Use: "loop device"}
+		found.Holds = append(found.Holds, holders.Hold{Holder: holder, Mount: mounttable.Located{Mount: table.ByID(10), Table: table}, Loop: n.loop})
+	}
+	return found
+}
+
+func describe(step decide.Step) string {
+	words := []string{string(step.Op)}
+	for _, target := range step.Targets {
+		words = append(words, fmt.Sprint(target.ID))
+		if target.FromBeneath {
+			words = append(words, "from beneath")
+		}
+		if target.Direct && step.Op == decide.Unmount {
+			words = append(words, "directly")
+		}
+	}
+	if step.Err != nil {
+		words = append(words, step.Err.Error())
+	}
+	return strings.Join(words, " ")
+}
+
+type cases map[string]struct {
+	policy decide.Policy
+	node   node
+	// want is a regular expression for the whole of the decision.
+	want string
+}
+
+func (all cases) run(t *testing.T) {
+	for name, c := range all {
+		t.Run(name, func(t *testing.T) {
+			decision, before := c.node.decision(t, c.policy)
+			assert.Regexp(t, "^"+c.want+"$", decision, "after %v", before)
+		})
+	}
+}
+
+const isBusy = "fail .*target is busy.*"
+
+func TestTheHealthyCaseReadsNoTable(t *testing.T) {
+	for _, policy := range []decide.Policy{persistent, ephemeral, oneLayer} {
+		decision, before := node{table: root + disk}.decision(t, policy)
+
+		assert.Equal(t, "unmount 10", decision)
+		assert.Equal(t, []decide.Op{decide.Look}, before)
+	}
+}
+
+func TestAPlainUnmountReachesOnlyThisPathAndRepeatedLayers(t *testing.T) {
+	cases{
+		"a child":                       {persistent, node{table: root + disk + child}, "unmount 11"},
+		"all children at once":          {persistent, node{table: root + disk + child + "12 10 0:61 / /k/v/d rw - tmpfs tmpfs rw\n"}, "unmount 11 12"},
+		"not a child that is covered":   {persistent, node{table: root + disk + "12 10 0:61 / /k/v/c/d rw - tmpfs tmpfs rw\n" + child}, "unmount 11"},
+		"a layer":                       {persistent, node{table: root + disk + layer}, "unmount 11"},
+		"not the host's child":          {persistent, node{table: root + source + directory + child + childsCopy}, "evict"},
+		"not the host's layer":          {persistent, node{table: root + source + directory + layer + layersCopy}, "unmount 10 from beneath"},
+		"nor under a private root":      {persistent, node{table: privateRoot + source + directory + layer + layersCopy}, "evict"},
+		"nor in an emptyDir":            {ephemeral, node{table: root + tmpfs + layer + "20 1 0:52 / /mnt rw shared:5 - tmpfs tmpfs rw\n21 20 0:60 / /mnt rw - tmpfs tmpfs rw\n"}, "evict"},
+		"a repeated bind":               {persistent, node{table: root + source + directory + repeat + repeatsCopy}, "unmount 11"},
+		"not the host's read-only bind": {persistent, node{table: root + source + directory + repeat + readOnly}, "unmount 10 from beneath"},
+		"our own read-only repeat":      {persistent, node{table: root + source + directory + strings.Replace(repeat, "rw", "ro", 1) + repeatsCopy, blind: true}, "unmount 11"},
+		"not another namespace's child": {persistent, node{table: root + directory + child, elsewhere: "1 1 8:1 / / rw - ext4 /dev/sda1 rw\n" + source + childsCopy}, "evict"},
+		"nor its read-only bind":        {persistent, node{table: root + directory + repeat, elsewhere: "1 1 8:1 / / rw - ext4 /dev/sda1 rw\n" + source + readOnly}, "unmount 10 from beneath"},
+		"a slave's child goes nowhere":  {persistent, node{table: root + source + strings.Replace(directory, "shared:5", "master:5", 1) + child + childsCopy, blind: true}, "unmount 11"},
+		"umount(8) asks no questions":   {oneLayer, node{table: root + source + directory + layer + layersCopy}, "unmount 11"},
+		"without eviction it stays":     {decide.Policy{}, node{table: root + source + directory + child + childsCopy}, "fail unmounting /k/v/c would also unmount /mnt/data/c; .*UNSTICK_EVICT=off.*"},
+	}.run(t)
+}
+
+func TestOutOfSightIsNotAbsent(t *testing.T) {
+	cases{
+		"the lowest layer": {persistent, node{table: root + directory, blind: true}, "unmount 10"},
+		"a repeated layer": {persistent, node{table: root + directory + repeat, blind: true}, "unmount 11"},
+		"a repeat whose peers have another layer": {persistent, node{table: root + directory + "11 10 0:60 / /k/v rw shared:6 - tmpfs tmpfs rw\n" +
+			"12 11 8:16 /data /k/v rw shared:5 - ext4 /dev/sdb rw\n13 12 8:16 /data /k/v rw shared:5 - ext4 /dev/sdb rw\n", blind: true}, "unmount 10 from beneath"},
+		"another layer":                       {persistent, node{table: root + directory + layer, blind: true}, "unmount 10 from beneath"},
+		"also on a whole disk":                {persistent, node{table: root + disk + layer, blind: true}, "unmount 10 from beneath"},
+		"a child, with the origin in sight":   {persistent, node{table: root + source + directory + child, blind: true}, "unmount 11"},
+		"a child of a whole disk":             {persistent, node{table: root + disk + child, blind: true}, "unmount 11"},
+		"a child of a tmpfs":                  {persistent, node{table: root + tmpfs + child, blind: true}, "evict"},
+		"a child, without the origin":         {persistent, node{table: root + directory + child, blind: true}, "fail .*cannot see; it cannot be evicted: a pod needs hostPID"},
+		"a child of a layer that may be lent": {persistent, node{table: root + directory + layer + "12 11 0:61 / /k/v/c rw - tmpfs tmpfs rw\n", blind: true}, "fail .*hostPID"},
+	}.run(t)
+}
+
+func TestADiskIsEvictedOnlyAfterACompleteScan(t *testing.T) {
+	const loop = "11 10 7:0 / /k/v/c rw shared:6 - ext4 /dev/loop0 rw\n"
+	const hiddenTmpfs = "1 1 8:1 / / rw - ext4 /dev/sda1 rw\n3 1 8:1 /k /k rw - ext4 /dev/sda1 rw\n2 3 8:1 /k /k rw - ext4 /dev/sda1 rw\n10 3 0:52 / /k/v rw - tmpfs tmpfs rw\n"
+	cases{
+		"its last mount must be released": {persistent, node{table: hidden}, "evict 10"},
+		"any other need not":              {persistent, node{table: hidden + source}, "evict"},
+		"a holder":                        {persistent, node{table: hidden, held: []int{10}}, "fail .*ext4 on /dev/sdb is in use by pid 7 .*"},
+		"a holder in an emptyDir":         {ephemeral, node{table: hidden, held: []int{10}}, isBusy},
+		"no hostPID":                      {persistent, node{table: hidden, blind: true}, "fail .*hidden.*hostPID"},
+		"the kernel's word":               {persistent, node{table: root + disk, busy: []int{10}}, isBusy},
+		"even if it is dead":              {force(0), node{table: root + disk, busy: []int{10}, health: dead}, isBusy},
+		"a held disk keeps its child":     {persistent, node{table: root + disk + child, held: []int{10}}, isBusy},
+		"a loop that serves our mount":    {ephemeral, node{table: hiddenTmpfs + loop, loop: mounttable.Device{Major: 7}}, "evict 11"},
+		"one that serves another too":     {ephemeral, node{table: hiddenTmpfs + loop + "30 1 7:0 / /other rw - ext4 /dev/loop0 rw\n", loop: mounttable.Device{Major: 7}}, "fail .*/dev/loop0 .loop device."},
+	}.run(t)
+}
+
+func TestABusyMountIsTakenOnlyOnProof(t *testing.T) {
+	busy := func(table string, result health.Result, change func(*node)) node {
+		n := node{table: root + table, busy: []int{10}, health: result}
+		if change != nil {
+			change(&n)
+		}
+		return n
+	}
+	held, blind := func(n *node) { n.held = []int{10} }, func(n *node) { n.blind = true }
+	hurried := func(n *node) { n.blind, n.left = true, 5*time.Second }
+	overFiles := func(n *node) { n.eviction = decide.ErrFilesBeneath }
+	cases{
+		"it answers":                   {persistent, busy(fuse, healthy, nil), isBusy},
+		"it may not be asked":          {persistent, busy(fuse, unknown, nil), isBusy},
+		"dead":                         {persistent, busy(fuse, dead, held), "evict"},
+		"dead, unseen":                 {persistent, busy(nfs, dead, blind), "evict"},
+		"no answer, no holder":         {persistent, busy(fuse, silent(2*time.Second), nil), "evict"},
+		"too soon to say":              {persistent, busy(fuse, silent(1500*time.Millisecond), nil), "listen for 500ms"},
+		"no answer, a holder":          {persistent, busy(fuse, silent(2*time.Second), held), "listen for 1s"},
+		"no answer, holders unseen":    {persistent, busy(nfs, silent(19*time.Second), blind), "listen for 1s"},
+		"no time to find out":          {persistent, busy(fuse, silent(2*time.Second), hurried), isBusy + "nothing for 2s.*"},
+		"long silent":                  {persistent, busy(fuse, silent(decide.Silence), held), "evict"},
+		"it answers other things":      {persistent, busy(fuse, health.Result{Health: report.Hung, Unanswered: time.Hour}, blind), isBusy},
+		"tmpfs":                        {persistent, busy(tmpfs, healthy, nil), isBusy},
+		"tmpfs in an emptyDir":         {ephemeral, busy(tmpfs, healthy, held), "evict"},
+		"FUSE in an emptyDir":          {ephemeral, busy(fuse, healthy, blind), "evict"},
+		"over files":                   {persistent, busy(fuse, dead, overFiles), "detach 10"},
+		"over an emptyDir's files":     {ephemeral, busy(fuse, dead, overFiles), "fail files lie beneath.*"},
+		"under a working layer":        {persistent, busy(fuse+"11 10 0:61 / /k/v rw shared:6 - fuse.s3 s3 rw\n", dead, blind), "evict"},
+		"eviction off":                 {decide.Policy{}, busy(fuse, dead, nil), isBusy + "UNSTICK_EVICT=off.*"},
+		"one layer, dead":              {oneLayer, busy(fuse, dead, held), "detach 10"},
+		"one layer, answering":         {oneLayer, busy(fuse, healthy, held), isBusy + "pid 7.*"},
+		"one layer, with a child":      {oneLayer, busy(fuse+child, dead, nil), isBusy + "/k/v/c .mount."},
+		"a tree on a working server":   {persistent, node{table: root + strings.Replace(fuse, " / ", " /data ", 1) + child, health: healthy, blind: true}, "fail .*hostPID"},
+		"a tree on a dead one":         {persistent, node{table: root + fuse + child, health: dead, blind: true}, "evict"},
+		"a repeat busy on its source":  {persistent, node{table: root + source + directory + repeat + repeatsCopy, busy: []int{11}}, "unmount 10 from beneath"},
+		"where that cannot be settled": {persistent, node{table: privateRoot + source + directory + repeat + repeatsCopy, busy: []int{11}}, isBusy},
+	}.run(t)
+}
+
+func TestAConnectionIsCutOnlyAfterTheWholeTimeout(t *testing.T) {
+	held := func(result health.Result) node {
+		return node{table: root + fuse, busy: []int{10}, held: []int{10}, health: result}
+	}
+	cases{
+		"silent for the timeout":    {force(5 * time.Second), held(silent(5 * time.Second)), "abort 10"},
+		"not yet":                   {force(5 * time.Second), held(silent(4500 * time.Millisecond)), "listen for 500ms"},
+		"never sooner than a probe": {force(0), held(silent(time.Second)), "listen for 1s"},
+		"it answers":                {force(0), held(healthy), isBusy},
+		"it may not be asked":       {force(0), held(unknown), isBusy},
+		"an eviction will do":       {force(0), node{table: root + fuse, busy: []int{10}, health: silent(5 * time.Second)}, "evict"},
+		"a disk is in the way":      {force(0), node{table: root + disk + "11 10 0:50 / /k/v rw shared:6 - fuse.s3 s3 rw\n", held: []int{10}, health: silent(time.Hour)}, isBusy},
+	}.run(t)
+}
+
+func TestAHungMountIsNotHandedToAMounter(t *testing.T) {
+	cases{
+		"hung":    {persistent, node{table: root + fuse, delegated: true, health: silent(2 * time.Second)}, "unmount 10 directly"},
+		"healthy": {persistent, node{table: root + fuse, delegated: true, health: healthy}, "unmount 10"},
+	}.run(t)
+}
+
+func TestWhatLiesInABareMountPoint(t *testing.T) {
+	table := parse(t, root+"10 2 0:52 / /k/v/other rw - tmpfs tmpfs rw\n")
+	point := table.MountPoint(table.ByID(2), "/k/v")
+	next := func(policy decide.Policy, facts decide.Facts) string {
+		facts.Attempt = decide.Attempt{Entry: decide.Bare, Rmdir: decide.NotEmpty, Point: &point}
+		return describe(decide.Next(policy, facts))
+	}
+
+	assert.Equal(t, "clear beneath", next(persistent, decide.Facts{IsVolume: true}))
+	assert.Equal(t, "clear beneath", next(persistent, decide.Facts{Removed: 1}))
+	assert.Regexp(t, "^fail .*no mount point itself.*/k/v/other", next(persistent, decide.Facts{}))
+	assert.Equal(t, "fail "+report.ErrNotEmpty.Error(), next(ephemeral, decide.Facts{IsVolume: true}))
+}
+
+func TestTheDecisionTouchesNoSystem(t *testing.T) {
+	pkg, err := build.ImportDir(".", 0)
+	require.NoError(t, err)
+	assert.NotContains(t, pkg.Imports, "os")
+	assert.NotContains(t, pkg.Imports, "context")
+	assert.NotContains(t, pkg.Imports, "golang.org/x/sys/unix")
+}

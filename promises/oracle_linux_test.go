@@ -1,0 +1,143 @@
+package promises_test
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/faults"
+)
+
+// snapshot is everybody else's part of a node.
+type snapshot struct {
+	trees []faults.Tree
+	files []map[string]string
+}
+
+func (w *world) snapshot() snapshot {
+	s := snapshot{trees: w.trees()}
+	for _, view := range w.views {
+		s.files = append(s.files, filesIn(w, view))
+	}
+	return s
+}
+
+// harmSince says what others have lost, or returns nil.
+func (w *world) harmSince(before snapshot) error {
+	now := w.snapshot()
+	var harm []error
+	for i := range before.trees {
+		if err := w.compare(before.trees[i], now.trees[i], slices.ContainsFunc(before.trees, w.hasRepeatedLayer)); err != nil {
+			harm = append(harm, fmt.Errorf("in namespace %d, %w:\nbefore %q\nafter %q", i, err, before.trees[i], now.trees[i]))
+		}
+	}
+	if !slices.EqualFunc(before.files, now.files, maps.Equal) {
+		harm = append(harm, fmt.Errorf("files have changed from %q to %q", before.files, now.files))
+	}
+	if slices.ContainsFunc(w.others, func(f *faults.FUSE) bool { return !f.Connected() }) {
+		harm = append(harm, errors.New("another pod's connection was cut"))
+	}
+	return errors.Join(harm...)
+}
+
+// compare requires that every path outside the volume keeps its device, root and flags. A mount there may go only
+// if it repeats what lies beneath it, and only with a repeated layer of the volume's.
+func (w *world) compare(before, after faults.Tree, volumeRepeats bool) error {
+	for _, m := range after.Mounts {
+		if !slices.Contains(before.Mounts, m) {
+			return fmt.Errorf("the mount %q is new, or has changed", m)
+		}
+	}
+	for _, m := range before.Mounts {
+		if w.isOnTheVolume(m.Point) {
+			continue
+		}
+		if after.Parents[m.ID] == "" && (!volumeRepeats || shownBy(parentOf(before, m), m.Point) != shownBy(m, m.Point)) {
+			return fmt.Errorf("the mount %q was lost", m)
+		}
+		if now := shownBy(lookUp(after, m.Point), m.Point); lookUp(before, m.Point) == m && now != shownBy(m, m.Point) {
+			return fmt.Errorf("%q now shows %q", m.Point, now)
+		}
+	}
+	return nil
+}
+
+// isOnTheVolume goes by the end of the volume's path, since the kubelet root can have many views.
+func (w *world) isOnTheVolume(point string) bool {
+	return strings.Contains(point+"/", strings.TrimPrefix(w.volume, w.Root)+"/")
+}
+
+func (w *world) hasRepeatedLayer(tree faults.Tree) bool {
+	return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool {
+		under := parentOf(tree, m)
+		return w.isOnTheVolume(m.Point) && under.Point == m.Point && under.Device == m.Device && under.Root == m.Root
+	})
+}
+
+// shown is what a path leads to.
+type shown struct{ device, directory, flags string }
+
+func shownBy(m faults.Listed, path string) shown {
+	return shown{m.Device, filepath.Join(m.Root, strings.TrimPrefix(path, m.Point)), m.Options}
+}
+
+func parentOf(tree faults.Tree, m faults.Listed) (parent faults.Listed) {
+	if i := slices.IndexFunc(tree.Mounts, func(other faults.Listed) bool { return other.ID == tree.Parents[m.ID] }); i >= 0 {
+		return tree.Mounts[i]
+	}
+	return parent
+}
+
+// lookUp returns the mount in which a path ends. It goes by the table, since the path may lead through a hung mount.
+func lookUp(tree faults.Tree, path string) faults.Listed {
+	current := tree.Mounts[slices.IndexFunc(tree.Mounts, func(m faults.Listed) bool { return tree.Parents[tree.Parents[m.ID]] == "" })]
+	for {
+		var next faults.Listed
+		for _, m := range tree.Mounts {
+			if tree.Parents[m.ID] == current.ID && strings.HasPrefix(path+"/", m.Point+"/") && (next.ID == "" || len(m.Point) < len(next.Point)) {
+				next = m
+			}
+		}
+		if next.ID == "" {
+			return current
+		}
+		current = next
+	}
+}
+
+// uncovered returns a path that shows dir for the rest of the test, whatever is mounted on or in it.
+func (w *world) uncovered(dir string) string {
+	fd, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	w.Must(err)
+	w.t.Cleanup(func() { w.Must(unix.Close(fd)) })
+	return "/proc/self/fd/" + strconv.Itoa(fd) + "/."
+}
+
+const directory = "a directory"
+
+// filesIn maps each path under dir to its content.
+func filesIn(w *world, dir string) map[string]string {
+	files := map[string]string{}
+	w.Must(filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == dir {
+			return err
+		}
+		content := []byte(directory)
+		if entry.Type().IsRegular() {
+			content, err = os.ReadFile(path)
+		} else if !entry.IsDir() {
+			content = []byte("symlink")
+		}
+		files[path] = string(content)
+		return err
+	}))
+	return files
+}

@@ -1,0 +1,120 @@
+package promises_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/faults"
+)
+
+// use is the part of a world that has disks, working servers and holders.
+type use struct {
+	// disks maps the number of each disk's file system to its device, and servers that of each working FUSE mount to it.
+	disks   map[string]string
+	servers map[string]*faults.FUSE
+	holds   []hold
+}
+
+type hold struct {
+	// mount is the one that is held, in the test's namespace.
+	mount faults.Listed
+	// inTransit says that no scan can see the holder.
+	inTransit bool
+}
+
+// newDevice returns the number of the file system that has been mounted since the last step.
+func (w *world) newDevice() string {
+	mounts := w.Mounts(w.Base)
+	return mounts[slices.IndexFunc(mounts, func(m faults.Listed) bool {
+		return !slices.ContainsFunc(w.listed, func(old faults.Listed) bool { return old.Device == m.Device })
+	})].Device
+}
+
+func (w *world) addDisk(path string) {
+	device := w.Disk(path)
+	var st unix.Stat_t
+	w.Must(unix.Stat(device, &st))
+	if w.disks == nil {
+		w.disks = map[string]string{}
+	}
+	w.disks[fmt.Sprintf("%d:%d", unix.Major(st.Rdev), unix.Minor(st.Rdev))] = device
+}
+
+func (w *world) addServer(path string) *faults.FUSE {
+	f := w.HealthyFUSE(path)
+	if w.servers == nil {
+		w.servers = map[string]*faults.FUSE{}
+	}
+	w.servers[w.newDevice()] = f
+	return f
+}
+
+// slowDown comes last, so that the steps do not have to wait.
+func (w *world) slowDown(delays ...time.Duration) (delay time.Duration) {
+	if len(w.servers) > 0 {
+		delay = oneOf(w, "delay", delays...)
+	}
+	for _, f := range w.servers {
+		f.Become(faults.Server{Delay: delay})
+	}
+	return delay
+}
+
+// hold keeps a path in use until the test ends, if that is on one of the volume's mounts.
+func (w *world) hold(path string) {
+	h := hold{mount: lookUp(w.TreeOf(os.Getpid()), path), inTransit: oneOf(w, "in transit", false, true)}
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return // a mount has propagated over an ancestor
+	}
+	file := os.NewFile(uintptr(fd), path)
+	if !w.isOnTheVolume(h.mount.Point) {
+		w.Must(file.Close())
+		return
+	}
+	w.holds = append(w.holds, h)
+	if !h.inTransit {
+		w.t.Cleanup(func() { w.Must(file.Close()) })
+		return
+	}
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	w.Must(err)
+	w.t.Cleanup(func() { w.Must(unix.Close(sockets[0])); w.Must(unix.Close(sockets[1])) })
+	w.Must(unix.Sendmsg(sockets[0], []byte{0}, unix.UnixRights(fd), nil, 0))
+	w.Must(file.Close())
+}
+
+// works is false for a FUSE mount that is dead, hung or failing.
+func (w *world) works(m faults.Listed) bool {
+	return !strings.HasPrefix(m.Type, "fuse") || w.servers[m.Device] != nil
+}
+
+// reportedFree returns the hold that a success has passed over, unless one of the stated limits covers it.
+func (w *world) reportedFree(s sight, delay time.Duration) *hold {
+	for _, h := range w.holds {
+		disk, server := w.disks[h.mount.Device], w.servers[h.mount.Device]
+		stillMounted := slices.ContainsFunc(w.trees(), func(tree faults.Tree) bool {
+			return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool { return m.Device == h.mount.Device })
+		})
+		switch {
+		case !w.works(h.mount), w.isEmptyDir && disk == "":
+			// The rules let these go while they are busy.
+		case w.callerTask != os.Getpid() && slices.Contains(w.happened, "change propagation"):
+			// The held mount may be a private copy, in another namespace than the caller's.
+		case w.evicted && h.inTransit && (disk == "" || stillMounted):
+			// No scan sees the holder, and no device's release would tell.
+		case w.evicted && s.OwnPIDs && disk == "" && server == nil:
+			// Neither a disk nor a server hangs on it.
+		case h.inTransit && server != nil && delay > 2*time.Second:
+			// It does not answer within a probe's time, and a complete scan finds no holder.
+		default:
+			return &h
+		}
+	}
+	return nil
+}
