@@ -2,7 +2,6 @@ package faults
 
 import (
 	"errors"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,9 +13,7 @@ func init() { Register("container", contain) }
 func (n *Node) StartContainer(role string, args ...string) *Process {
 	n.t.Helper()
 	NeedRoot(n.t)
-	cmd := n.role("container", append([]string{role}, args...)...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWPID}
-	return n.start(cmd)
+	return n.StartIn(unix.CLONE_NEWNS|unix.CLONE_NEWPID, "container", append([]string{role}, args...)...)
 }
 
 func contain(args []string, ready func()) error {
