@@ -11,11 +11,11 @@ SEQUENTIAL := unstick-patch|/hack/
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
-.PHONY: help tools test demo bench soak mutants fuzz lint cross cross-check
+.PHONY: help tools test demo bench soak mutants fuzz lint cross cross-check consumer
 
 # Compiling Kubernetes is most of a first run, and takes a third less without inlining and debug information.
 # These targets share the flags, and so the build cache. Benchmarks and shipped binaries are built in full.
-test demo lint cross cross-check: export GOFLAGS += '-gcflags=all=-l -dwarf=false'
+test demo lint cross cross-check consumer: export GOFLAGS += '-gcflags=all=-l -dwarf=false'
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
@@ -69,5 +69,8 @@ cross-check: ## Type-check the module for each supported platform, which compile
 	go build -o _build/typecheck ./hack/typecheck
 	@set -e; for platform in $(PLATFORMS); do printf '%s: ' $$platform; \
 		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} _build/typecheck ./...; done
+
+consumer: ## Switch a small driver to mountutil, on the oldest and the newest Kubernetes modules and on Go 1.24
+	@hack/consumer/check.sh
 
 include mk/*.mk

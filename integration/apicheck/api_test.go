@@ -1,4 +1,5 @@
-// Package apicheck_test compares the exported API of mountutil with that of k8s.io/mount-utils.
+// Package apicheck_test compares the exported API of mountutil with that of k8s.io/mount-utils,
+// and that of every public package with the last release's.
 package apicheck_test
 
 import (
@@ -68,8 +69,14 @@ func goCommand(t *testing.T, env []string, args ...string) []byte {
 
 func compiledPackages(t *testing.T, goos, goarch string) types.Importer {
 	t.Helper()
+	return compiledIn(t, ".", []string{"GOOS=" + goos, "GOARCH=" + goarch}, ourPath)
+}
+
+// compiledIn compiles packages of the module in dir, which may be relative to the repository's root.
+func compiledIn(t *testing.T, dir string, env []string, paths ...string) types.Importer {
+	t.Helper()
 	files := map[string]string{}
-	listing := goCommand(t, []string{"GOOS=" + goos, "GOARCH=" + goarch}, "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}", ourPath)
+	listing := goCommand(t, env, append([]string{"-C", dir, "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, paths...)...)
 	for line := range strings.Lines(string(listing)) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		files[path] = file
