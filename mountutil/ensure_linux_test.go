@@ -407,3 +407,13 @@ func TestAnotherMountersErrorLosesItsSecrets(t *testing.T) {
 		assert.NotContains(t, fmt.Sprintf("%+v %v", err, kind), "hunter2")
 	}
 }
+
+func TestAMismatchNamesNoSensitiveFlag(t *testing.T) {
+	node := faults.NewNode(t)
+	spec := mountutil.Spec{Source: "tmpfs", Target: node.Tmpfs(node.MountPoint()), FSType: "tmpfs", SensitiveOptions: []string{"noexec"}}
+
+	err := mountutil.EnsureMounted(t.Context(), nil, spec)
+
+	require.ErrorIs(t, err, mountutil.ErrMismatch)
+	assert.NotContains(t, err.Error(), "noexec")
+}

@@ -114,7 +114,7 @@ func (s *subpather) clearTarget(ctx context.Context, e at.Entry, source at.Info)
 	showsSource := func() bool {
 		current, err := at.Stat(e.Dir, e.Name)
 		// A directory that was made again on a server can have its old inode number, and only the server knows.
-		return err == nil && current.Dev == source.Dev && current.Ino == source.Ino && mounter.CauseOfDeath(e.Path) == nil
+		return err == nil && current.Dev == source.Dev && current.Ino == source.Ino && mounter.CauseOfDeath(ctx, e.Path) == nil
 	}
 	if showsSource() {
 		if m, err := mounttable.Of(e.Dir, e.Name); err == nil && m.ParentID == e.DirMount {

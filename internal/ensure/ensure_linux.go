@@ -64,7 +64,7 @@ func (c call) keepOrRemove(ctx context.Context) (removed bool, err error) {
 }
 
 func (c call) removeDead(ctx context.Context) (removed bool, err error) {
-	if err := c.checkSourceIsAlive(); err != nil {
+	if err := c.checkSourceIsAlive(ctx); err != nil {
 		return false, err
 	}
 	if err := c.checkSource(); err != nil {
@@ -76,18 +76,18 @@ func (c call) removeDead(ctx context.Context) (removed bool, err error) {
 	return true, nil
 }
 
-func (c call) checkSourceIsAlive() error {
+func (c call) checkSourceIsAlive(ctx context.Context) error {
 	if !c.isBind() {
 		return nil
 	}
-	if cause := mounter.CauseOfDeath(c.Source); cause != nil {
+	if cause := mounter.CauseOfDeath(ctx, c.Source); cause != nil {
 		return fmt.Errorf("the source is dead, and has to be mounted again first: %w", cause)
 	}
 	return nil
 }
 
 func (c call) mountAnew(ctx context.Context) (undo, error) {
-	if err := c.checkSourceIsAlive(); err != nil {
+	if err := c.checkSourceIsAlive(ctx); err != nil {
 		return nil, err
 	}
 	made, err := c.makeTarget()
@@ -107,7 +107,7 @@ func (c call) mountAnew(ctx context.Context) (undo, error) {
 		return err
 	}
 	// While any mount of a failed disk is left, mounting the disk again gives the same dead file system.
-	if cause := mounter.CauseOfDeath(c.point); cause != nil {
+	if cause := mounter.CauseOfDeath(ctx, c.point); cause != nil {
 		failure := fmt.Errorf("the new mount is dead (%w); if its source is still mounted elsewhere, unmount that first", cause)
 		if err := takeBack(); err != nil {
 			return nil, fmt.Errorf("%w; it stays: %w", failure, err)

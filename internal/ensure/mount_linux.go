@@ -30,6 +30,9 @@ func resolve(ctx context.Context, target string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// A target that lies inside a hung mount must not keep a caller who has no deadline.
+	ctx, cancel := deadline.Default(ctx, deadline.Unmount)
+	defer cancel()
 	return resolutions.Do(ctx, clean, func() (string, error) {
 		if resolved, err := mounter.Follow(clean); err == nil {
 			return at.Clean(resolved)

@@ -53,9 +53,12 @@ func (s Spec) copied() Spec {
 	return s
 }
 
-// mountWith masks the error, because upstream's mounter passes on a helper's output as it is.
 func (s Spec) mountWith(m mount.Interface) error {
-	err := m.MountSensitive(s.Source, s.Target, s.FSType, s.Options, s.SensitiveOptions)
+	return m.MountSensitive(s.Source, s.Target, s.FSType, s.Options, s.SensitiveOptions)
+}
+
+// masked is for any error of a call: upstream's mounter passes on a helper's output, and a mismatch names flags.
+func (s Spec) masked(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -74,12 +77,10 @@ type maskedError struct {
 func (e maskedError) Error() string        { return e.text }
 func (e maskedError) Is(target error) bool { return errors.Is(e.cause, target) }
 
-// As keeps the kind of an error from FormatAndMount.
 func (e maskedError) As(target any) bool {
-	kind, wanted := target.(*mount.MountError)
-	if !wanted || !errors.As(e.cause, kind) {
-		return false
+	found := errors.As(e.cause, target)
+	if kind, isText := target.(*mount.MountError); found && isText {
+		kind.Message = e.text
 	}
-	kind.Message = e.text
-	return true
+	return found
 }

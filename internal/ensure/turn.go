@@ -53,14 +53,14 @@ func inTurn(ctx context.Context, m mount.Interface, spec Spec, work func(call, c
 		takeBack, err := work(c, ctx)
 		outcome <- err
 		if !settled.CompareAndSwap(false, true) && takeBack != nil {
-			logLateMount(ctx, c.point, takeBack())
+			logLateMount(ctx, c.point, c.masked(takeBack()))
 		}
 		return struct{}{}, err
 	})
 	if settled.CompareAndSwap(false, true) {
 		err = fmt.Errorf("a mount there has not returned, and will be undone if it lands late: %w", err)
 	} else {
-		err = <-outcome
+		err = spec.masked(<-outcome)
 	}
 	return report.PathError("mount", spec.Target, err)
 }

@@ -42,19 +42,21 @@ func ProbePatiently(ctx context.Context, path string) (health.Result, error) {
 
 // CauseOfDeath returns an error that IsCorruptedMnt accepts if path is the mount point of a dead file system.
 // It is nil for one that does not answer within a probe's time.
-func CauseOfDeath(path string) error {
-	found, err := lookUp(context.Background(), path)
+func CauseOfDeath(ctx context.Context, path string) error {
+	ctx, cancel := context.WithTimeout(ctx, deadline.Share(ctx, deadline.Probe))
+	defer cancel()
+	found, err := lookUp(ctx, path)
 	if mount.IsCorruptedMnt(err) {
 		return &os.PathError{Op: "stat", Path: path, Err: err}
 	}
 	if !found.mountPoint {
 		return nil
 	}
-	return corruption(path, probe(found))
+	return corruption(path, probe(ctx, found))
 }
 
-func probe(found lookup) health.Result {
-	result, err := ProbeMountPoint(context.Background(), found.resolved)
+func probe(ctx context.Context, found lookup) health.Result {
+	result, err := ProbeMountPoint(ctx, found.resolved)
 	if deadline.Passed(err) {
 		result.Health = report.Hung
 	}

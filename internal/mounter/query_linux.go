@@ -43,7 +43,7 @@ func statusOf(path string) (status, error) {
 	s, limit := status{exists: true, mountPoint: found.mountPoint, unlocated: err}, serverTime
 	if s.mountPoint {
 		// All binds of a file system share one probe, whereas a stat would block a thread for each.
-		if s.probed, limit = probe(found), deadline.Probe; s.probed.Health == report.Hung {
+		if s.probed, limit = probe(context.Background(), found), deadline.Probe; s.probed.Health == report.Hung {
 			return s, nil
 		}
 	}
