@@ -16,9 +16,10 @@ node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet ## delete real 
 	$(NODE_BUILD)/bin/node-test -build $(NODE_BUILD) -kubelets _build/kubelet/$(K8S) -control-plane $(CONTROL_PLANE) \
 		-cases '$(CASES)' -column '$(COLUMN)' -jobs $(or $(JOBS),1)
 
-guest-test: ## run the library's tests in QEMU, on Linux 6.1 [GUEST_PACKAGES=./emptydir RUN=regexp]
+guest-test: ## run the library's tests in QEMU, on Linux 5.10 and 6.1 [KERNEL=5.10 GUEST_PACKAGES=./emptydir RUN=regexp, or PROGRAM=file ARGS=...]
 	cd integration && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent
-	@$(NODE_BUILD)/bin/guest-test -build $(NODE_BUILD) -run '$(value RUN)' $(GUEST_PACKAGES)
+	@$(NODE_BUILD)/bin/guest-test -build $(NODE_BUILD) -kernel '$(KERNEL)' \
+		$(if $(PROGRAM),-program '$(PROGRAM)' -- $(value ARGS),-run '$(value RUN)' $(GUEST_PACKAGES))
 
 $(NODE_BUILD)/conda/bin/kube-apiserver:
 	@command -v micromamba >/dev/null || { \

@@ -10,7 +10,10 @@ import (
 // Succeeded is the last line of the log of a test binary that exited with 0.
 const Succeeded = "exit status 0"
 
-// Plan names packages by their directory in the root module.
+// Program is where the guest finds a program that it runs instead of tests.
+const Program = "bin/program"
+
+// Plan names packages by their directory in the root module. With none, the guest runs Program.
 type Plan struct {
 	Packages []string
 	Args     []string
@@ -22,6 +25,9 @@ func Binary(pkg string) string { return path.Join("src", pkg, path.Base(pkg)+".t
 // Log is the name of the file that receives a package's verbose output.
 func Log(pkg string) string { return strings.ReplaceAll(pkg, "/", "-") + ".log" }
 
+// Exited0 reports whether a log is that of a command which ran to its end and succeeded.
+func Exited0(log string) bool { return strings.HasSuffix(log, "\n"+Succeeded+"\n") }
+
 // Summary counts tests and subtests.
 type Summary struct {
 	OK              bool
@@ -31,7 +37,7 @@ type Summary struct {
 
 // Summarize reads a log. One that was cut short is not OK.
 func Summarize(log string) Summary {
-	s := Summary{OK: strings.HasSuffix(log, "\n"+Succeeded+"\n")}
+	s := Summary{OK: Exited0(log)}
 	for line := range strings.Lines(log) {
 		words := strings.Fields(line)
 		if len(words) < 3 || words[0] != "---" {

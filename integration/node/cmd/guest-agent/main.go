@@ -1,4 +1,4 @@
-// Command guest-agent is the init of guest-test's machine. It runs the test binaries.
+// Command guest-agent is the init of guest-test's machine. It runs the test binaries, or one program.
 package main
 
 import (
@@ -32,6 +32,9 @@ func run() error {
 		return err
 	}
 	log.Printf("Linux %s", bytes.TrimSpace(release))
+	if len(plan.Packages) == 0 {
+		return runProgram(plan.Args)
+	}
 	for _, pkg := range plan.Packages {
 		if err := test(pkg, plan.Args); err != nil {
 			return err
@@ -40,24 +43,34 @@ func run() error {
 	return nil
 }
 
-// test returns the rig's errors only. The host judges the tests by their log.
 func test(pkg string, args []string) error {
-	logPath := filepath.Join(guest.Out, suite.Log(pkg))
-	out, err := os.Create(logPath)
+	binary := filepath.Join(guest.Dir, suite.Binary(pkg))
+	cmd := exec.Command(binary, append([]string{"-test.v"}, args...)...)
+	cmd.Dir = filepath.Dir(binary)
+	// With CI set, a test that lacks something fails instead of skipping.
+	cmd.Env = append(os.Environ(), "CI=true")
+	return runLogged(pkg, cmd)
+}
+
+func runProgram(args []string) error {
+	cmd := exec.Command(filepath.Join(guest.Dir, suite.Program), args...)
+	cmd.Dir = guest.Out
+	return runLogged(suite.Program, cmd)
+}
+
+// runLogged returns the rig's errors only. The host judges the command by its log.
+func runLogged(name string, cmd *exec.Cmd) error {
+	out, err := os.Create(filepath.Join(guest.Out, suite.Log(name)))
 	if err != nil {
 		return err
 	}
-	binary := filepath.Join(guest.Dir, suite.Binary(pkg))
-	cmd := exec.Command(binary, append([]string{"-test.v"}, args...)...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = filepath.Dir(binary), out, out
-	// With CI set, a test that lacks something fails instead of skipping.
-	cmd.Env = append(os.Environ(), "CI=true")
+	cmd.Stdout, cmd.Stderr = out, out
 	start := time.Now()
 	verdict := suite.Succeeded
 	if err := cmd.Run(); err != nil {
 		verdict = err.Error()
 	}
-	log.Printf("%s: %s after %s", pkg, strings.TrimSpace(verdict), time.Since(start).Round(time.Second))
+	log.Printf("%s: %s after %s", name, strings.TrimSpace(verdict), time.Since(start).Round(time.Second))
 	_, err = out.WriteString("\n" + verdict + "\n")
 	return errors.Join(err, out.Close())
 }

@@ -1,5 +1,5 @@
-// Command guest-test runs the library's tests in the QEMU guest, whose kernel
-// lacks the newest system calls. See docs/node-test.md.
+// Command guest-test runs the library's tests in QEMU guests, whose kernels
+// lack the newest system calls. See docs/node-test.md.
 package main
 
 import (
@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,7 +23,9 @@ import (
 var (
 	build   = flag.String("build", "_build/node", "`directory` of the guest's image, the agent and the logs")
 	only    = flag.String("run", "", "run only the tests that match this `regexp`")
-	timeout = flag.Duration("timeout", 20*time.Minute, "limit for each package")
+	kernel  = flag.String("kernel", "", "boot only this `version` of Linux")
+	program = flag.String("program", "", "run this static `program` with the arguments, instead of the tests of packages")
+	timeout = flag.Duration("timeout", 20*time.Minute, "limit for each package, or for the program")
 )
 
 func main() {
@@ -33,38 +36,78 @@ func main() {
 	}
 }
 
-func run(patterns []string) error {
+// job is what each guest is given, and how its output is judged.
+type job struct {
+	files map[string]string
+	plan  suite.Plan
+	judge func(out string) error
+}
+
+func run(args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := vm.CheckTools(); err != nil {
+	releases, err := chosenReleases()
+	if err := errors.Join(err, vm.CheckTools()); err != nil {
 		return err
 	}
-	base, err := vm.EnsureBase(ctx, *build)
+	var j job
+	if *program != "" {
+		j, err = programJob(*program, args)
+	} else {
+		j, err = testJob(ctx, args)
+	}
 	if err != nil {
 		return err
 	}
+	j.files["init"] = filepath.Join(*build, "bin/guest-agent")
+	var errs []error
+	for _, release := range releases {
+		if err := j.runOn(ctx, release); err != nil {
+			errs = append(errs, fmt.Errorf("on Linux %s: %w", release.Kernel, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func chosenReleases() ([]vm.Release, error) {
+	if *kernel == "" {
+		return vm.Releases, nil
+	}
+	var known []string
+	for _, release := range vm.Releases {
+		if release.Kernel == *kernel {
+			return []vm.Release{release}, nil
+		}
+		known = append(known, release.Kernel)
+	}
+	return nil, fmt.Errorf("no guest has Linux %q; choose %s", *kernel, strings.Join(known, " or "))
+}
+
+func testJob(ctx context.Context, patterns []string) (job, error) {
 	packages, err := list(ctx, patterns)
 	if err != nil {
-		return err
+		return job{}, err
 	}
 	files, err := compile(ctx, packages, filepath.Join(*build, "tests"))
-	if err != nil {
-		return err
-	}
-	files["init"] = filepath.Join(*build, "bin/guest-agent")
-	plan, err := json.Marshal(suite.Plan{
-		Packages: packages,
-		Args:     []string{"-test.run=" + *only, "-test.timeout=" + timeout.String()},
-	})
-	if err != nil {
-		return err
-	}
+	plan := suite.Plan{Packages: packages, Args: []string{"-test.run=" + *only, "-test.timeout=" + timeout.String()}}
+	return job{files, plan, func(out string) error { return summarize(packages, out) }}, err
+}
 
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(len(packages)+1)**timeout)
+func (j job) runOn(ctx context.Context, release vm.Release) error {
+	base, err := vm.EnsureBase(ctx, *build, release)
+	if err != nil {
+		return err
+	}
+	plan, err := json.Marshal(j.plan)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(len(j.plan.Packages)+1)**timeout)
 	defer cancel()
-	dir := filepath.Join(*build, "logs/guest-test")
-	err = vm.Guest{Base: base, Files: files, Plan: plan, Dir: dir, Progress: os.Stderr}.Run(ctx)
-	return errors.Join(err, summarize(packages, filepath.Join(dir, "out")))
+	dir := filepath.Join(*build, "logs/guest-test-"+release.Kernel)
+	err = vm.Guest{Base: base, Files: j.files, Plan: plan, Dir: dir, Progress: os.Stderr}.Run(ctx)
+	fmt.Printf("Linux %s:\n", release.Kernel)
+	return errors.Join(err, j.judge(filepath.Join(dir, "out")))
 }
 
 func summarize(packages []string, dir string) error {

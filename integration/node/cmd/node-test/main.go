@@ -54,7 +54,7 @@ func run() error {
 	if err := errors.Join(vm.CheckTools(), checkFiles(machines)); err != nil {
 		return err
 	}
-	base, err := vm.EnsureBase(ctx, *build)
+	base, err := vm.EnsureBase(ctx, *build, vm.Node)
 	if err != nil {
 		return err
 	}
