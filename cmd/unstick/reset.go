@@ -2,15 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/unstick/unstick/internal/report"
-	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct"
-	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 // Each round can uncover what only the next one sees. The bound is for a node on which something keeps mounting.
@@ -60,45 +56,32 @@ func (r *reset) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	root, warnings := report.Quote(node.Root), plan.Warnings
-	var uncovered []reconstruct.Kept
+	// They are about volumes that only the first scan sees.
+	warnings := plan.Warnings
 	for round := 1; ; round++ {
 		done, err := r.carryOut(ctx, node, plan)
 		if err != nil {
 			return err
 		}
-		uncovered = append(uncovered, r.uncoveredFiles(plan)...)
-		if len(plan.Steps) == 0 || done == 0 && len(uncovered) == 0 || round == resetRounds || ctx.Err() != nil {
+		if done == 0 || round == resetRounds || ctx.Err() != nil {
 			break
 		}
-		next, nextPlan, err := r.plan(ctx)
+		nextNode, nextPlan, err := r.plan(ctx)
 		if err != nil {
 			say(r.out(), "FAILED  %s", err.Error())
 			break
 		}
-		if slices.EqualFunc(plan.Steps, nextPlan.Steps, func(a, b reconstruct.Step) bool { return a.Path == b.Path }) && done < len(plan.Steps) {
-			break
-		}
-		node, plan, r.yes = next, nextPlan, true
+		node, plan, r.yes = nextNode, nextPlan, true
 	}
-	plan.Kept, plan.Warnings = append(plan.Kept, uncovered...), warnings
-	safe := len(plan.Steps)+len(plan.Kept) == 0
+	plan.Warnings = warnings
+	safe, root := len(plan.Steps)+len(plan.Kept) == 0, report.Quote(node.Root)
 	switch r.report.SafeToDelete = &safe; {
+	case safe && len(warnings) > 0:
+		r.report.Then = "Nothing is mounted under " + root + ". Heed each WARNING before you delete it."
 	case safe:
 		r.report.Then = "Nothing is mounted under " + root + ", and it is safe to delete."
 	case !r.dryRun:
 		r.report.Then = "Do not delete " + root + " yet. Deal with what FAILED or is marked KEEP, and run this again."
 	}
 	return r.conclude(ctx, safe)
-}
-
-// uncoveredFiles finds what lay beneath a driver's own mount. The next scan cannot tell that from the driver's state.
-func (r *reset) uncoveredFiles(plan *reconstruct.Plan) []reconstruct.Kept {
-	var kept []reconstruct.Kept
-	for i, err := range r.results {
-		if step := plan.Steps[i]; step.Code == codes.RemoveOtherMount && errors.Is(err, mountutil.ErrNotEmpty) {
-			kept = append(kept, reconstruct.Kept{Code: codes.HoldsFiles, Path: step.Path, Reason: "files lay beneath a driver's mount, and may be a volume's; look at them"})
-		}
-	}
-	return kept
 }

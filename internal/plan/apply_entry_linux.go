@@ -99,3 +99,11 @@ func isUnmounted(path string) bool {
 	table, err := mounttable.Read()
 	return err == nil && len(table.Under(path)) == 0
 }
+
+// putBack makes a mount point again.
+func putBack(e at.Entry) error {
+	if err := unix.Mkdirat(e.Dir, e.Name, 0o750); err != nil && !errors.Is(err, unix.EEXIST) && !survey.Absent(err) {
+		return report.PathError("put back the mount point", e.Path, err)
+	}
+	return nil
+}

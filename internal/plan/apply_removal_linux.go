@@ -2,7 +2,6 @@ package plan
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -105,26 +104,4 @@ func (a *applier) removeEmpty(area survey.Area, dir string, depth int) error {
 		}
 	}
 	return a.unlink(dir, unix.AT_REMOVEDIR)
-}
-
-// removeOther fails if it uncovers files in a driver's own mount point, since those may be a volume's.
-func (a *applier) removeOther(ctx context.Context, point *survey.Point) error {
-	err := a.removeMountPoint(ctx, point.Path)
-	ofDriver := a.areaOf(point.Path) == a.Node.PluginsDir && !point.SelfBind
-	if errors.Is(err, report.ErrNotEmpty) && !ofDriver {
-		return nil
-	}
-	if err != nil || point.Path != a.Node.PodsDir {
-		return err
-	}
-	// Without it the next scan would not take this for a kubelet's root.
-	return a.withEntry(point.Path, putBack)
-}
-
-// putBack makes a mount point again.
-func putBack(e at.Entry) error {
-	if err := unix.Mkdirat(e.Dir, e.Name, 0o750); err != nil && !errors.Is(err, unix.EEXIST) && !survey.Absent(err) {
-		return report.PathError("put back the mount point", e.Path, err)
-	}
-	return nil
 }
