@@ -26,8 +26,9 @@ func wait(text string) Advice    { return Advice{Remedy: codes.Wait, Text: text}
 func inspect(text string) Advice { return Advice{Remedy: codes.Inspect, Text: text} }
 
 var (
-	stopHolder = Advice{Remedy: codes.StopHolder, Text: "once the holder has let go, the kubelet goes on by itself"}
-	moveFiles  = Advice{Remedy: codes.MoveFiles, Text: "these files are not in the volume; move them elsewhere, and the kubelet goes on by itself"}
+	waitForRetry = wait("the kubelet tries again within about two minutes")
+	stopHolder   = Advice{Remedy: codes.StopHolder, Text: "once the holder has let go, the kubelet goes on by itself"}
+	moveFiles    = Advice{Remedy: codes.MoveFiles, Text: "these files are not in the volume; move them elsewhere, and the kubelet goes on by itself"}
 
 	moveFilesOfRunningPod = Advice{
 		Remedy: codes.MoveFiles,

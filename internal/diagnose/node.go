@@ -12,11 +12,13 @@ import (
 // unusedStaged judges the staged volumes that no pod refers to. troubled holds the pods that have a problem.
 func (j *Judge) unusedStaged(troubled map[*survey.Pod]Advice) []Finding {
 	// The kubelet stages a volume before it makes the pod's directory for it, and unstages it after it has removed that.
-	starting, ending := false, false
+	// A pod that the list shows alive may have been trying to start for any length of time.
+	starting, expected := false, false
 	for _, p := range j.node.Pods {
 		if _, has := troubled[p]; !has && p.Idle() {
-			starting = starting || podCase{Judge: j, pod: p, fate: j.fate(p)}.settingUp()
-			ending = ending || j.recent(p.EmptiedAt)
+			c := podCase{Judge: j, pod: p, fate: j.fate(p)}
+			starting = starting || c.settingUp() && !p.HasRun
+			expected = expected || j.recent(p.EmptiedAt) || c.fate == live && !p.HasRun || c.settingUp() && j.recent(j.node.KubeletStarted)
 		}
 	}
 	var findings []Finding
@@ -31,14 +33,14 @@ func (j *Judge) unusedStaged(troubled map[*survey.Pod]Advice) []Finding {
 		switch {
 		case st.Point() == nil && j.recent(st.ReleasedAt):
 			f.Code, f.Severity, f.Detail = codes.WaitingForKubelet, codes.Note, "it was released, and is waiting for the kubelet"
-			f.Advice = wait("the kubelet tries again within about two minutes")
+			f.Advice = waitForRetry
 		case st.Point() == nil:
 			f.Severity, f.Detail = codes.Note, "no pod refers to it, and nothing is mounted there"
 		case len(f.Holders) > 0:
 			f.Detail, f.Advice = Describe(st.Point().First())+" is in use, and no pod refers to it", stopHolder
-		case ending, starting && (j.recent(st.Birth.Time) || j.recent(j.node.KubeletStarted)):
+		case expected, starting && j.recent(st.Birth.Time):
 			f.Code, f.Severity, f.Detail = codes.WaitingForKubelet, codes.Note, "no pod refers to it, but one is starting or ending; it is waiting for the kubelet"
-			f.Advice = wait("the kubelet tries again within about two minutes")
+			f.Advice = waitForRetry
 		default:
 			f.Detail = Describe(st.Point().First()) + " is mounted, and no pod refers to it"
 		}

@@ -154,10 +154,10 @@ func (c podCase) withoutCause(passing bool) []Finding {
 	switch {
 	case c.tearingDown():
 		f.Code, f.Severity, f.Detail = codes.WaitingForKubelet, codes.Note, "nothing is in the way; it is waiting for the kubelet"
-		f.Advice = wait("the kubelet tries again within about two minutes")
+		f.Advice = waitForRetry
 	case passing && c.pod.HasRun:
 		f.Code, f.Severity, f.Detail = codes.WaitingForKubelet, codes.Note, "its volumes are waiting for the kubelet to set them up or tear them down"
-		f.Advice = wait("the kubelet tries again within about two minutes")
+		f.Advice = waitForRetry
 	case passing:
 		f.Code, f.Severity, f.Detail = codes.Starting, codes.Note, "the pod is starting, and its volumes are not ready yet"
 		f.Advice = wait("if it does not start, kubectl describe pod says why")

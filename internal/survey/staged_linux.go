@@ -32,8 +32,8 @@ func (s *surveyor) readStaged(staging layout.Staging, dir string) {
 		return
 	}
 	if staging.Nests {
-		names, _ := s.plugins.List(dir) // reading the metadata says what is wrong
-		if len(names) > 0 && !slices.Contains(names, layout.CSIStageName) && !slices.Contains(names, layout.CSIMetadata) {
+		// After an error, reading the metadata says what is wrong.
+		if names, err := s.plugins.List(dir); err == nil && !slices.Contains(names, layout.CSIStageName) && !slices.Contains(names, layout.CSIMetadata) {
 			for _, name := range names {
 				s.readStaged(staging, at.Join(dir, name))
 			}
