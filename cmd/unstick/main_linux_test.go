@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -40,6 +42,13 @@ func TestMain(m *testing.M) {
 	faults.Register("named", func(args []string, ready func()) error {
 		if err := os.WriteFile("/proc/self/comm", []byte(args[0]), 0); err != nil {
 			return err
+		}
+		if i := slices.Index(args, "listen"); i >= 0 {
+			listener, err := net.Listen("unix", args[i+1])
+			if err != nil {
+				return err
+			}
+			defer func() { _ = listener.Close() }() // nothing was written
 		}
 		ready()
 		time.Sleep(time.Hour)
@@ -191,6 +200,9 @@ func TestUsage(t *testing.T) {
 		"not a kubelet's root":    {"scan", "--root", r.Host},
 		"release needs a pod":     {"release"},
 		"no pod on this node":     {"release", "--yes", ""},
+		"--deleted needs --pods":  {"release", "--deleted"},
+		"so name none":            {"release", "--deleted", "web-0"},
+		"--probe-timeout must":    {"scan", "--probe-timeout=0"},
 		"prune needs --pods":      {"prune", "--yes"},
 		"--min-age must not":      {"prune", "--pods", "-", "--min-age=-1h"},
 		"no such file":            {"prune", "--pods", r.Base + "/missing"},

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"syscall"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/layout"
 )
 
 // inContainer runs the program in a private copy of the test's namespace, after a line of shell.
@@ -104,4 +106,31 @@ func TestItRefusesAContainerThatCannotSeeTheNodesProcesses(t *testing.T) {
 	require.Contains(t, r.runCommand(exitFailed, cmd).stderr, "hostPID")
 
 	require.DirExists(t, orphan)
+}
+
+func TestWithoutARootItTakesTheRunningKubelets(t *testing.T) {
+	r := newRig(t)
+	r.stuck(r.Pod())
+	if _, err := os.Stat(layout.DefaultRoot); err == nil {
+		faults.Skip(t, "a machine that is no node")
+	}
+	self, err := os.Executable()
+	require.NoError(t, err)
+	flags := r.Write("--v=2\n--root-dir=${SNAP_COMMON}/kubelet\n--hostname-override=worker-9\n", r.Base, "args")
+	for name, args := range map[string]string{
+		"kubelet":    "--root-dir=" + r.Root + " --hostname-override Worker-9",
+		"kubelite":   "--kubelet-args-file=" + flags,
+		"k3s-server": "--kubelet-arg=hostname-override=worker-9 listen " + r.Mkdir(r.Root, "pod-resources") + "/2841",
+	} {
+		// In a PID namespace of its own, so that it meets no other kubelet.
+		script := fmt.Sprintf(`mount -t proc proc /proc; mkfifo %[1]s/%[2]s.ready
+			sleep 600 | SNAP_COMMON=%[1]s UNSTICK_TEST_ROLE=named %[3]s %[2]s %[4]s >%[1]s/%[2]s.ready &
+			read ready <%[1]s/%[2]s.ready; %[5]s scan -o json; exit`, r.Base, name, self, args, r.command().Path)
+
+		found := decode[scanReport](t, r.runCommand(exitProblems, ownPIDs(r.inContainer(script))))
+
+		require.Equal(t, r.Root, found.Root, name)
+		require.Equal(t, "worker-9", found.Name, name)
+		require.NotContains(t, found.Pods[0].Next, "--root")
+	}
 }

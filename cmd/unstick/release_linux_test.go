@@ -151,15 +151,12 @@ func TestReleaseRefusesAPodWithProcesses(t *testing.T) {
 	}
 }
 
-func TestForceFreesKilledProcessesAndNamesWhoElsePays(t *testing.T) {
-	r := newRig(t)
-	pod, neighbour := r.UniquePod(), r.name(r.Pod(), "shop", "web-0")
-	target, join := r.CSIVolume(pod, "pv"), r.PodCgroup(pod)
+// killedIn leaves the pod a killed process that cannot end, because a server at target has its request.
+func (r *rig) killedIn(pod, target string) *faults.Process {
+	join := r.PodCgroup(pod)
 	process := r.Start("poll", target)
 	join(process.PID)
 	r.SilentFUSE(target)
-	shared := r.Bind(target, r.CSIVolume(neighbour, "pv"))
-	unrelated := r.HungFUSE(r.CSIVolume(neighbour, "other"))
 	r.Eventually("the server has the process's request", func() bool {
 		calls, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/syscall", process.PID))
 		for _, file := range calls {
@@ -172,6 +169,17 @@ func TestForceFreesKilledProcessesAndNamesWhoElsePays(t *testing.T) {
 		return false
 	})
 	r.Must(unix.Kill(process.PID, unix.SIGKILL))
+	return process
+}
+
+func TestForceFreesKilledProcessesAndNamesWhoElsePays(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	pod, neighbour := r.UniquePod(), r.name(r.Pod(), "shop", "web-0")
+	target := r.CSIVolume(pod, "pv")
+	process := r.killedIn(pod, target)
+	shared := r.Bind(target, r.CSIVolume(neighbour, "pv"))
+	unrelated := r.HungFUSE(r.CSIVolume(neighbour, "other"))
 
 	require.Contains(t, r.run(exitProblems, "scan").stdout, "--force "+uid(pod))
 	require.Contains(t, r.run(exitFailed, "release", "--yes", uid(pod)).stderr, "--force")
@@ -187,6 +195,7 @@ func TestForceFreesKilledProcessesAndNamesWhoElsePays(t *testing.T) {
 }
 
 func TestForceAbortsNothingThatCanGoWithoutIt(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	pod := r.Pod()
 	staged := r.HungFUSE(r.CSIStaged("pv"))

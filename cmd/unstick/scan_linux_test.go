@@ -61,6 +61,7 @@ func TestScanExplainsABrokenNodeAndChangesNothing(t *testing.T) {
 }
 
 func TestScanAndReleaseExitWhileAServerSitsOnTheProbe(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	pod := r.Pod()
 	memory := r.Tmpfs(r.PodVolume(pod, "empty-dir", "memory"))
@@ -120,5 +121,20 @@ func BenchmarkScanOfAHungNode(b *testing.B) {
 	require.Len(b, r.Mounts(r.Root+"/pods"), 2500)
 	for b.Loop() {
 		require.Contains(b, r.run(exitProblems, "scan").stdout, "250 pods, 20 with problems")
+	}
+}
+
+// BenchmarkScanOfAHealthyNode runs the program on pods with ten mounts each.
+func BenchmarkScanOfAHealthyNode(b *testing.B) {
+	for _, pods := range []int{250, 2500} {
+		b.Run(fmt.Sprintf("pods=%d", pods), func(b *testing.B) {
+			r := newRig(b)
+			for range pods {
+				r.CrowdedPod()
+			}
+			for b.Loop() {
+				require.Contains(b, r.run(exitClean, "scan").stdout, fmt.Sprintf("%d pods, no problems", pods))
+			}
+		})
 	}
 }

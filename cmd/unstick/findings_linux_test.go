@@ -1,0 +1,196 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+func TestAPodThatWasJustReleasedIsWaitingForTheKubelet(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	faults.NeedRoot(t)
+	pod, unreleased := r.startedPod("shop", "db-0"), r.startedPod("shop", "db-1")
+	r.DeadFUSE(r.CSIVolume(pod, "pv"))
+	r.CSIVolume(unreleased, "pv")
+	r.Backdate(pod, day)
+	r.Backdate(unreleased, day)
+
+	text := r.run(exitClean, "release", "--yes", "db-0").stdout
+
+	require.Contains(t, text, "under CRI-O a pod between restarts has no processes")
+	require.Contains(t, text, "The kubelet tries again within about two minutes")
+	require.Contains(t, r.run(exitClean, "scan", "db-0").stdout, "waiting for the kubelet")
+	require.Equal(t, []string{"stuck unmounted-volume"}, r.scan(exitProblems, "db-1").verdicts())
+
+	r.Listen(r.Root, "pod-resources/kubelet.sock")
+	require.Equal(t, []string{"note waiting-for-kubelet"}, r.scan(exitClean, "db-1").verdicts(), "the kubelet has only just started")
+}
+
+func TestWhoeverCannotReadThePodsIsToldToBeRoot(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	faults.NeedRoot(t)
+	faults.NeedProgram(t, "setpriv")
+	pod := r.CrowdedPod()
+	r.Must(os.Chmod(binDir, 0o755))
+	list := r.list()
+
+	for _, closed := range []string{filepath.Join(pod, "volumes/kubernetes.io~csi"), pod, filepath.Dir(pod), r.Root} {
+		r.Must(os.Chmod(closed, 0o750))
+		for _, args := range [][]string{{"scan"}, {"prune", "--yes", "--pods", list}} {
+			got := r.runCommand(exitFailed, wrapped(r.command(args...), `set -- setpriv --reuid 65534 --regid 65534 --clear-groups "$@"`))
+			require.Contains(t, got.stderr, "run as root", closed)
+			require.Empty(t, got.stdout)
+		}
+	}
+}
+
+func TestPodsThatWaitForAMissingDriverAreGroupedUnderIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	driver := r.Driver("ebs.csi.aws.com")
+	r.Driver("rook.ebs.csi.aws.com").Register()
+	var items []string
+	for i, age := range []time.Duration{3 * day, day, time.Second} {
+		pod, name := r.UniquePod(), fmt.Sprint("db-", i)
+		r.hosts(pod, name)
+		r.Bind(r.Tmpfs(driver.Staged(name)), driver.Target(pod, name))
+		items = append(items, item(pod, "shop", name, deletedAgo(age)))
+	}
+	list := r.runningList(items...)
+
+	found := r.scan(exitProblems, "--pods", list)
+
+	require.Equal(t, []string{"stuck driver-missing", "note waiting-for-kubelet"}, found.verdicts())
+	require.Equal(t, driver.Name, found.Findings[0].Driver)
+	require.Len(t, found.Findings[0].Pods, 2)
+	require.Len(t, found.Pods, 2)
+	require.Regexp(t, `(?s)one cause, 2 pods.*ebs.csi.aws.com is not registered.*pod shop/db-[01].*pod shop/db-[01]`, r.run(exitProblems, "scan", "--pods", list).stdout)
+	require.Contains(t, r.run(exitClean, "release", "--pods", list, "shop/db-0").stdout, "once the missing CSI driver is back")
+	r.run(exitClean, "release", "--yes", "shop/db-0")
+}
+
+func TestADeadStagedMountIsShownAsTheCause(t *testing.T) {
+	t.Parallel()
+	for name, source := range map[string]func(*rig, faults.Driver) string{
+		"staged":         func(_ *rig, driver faults.Driver) string { return driver.Staged("pv") },
+		"one level down": func(r *rig, driver faults.Driver) string { return r.Mkdir(driver.Staged("pv"), "0001-0009") },
+		"a driver's own": func(r *rig, _ faults.Driver) string { return r.Mkdir(r.Root, "plugins/s3.csi.aws.com/mnt/mp-8jfx5") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			driver := r.Driver("s3.csi.aws.com").Register()
+			idle, running := r.startedPod("shop", "web-0"), r.startedPod("shop", "web-1")
+			staged := r.DeadFUSE(source(r, driver)).Path
+			r.Bind(staged, driver.Target(idle, "pv"))
+			r.Bind(staged, driver.Target(running, "pv"))
+			sound := r.Tmpfs(driver.Staged("sound"))
+			r.Bind(sound, driver.Target(running, "sound"))
+			process := r.RunIn(running)
+
+			found := r.scan(exitProblems)
+			require.Equal(t, []string{"stuck dead-staged-mount"}, found.verdicts())
+			cause := found.Findings[0]
+			require.Equal(t, staged, cause.Path)
+			require.Len(t, cause.Pods, 2)
+			require.False(t, cause.NextIsSafe)
+			require.Equal(t, found.verdicts(), r.scan(exitProblems, "web-1").verdicts())
+
+			require.Contains(t, r.follow(exitFailed, cause.Next, "--yes").stderr, uid(running))
+			require.Contains(t, r.run(exitFailed, "release", "--yes", "--staged", sound).stderr, "neither dead nor hung")
+			require.Contains(t, r.run(exitFailed, "release", "--yes", "--staged", r.Host).stderr, "no staged volume")
+			require.Len(t, r.Mounts(r.Root+"/pods"), 3)
+
+			process.Stop()
+			require.Contains(t, r.follow(exitFailed, cause.Next).stderr, "--yes")
+			r.follow(exitClean, cause.Next, "--yes")
+			r.RequireGone(staged)
+			require.Len(t, r.Mounts(r.Root+"/pods"), 1)
+			r.RequireMounted(1, sound)
+			r.run(exitClean, "scan")
+		})
+	}
+}
+
+func TestAnUnusedStagedMountNamesItsHolder(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	staged := r.CSIStaged("pv")
+	r.Disk(staged)
+	holder := r.Hold(faults.Here, faults.WorkingDirectory, staged)
+
+	found := r.scan(exitProblems)
+
+	require.Equal(t, []string{"stuck unused-staged-volume"}, found.verdicts())
+	require.Equal(t, holder.PID, found.Findings[0].Holders[0].PID)
+	holder.Stop()
+	r.runningList()
+	r.follow(exitClean, r.scan(exitProblems).Findings[0].Next, "--yes", "--min-age=0")
+	r.RequireGone(filepath.Dir(staged))
+}
+
+func TestADirectoryThatIsBoundOverItselfHidesNothing(t *testing.T) {
+	for binds, verdict := range map[int]string{1: "note bind-leak", 1023: "degraded bind-leak"} {
+		r := newRig(t)
+		pod, csi := r.startedPod("shop", "db-0"), filepath.Join(r.Root, "plugins/kubernetes.io/csi")
+		for len(r.Mounts(csi)) < binds {
+			r.LeakBinds(csi, 1)
+		}
+		r.RequireMounted(binds, csi)
+		used, unused := r.Tmpfs(r.CSIStaged("pv")), r.Bind(r.HostDir("db"), r.CSIStaged("forgotten"))
+		r.Bind(used, r.CSIVolume(pod, "pv"))
+		r.RunIn(pod)
+
+		found := r.scan(exitProblems, "--all")
+
+		require.Equal(t, []string{"stuck unused-staged-volume", verdict}, found.verdicts())
+		require.Equal(t, unused, found.Findings[0].Path)
+		require.Len(t, found.Staged, 2)
+		require.Equal(t, used, found.Pods[0].Volumes[0].Staged)
+		require.Empty(t, found.Unread)
+		if binds > 1 {
+			require.Contains(t, found.Findings[1].Detail, "1023")
+		}
+	}
+}
+
+func TestScansOfASilentServerLeaveOneProcessAtMost(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	faults.NeedRoot(t)
+	r.SilentFUSE(r.CSIVolume(r.Pod(), "pv"))
+	scan := func() *exec.Cmd { return r.command("scan", "--probe-timeout=300ms") }
+
+	together := []*exec.Cmd{scan(), scan()}
+	for _, cmd := range together {
+		require.NoError(t, cmd.Start())
+	}
+	for _, cmd := range together {
+		require.Error(t, cmd.Wait())
+	}
+	for range 3 {
+		require.Contains(t, r.runCommand(exitProblems, scan()).stdout, string(codes.HungMount))
+	}
+
+	r.Eventually("one process is left at most", func() bool {
+		left := map[string]bool{}
+		threads, _ := filepath.Glob("/proc/[0-9]*/task/*/cmdline")
+		for _, file := range threads {
+			if args, _ := os.ReadFile(file); bytes.Contains(args, []byte(r.Root)) {
+				left[strings.Split(file, "/")[2]] = true
+			}
+		}
+		return len(left) <= 1
+	})
+}

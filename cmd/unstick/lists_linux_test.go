@@ -1,0 +1,164 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+func TestAListOfOneNamespaceDoesNotPruneTheOthers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	ours, named, nameless := r.startedPod("shop", "web-0"), r.startedPod("bank", "db-0"), r.Pod()
+	files := []string{r.Fill(r.PodVolume(named, "empty-dir", "wal"), "1"), r.Fill(r.PodVolume(nameless, "empty-dir", "wal"), "1")}
+	r.Backdate(named, day)
+	list := r.Write(listOf(item(ours, "shop", "web-0", "")), r.Base, "pods.json")
+
+	refusal := r.prune(exitFailed, list).stderr
+	require.Contains(t, refusal, "only namespace shop")
+	require.Contains(t, refusal, uid(nameless))
+	r.run(exitClean, "scan", "--pods", list)
+	r.RunIn(ours)
+	require.Contains(t, r.prune(exitFailed, list).stderr, "bank/db-0")
+	r.RequireIntact(files...)
+
+	r.prune(exitClean, list, "bank/db-0")
+	r.RequireGone(named)
+	r.prune(exitClean, list)
+	r.RequireGone(nameless)
+}
+
+func TestEachFormOfAList(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	pod := r.Pod()
+	r.stuck(pod)
+	one := item(pod, "shop", "db-0", deletedAgo(day))
+	yaml := fmt.Sprintf("apiVersion: v1\nitems:\n- metadata:\n    deletionTimestamp: \"2020-03-02T11:40:37Z\"\n    name: db-0\n    namespace: shop\n    uid: %s\n"+
+		"- metadata: {name: dns, namespace: kube-system, uid: a}\nkind: List\n", uid(pod))
+	crictl := fmt.Sprintf(`{"items":[{"id":"1f","metadata":{"name":"db-0","uid":%q,"namespace":"shop","attempt":0},"state":"SANDBOX_NOTREADY"}]}`, uid(pod))
+	for content, refusal := range map[string]string{
+		yaml: "", "[" + one + "," + elsewhere + "]": "", "Warning: the version is old\n" + podList(one): "",
+		one: "single pod", crictl: "gives names only",
+	} {
+		list, orphan := r.Write(content, r.Base, "pods"), r.Pod()
+
+		found := r.scan(exitProblems, "--pods", list, "shop/db-0")
+		require.Equal(t, "db-0", found.Findings[0].Pods[0].Name)
+		require.Equal(t, content != crictl, found.Pods[0].NextIsSafe, content)
+
+		if refusal == "" {
+			r.prune(exitClean, list)
+		} else {
+			require.Contains(t, r.prune(exitFailed, list, uid(orphan)).stderr, refusal)
+		}
+		require.Equal(t, refusal != "", r.Exists(orphan))
+	}
+	require.Contains(t, r.run(exitFailed, "release", "--deleted", "--pods", r.Write(crictl, r.Base, "pods")).stderr, "crictl")
+}
+
+func TestReleaseOfAllDeletedPodsGoesOnPastOneThatRuns(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	running, deleted, alive, other := r.UniquePod(), r.Pod(), r.Pod(), r.Pod()
+	buckets := map[string]string{}
+	for _, pod := range []string{running, deleted, alive, other} {
+		buckets[pod] = r.stuck(pod)
+	}
+	process := r.RunIn(running)
+	list := r.list(item(running, "shop", "a", deletedAgo(day)), item(deleted, "shop", "b", deletedAgo(day)),
+		item(alive, "shop", "c", ""), item(other, "bank", "d", deletedAgo(day)))
+
+	got := decode[planReport](t, r.run(exitProblems, "release", "--deleted", "-n", "shop", "--pods", list, "-o", "json"))
+
+	require.Equal(t, "worker-1", got.Node)
+	require.Equal(t, codes.HasProcesses, got.Kept[0].Code)
+	require.Equal(t, codes.ReleaseMount, got.Steps[0].Code)
+	require.Empty(t, got.Warnings)
+	require.Contains(t, got.Then, "The kubelet tries again")
+	r.RequireGone(buckets[deleted])
+	require.Len(t, r.Mounts(r.Root+"/pods"), 3)
+
+	process.Stop()
+	r.run(exitClean, "release", "--deleted", "--pods", list)
+	require.Len(t, r.Mounts(r.Root+"/pods"), 1)
+	r.RequireMounted(1, buckets[alive])
+}
+
+func TestAPodIsFoundByWhateverAnOperatorHasAtHand(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	long := strings.Repeat("a", 62) + "-worker-7xk2p"
+	named, truncated, qualified, account := r.startedPod("shop", "web-0"), r.Pod(), r.Pod(), r.Pod()
+	r.startedPod("dev", "twin")
+	r.startedPod("shop", "twin")
+	r.hosts(truncated, strings.Repeat("a", 62))
+	r.hosts(qualified, "db-0.db.bank.svc.cluster.local\tdb-0")
+	r.hosts(account, "api-0")
+	r.serviceAccount(account, "bank")
+	link := r.Symlink(r.Root, r.Base, "link")
+
+	for args, pod := range map[string]string{
+		"web-0": named, "-n shop web-0": named, "pod/web-0": named, "shop/" + long: truncated, "bank/db-0": qualified, "-n bank api-0": account,
+		named: named, named + "/": named, named + "/volumes/x": named, "pods/" + uid(named): named, filepath.Join(link, "pods", uid(named)): named,
+	} {
+		found := r.scan(exitClean, strings.Fields(args)...)
+		require.Len(t, found.Pods, 1, args)
+		require.EqualValues(t, uid(pod), found.Pods[0].UID, args)
+	}
+	for args, message := range map[string]string{
+		"typo/web-0": "in namespace shop", "-n typo web-0": "in namespace shop", "typo/db-0": "in namespace bank", "typo/api-0": "in namespace bank",
+		"-n dev shop/web-0": "no pod", "-n dev " + uid(named): "no pod", "twin": "several pods", r.Root + "/pods": "no pod",
+	} {
+		require.Contains(t, r.run(exitFailed, append([]string{"release", "--yes"}, strings.Fields(args)...)...).stderr, message, args)
+	}
+	inside := r.command("scan", "-o", "json", ".")
+	inside.Dir = named
+	require.EqualValues(t, uid(named), decode[scanReport](t, r.runCommand(exitClean, inside)).Pods[0].UID)
+}
+
+func TestPruneTakesTheOrphanOfADriverThatDoesNotStage(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	driver, orphan := r.Driver("efs.csi.aws.com").Register(), r.Pod()
+	placeholder := driver.Placeholder("pv")
+	r.Mkdir(driver.Target(orphan, "pv"))
+
+	r.prune(exitClean, r.list())
+
+	r.RequireGone(orphan)
+	require.DirExists(t, placeholder)
+}
+
+func TestPruneDetachesALoopThatCanOnlyBeThePods(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	orphan, living, device := r.Pod(), r.Pod(), r.Device(1)
+	r.loseMapFile(r.CSIBlock(orphan, "pv", device))
+	theirs := r.CSIBlock(living, "pv", device)
+	unrelated := r.loseMapFile(r.CSIBlock(living, "other", r.Device(1)))
+	list := r.list(listed(living, ""))
+
+	// losetup keeps 63 bytes of the path, and so names this root only if the temporary directory's name is short.
+	if len(r.Root+"/plugins/") >= 63 {
+		r.prune(exitProblems, list, "--bypass-driver")
+		require.Len(t, r.PodLoops(), 3)
+		return
+	}
+	r.prune(exitClean, list, "--bypass-driver")
+
+	r.RequireGone(orphan)
+	var left []string
+	for _, loop := range r.PodLoops() {
+		left = append(left, loop.Device)
+	}
+	require.ElementsMatch(t, []string{theirs.Loop, unrelated}, left)
+	_, err := os.Stat(theirs.Link)
+	require.NoError(t, err)
+}
