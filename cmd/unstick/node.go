@@ -55,6 +55,9 @@ func (a *app) look(ctx context.Context) (view, error) {
 	if err != nil {
 		return view{}, a.explainScan(err)
 	}
+	if len(node.Unread) > 0 && os.Geteuid() > 0 {
+		return view{}, fmt.Errorf("%s; run as root", node.Unread[0])
+	}
 	v := view{Node: node}
 	v.Name = cmp.Or(a.work.nodeName, v.Name)
 	if a.podsFile == "" {

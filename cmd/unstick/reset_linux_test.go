@@ -90,6 +90,19 @@ func TestResetTakesADiskOfThePodsOwnAndWhatItHid(t *testing.T) {
 	r.RequireIntact(data)
 }
 
+func TestResetFinishesWhatAScriptBegan(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	data := r.HostDir("db")
+	staged := r.Bind(data, r.CSIStaged("pv"))
+	r.Must(os.Remove(r.Root + "/pods"))
+
+	r.run(exitClean, "reset", "--yes", "--bypass-driver")
+
+	r.RequireGone(staged)
+	r.RequireIntact(data)
+}
+
 func TestResetFailsWhileDeletingTheRootWouldLoseSomething(t *testing.T) {
 	for name, prepare := range map[string]func(r *rig, pod string) (intact string, code codes.Kept, flags []string){
 		"a CSI volume": func(r *rig, pod string) (string, codes.Kept, []string) {

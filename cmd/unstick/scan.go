@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"path"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -103,7 +104,9 @@ func (a *app) reportOn(node view, only []types.UID, whole bool) scanReport {
 		if f.Code == codes.PartialList && node.file.Partial != "" {
 			f.Detail = "the list cannot show that a pod is gone: " + node.file.Partial
 		}
-		found.Findings, causes[f.Path] = append(found.Findings, findingReport{Finding: f, next: a.nextFor(f.Advice, found.scanned)}), true
+		found.Findings = append(found.Findings, findingReport{Finding: f, next: a.nextFor(f.Advice, found.scanned)})
+		// A driver may mount one level beneath its staging point.
+		causes[f.Path], causes[path.Dir(f.Path)] = true, true
 	}
 	for _, pod := range node.Pods {
 		if advice, troubled := diagnosis.Next[pod.UID]; troubled && isScanned(pod.UID) {

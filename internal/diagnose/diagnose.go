@@ -78,8 +78,7 @@ func (j *Judge) Diagnose() Diagnosis {
 		}
 		findings = append(findings, own...)
 	}
-	findings = append(j.group(findings), j.unusedStaged(d.Next)...)
-	d.Findings = append(findings, j.nodeFindings()...)
+	d.Findings = slices.Concat(j.group(findings), j.unusedStaged(d.Next), j.buriedStaged(), j.nodeFindings())
 	sortFindings(d.Findings)
 	for _, f := range d.Findings {
 		for _, p := range f.Pods {

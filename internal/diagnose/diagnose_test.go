@@ -118,6 +118,9 @@ var cases = map[string]struct {
 	"a dead staged mount": {func(n *st.Node, p *survey.Pod) { n.AddStaged(st.Dead, p) }, map[string]string{
 		"running": "degraded dead-staged-mount release-staged", "idle": "stuck dead-staged-mount release-staged", "overdue": "stuck dead-staged-mount release-staged!",
 	}},
+	"a stack on a staged mount": {func(n *st.Node, p *survey.Pod) { n.Mount(n.AddStaged(st.Disk, p).Path, st.Tmpfs) }, map[string]string{
+		"running": "degraded stacked-mount inspect",
+	}},
 	"a hung staged mount": {func(n *st.Node, p *survey.Pod) { n.AddStaged(st.Hung, p) }, map[string]string{"overdue": "stuck hung-staged-mount release-staged"}},
 	"a new staged mount that it does not refer to": {func(n *st.Node, _ *survey.Pod) { n.AddStaged(st.Disk).Birth.Time = st.Now }, map[string]string{
 		"new": "note waiting-for-kubelet wait", "running": "stuck unused-staged-volume reuse-volume",

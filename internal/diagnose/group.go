@@ -62,10 +62,11 @@ func (j *Judge) group(own []Finding) []Finding {
 	shared := map[cause][]Finding{}
 	for _, f := range own {
 		key := cause{code: f.Code, driver: f.Driver}
-		switch f.Code {
-		case codes.DeadMount, codes.HungMount:
+		switch {
+		case f.Code == codes.DriverMissing:
+		// The advice to a pod that has files behind the mount must not drown among the others'.
+		case (f.Code == codes.DeadMount || f.Code == codes.HungMount) && !mayLoseData(f.point):
 			key.device = f.point.Top().Device
-		case codes.DriverMissing:
 		default:
 			findings = append(findings, f)
 			continue

@@ -19,25 +19,32 @@ func Faults(p *survey.Point) []Obstacle {
 		return nil
 	}
 	var found []Obstacle
-	add := func(code codes.Finding, detail string) {
-		found = append(found, Obstacle{Code: code, Path: p.Path, Detail: detail, point: p})
-	}
 	switch top := p.Top(); {
 	case top == nil:
 	case p.Health == report.Dead:
-		add(codes.DeadMount, describeBroken(p))
+		found = append(found, obstacleAt(p, codes.DeadMount, describeBroken(p)))
 	case p.Health == report.Hung:
-		add(codes.HungMount, describeBroken(p))
+		found = append(found, obstacleAt(p, codes.HungMount, describeBroken(p)))
 	case ExposesData(p):
-		add(codes.ExposedData, Describe(top)+", which the kubelet did not mount")
+		found = append(found, obstacleAt(p, codes.ExposedData, Describe(top)+", which the kubelet did not mount"))
 	case !p.Role.ExpectsMount() && !isServersSubmount(p), p.Role == layout.OnEphemeral && !p.Own && len(p.Layers) == 1:
-		add(codes.ForeignMount, Describe(top)+", which the kubelet did not mount")
+		found = append(found, obstacleAt(p, codes.ForeignMount, Describe(top)+", which the kubelet did not mount"))
 	}
+	return append(found, stackFaults(p)...)
+}
+
+func obstacleAt(p *survey.Point, code codes.Finding, detail string) Obstacle {
+	return Obstacle{Code: code, Path: p.Path, Detail: detail, point: p}
+}
+
+// stackFaults lists what is wrong with a mount point wherever it is.
+func stackFaults(p *survey.Point) []Obstacle {
+	var found []Obstacle
 	if len(p.Layers) > 1 {
-		add(codes.StackedMount, fmt.Sprintf("%d mounts on one mount point, with %s on top", len(p.Layers), p.Top()))
+		found = append(found, obstacleAt(p, codes.StackedMount, fmt.Sprintf("%d mounts on one mount point, with %s on top", len(p.Layers), p.Top())))
 	}
 	if len(p.Hidden) > 0 {
-		add(codes.HiddenMount, Describe(p.Hidden[0])+" is in the mount table, and the path does not lead to it")
+		found = append(found, obstacleAt(p, codes.HiddenMount, Describe(p.Hidden[0])+" is in the mount table, and the path does not lead to it"))
 	}
 	return found
 }
@@ -87,9 +94,9 @@ func wouldExposeData(p *survey.Point) bool {
 }
 
 // MayLoseData reports whether deleting the pod could lose files behind a mount. A hung server can come back meanwhile.
-func MayLoseData(p *survey.Pod) bool {
-	return slices.ContainsFunc(p.Points, func(point *survey.Point) bool { return point.Health != report.Dead && wouldExposeData(point) })
-}
+func MayLoseData(p *survey.Pod) bool { return slices.ContainsFunc(p.Points, mayLoseData) }
+
+func mayLoseData(p *survey.Point) bool { return p.Health != report.Dead && wouldExposeData(p) }
 
 // heldFast reports whether the unmount loop refuses the mount for as long as its holders stay: it takes a busy mount
 // only if that keeps no disk in use, and is broken or in the pod's own storage.

@@ -49,6 +49,24 @@ func (j *Judge) unusedStaged(troubled map[*survey.Pod]Advice) []Finding {
 	return findings
 }
 
+// buriedStaged finds the staged mounts in use that one unmount will not take.
+func (j *Judge) buriedStaged() []Finding {
+	var findings []Finding
+	for _, st := range j.node.Staged {
+		p := st.Point()
+		if p == nil || len(st.Pods) == 0 || p.Broken() {
+			continue
+		}
+		for _, fault := range stackFaults(p) {
+			findings = append(findings, Finding{
+				Code: fault.Code, Severity: codes.Degraded, Path: p.Path, Detail: fault.Detail, Driver: st.Metadata.Driver, Pods: st.Pods,
+				Advice: inspect("its pods keep working, but the driver may fail to unstage it; scan again once they have gone"),
+			})
+		}
+	}
+	return findings
+}
+
 func (j *Judge) unstageAdvice(st *survey.Staged) Advice {
 	if st.Plugin == layout.CSIPlugin && j.node.Registered[st.Metadata.Driver] {
 		return Advice{Remedy: codes.ReuseVolume, Text: "run a pod with this volume on this node and delete it, and the kubelet has the driver unstage it"}

@@ -25,7 +25,7 @@ func (j *Judge) Obstacles(p *survey.Pod) []Obstacle {
 	for _, point := range p.Points {
 		found := Faults(point)
 		if len(found) == 0 && len(point.Holders) > 0 && p.Idle() && len(point.Inner) == 0 && point.Outermost() == point {
-			found = []Obstacle{{Code: codes.HeldMount, Path: point.Path, Detail: point.First().String() + " is in use, and the pod has no processes", point: point}}
+			found = []Obstacle{obstacleAt(point, codes.HeldMount, point.First().String()+" is in use, and the pod has no processes")}
 		}
 		if len(found) > 0 {
 			found[0].Holders = slices.Clone(point.Holders)

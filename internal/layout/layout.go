@@ -28,6 +28,9 @@ const (
 	ContainersDir = "containers"
 )
 
+// InTreeVendor starts the name of each plugin that is built into the kubelet.
+const InTreeVendor = "kubernetes.io"
+
 // The plugins that have a layout of their own.
 const (
 	CSIPlugin   = "kubernetes.io/csi"
@@ -66,7 +69,7 @@ func IsEphemeral(plugin string) bool {
 }
 
 // IsInTree is false for a flexVolume driver, whose directory has its vendor's name.
-func IsInTree(plugin string) bool { return strings.HasPrefix(plugin, "kubernetes.io/") }
+func IsInTree(plugin string) bool { return strings.HasPrefix(plugin, InTreeVendor+"/") }
 
 // AlwaysInMemory reports whether the kubelet mounts a tmpfs for each volume of a plugin.
 func AlwaysInMemory(plugin string) bool { return ephemeralPlugins[plugin] }

@@ -16,7 +16,7 @@ func IsVolumeMountPoint(path string) bool {
 		case part == PodsDir && len(parts) > i+2 && isPodMountPoint(parts[i+2:]):
 			return true
 		// The plugins directory may be a link to a directory of another name.
-		case part == "kubernetes.io" && isStagingPoint(strings.Join(parts[i:], "/")):
+		case part == InTreeVendor && isStagingPoint(strings.Join(parts[i:], "/")):
 			return true
 		}
 	}

@@ -21,7 +21,7 @@ import (
 type Area struct {
 	at.Dir
 	node *Node
-	// missing is for a plugins directory that the kubelet has not made yet.
+	// missing is for a directory that the kubelet has not made yet, or that somebody has deleted.
 	missing bool
 }
 

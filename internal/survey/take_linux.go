@@ -72,7 +72,11 @@ func (s *surveyor) open(root string) (err error) {
 	if s.root.Dir, err = at.OpenRoot(root); err != nil {
 		return err
 	}
-	if s.pods.Dir, err = at.OpenRoot(at.Join(s.root.Path, layout.PodsDir)); err != nil {
+	pods := at.Join(s.root.Path, layout.PodsDir)
+	if s.pods.Dir, err = at.OpenRoot(pods); Absent(err) && hasPlugins(s.root.Path) {
+		// A reset script has deleted what it could.
+		s.pods.Dir, s.pods.missing = at.Dir{Path: pods, Mount: s.root.Mount}, true
+	} else if err != nil {
 		s.root.Close()
 		if errors.Is(err, os.ErrPermission) {
 			return fmt.Errorf("open pods: %w", err)
@@ -86,6 +90,11 @@ func (s *surveyor) open(root string) (err error) {
 	}
 	s.Root, s.PodsDir, s.PluginsDir = s.root.Path, s.pods.Path, s.plugins.Path
 	return nil
+}
+
+func hasPlugins(root string) bool {
+	_, err := at.StatTarget(at.Join(root, layout.PluginsDir+"/"+layout.InTreeVendor))
+	return err == nil
 }
 
 func (s *surveyor) look(ctx context.Context) (err error) {
