@@ -150,10 +150,12 @@ func podOf(item object) (pod Pod, err error) {
 		return Pod{}, errors.New("has a name that is too long for a pod")
 	}
 	pod = Pod{Namespace: meta.Namespace, Name: meta.Name, Finished: item.Status.Phase == "Succeeded" || item.Status.Phase == "Failed"}
-	if meta.DeletionTimestamp != "" {
-		if pod.DeletedAt, err = time.Parse(time.RFC3339, meta.DeletionTimestamp); err != nil {
-			return Pod{}, fmt.Errorf("has a deletionTimestamp that is not in RFC 3339: %s", report.Quote(meta.DeletionTimestamp))
-		}
+	if meta.DeletionTimestamp == "" {
+		return pod, nil
+	}
+	// A YAML library that rewrites the list puts a space between the date and the time.
+	if pod.DeletedAt, err = time.Parse(time.RFC3339, strings.Replace(meta.DeletionTimestamp, " ", "T", 1)); err != nil {
+		return Pod{}, fmt.Errorf("has a deletionTimestamp that is not in RFC 3339: %s", report.Quote(meta.DeletionTimestamp))
 	}
 	return pod, nil
 }

@@ -43,6 +43,7 @@ func spellings(t testing.TB) map[string]string {
 		"YAML":                    sampleYAML,
 		"YAML from PowerShell":    utf16(t, unicode.LittleEndian, unicode.UseBOM, strings.ReplaceAll(sampleYAML, "\n", "\r\n")),
 		"YAML between separators": "Warning: old\n---\n" + sampleYAML + "---\n",
+		"YAML from Python":        strings.ReplaceAll(sampleYAML, "02T11", "02 11"),
 		"YAML in Windows-1252":    strings.Replace(sampleYAML, "é", "\xe9", 1),
 		"Windows-1252":            strings.Replace(sample, "é", "\xe9", 1),
 		"blank lines":             "\n\n" + sample + "\n\n",
