@@ -102,10 +102,19 @@ var gallery = map[string]func(r *rig, pod string){
 		r.Write("{}", staged, "iscsi.json")
 		r.Bind(r.Tmpfs(staged), r.PodVolume(pod, "iscsi", "lun"))
 	},
+	"an iSCSI block volume": func(r *rig, pod string) {
+		device, maps := r.Device(1), r.Mkdir(r.Root, "plugins/kubernetes.io/iscsi/volumeDevices/iface-default/10.0.0.1:3260-iqn.disk-lun-0")
+		r.Write("{}", maps, "iscsi.json")
+		r.Losetup(r.BindFile(device, maps, uid(pod)))
+		r.Symlink(device, pod, "volumeDevices/kubernetes.io~iscsi/lun")
+	},
 	"another user's FUSE mount": func(r *rig, pod string) {
 		r.ForeignFUSE(r.Driver("gcsfuse.csi.storage.gke.io").Register().Target(pod, "bucket"))
 	},
 }
+
+// The servers are goroutines of the test, on a machine that may be busy.
+const patiently = "--probe-timeout=1m"
 
 func TestAHealthyNodeScansClean(t *testing.T) {
 	for name, give := range gallery {
@@ -142,7 +151,7 @@ func TestAHealthyNodeScansClean(t *testing.T) {
 			}
 			list := r.Write(podList(items...), r.Base, "pods.json")
 
-			for _, found := range []scanReport{r.scan(exitClean), r.scan(exitClean, "--pods", list)} {
+			for _, found := range []scanReport{r.scan(exitClean, patiently), r.scan(exitClean, patiently, "--pods", list)} {
 				require.Equal(t, "worker-1", found.Name)
 				require.Empty(t, found.Pods)
 				require.Subset(t, []string{"note starting", "note waiting-for-kubelet", "note unprobed-mount", "note foreign-mount"}, found.verdicts())

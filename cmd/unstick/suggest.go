@@ -35,15 +35,16 @@ type next struct {
 }
 
 func (a *app) nextFor(advice reconstruct.Advice, pods map[types.UID]reconstruct.Pod) next {
+	hasFile := a.podsFile != "" && a.podsFile != "-"
+	safe := advice.Safe && (hasFile || advice.Remedy != codes.Prune)
 	var args []string
-	safe, list := advice.Safe, "pods.json"
-	if a.podsFile != "" && a.podsFile != "-" && advice.Safe {
-		list = a.podsFile
-	} else if advice.Remedy == codes.Prune {
-		safe = false // there is no file to name
-	}
-	if safe {
-		args = append(args, "--yes")
+	switch {
+	case safe && hasFile:
+		args = []string{"--yes", "--pods", a.podsFile}
+	case safe:
+		args = []string{"--yes"}
+	case advice.Remedy == codes.Prune, advice.Remedy == codes.BypassDriver:
+		args = []string{"--pods", "pods.json"} // a list that is yet to be made
 	}
 	var uids []string
 	for _, uid := range advice.Pods {
@@ -61,9 +62,9 @@ func (a *app) nextFor(advice reconstruct.Advice, pods map[types.UID]reconstruct.
 	case codes.ReleaseStaged:
 		command = a.suggest("release", append(args, "--staged", advice.Staged)...)
 	case codes.Prune:
-		command = a.suggest("prune", slices.Concat(args, []string{"--pods", list}, uids)...)
+		command = a.suggest("prune", slices.Concat(args, uids)...)
 	case codes.BypassDriver:
-		command = a.suggest("prune", slices.Concat([]string{"--pods", list, "--bypass-driver"}, uids)...)
+		command = a.suggest("prune", slices.Concat(args, []string{"--bypass-driver"}, uids)...)
 	case codes.StopHolder:
 		command = a.suggest("scan")
 	case codes.RecreatePod:

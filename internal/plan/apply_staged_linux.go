@@ -63,8 +63,12 @@ func (a *applier) removeStagingPoint(ctx context.Context, st *survey.Staged) err
 		}
 	}
 	failure := a.removeMountPoint(ctx, st.Path)
-	if !errors.Is(failure, report.ErrNotEmpty) || st.Path == st.MapDir {
+	if !errors.Is(failure, report.ErrNotEmpty) || st.Path == st.MapDir && st.Plugin != layout.ISCSIPlugin {
 		return failure
+	}
+	if st.Path == st.MapDir {
+		// An empty file here would be a new pod's map file.
+		return a.removeWithMetadata(st.Path, layout.StagedMetadata[st.Plugin])
 	}
 	return a.withArea(a.Node.PluginsDir, func(plugins survey.Area) error {
 		if plugins.HoldsFiles(st) {
