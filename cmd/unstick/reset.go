@@ -56,8 +56,6 @@ func (r *reset) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// They are about volumes that only the first scan sees.
-	warnings := plan.Warnings
 	for round := 1; ; round++ {
 		done, err := r.carryOut(ctx, node, plan)
 		if err != nil {
@@ -73,11 +71,8 @@ func (r *reset) run(ctx context.Context) error {
 		}
 		node, plan, r.yes = nextNode, nextPlan, true
 	}
-	plan.Warnings = warnings
 	safe, root := len(plan.Steps)+len(plan.Kept) == 0, report.Quote(node.Root)
 	switch r.report.SafeToDelete = &safe; {
-	case safe && len(warnings) > 0:
-		r.report.Then = "Nothing is mounted under " + root + ". Heed each WARNING before you delete it."
 	case safe:
 		r.report.Then = "Nothing is mounted under " + root + ", and it is safe to delete."
 	case !r.dryRun:

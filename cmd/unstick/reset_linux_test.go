@@ -113,6 +113,11 @@ func TestResetFailsWhileDeletingTheRootWouldLoseSomething(t *testing.T) {
 		"a staged volume": func(r *rig, _ string) (string, codes.Kept, []string) {
 			return r.Fill(r.Tmpfs(r.CSIStaged("pv")), "db"), codes.NeedsDriver, nil
 		},
+		"a volume whose files are under the root": func(r *rig, pod string) (string, codes.Kept, []string) {
+			data := r.Fill(r.Mkdir(r.Root, "plugins/hostpath.csi.k8s.io/data"), "db")
+			r.Bind(data, r.CSIVolume(pod, "pv"))
+			return data, codes.DataUnderRoot, []string{"--bypass-driver"}
+		},
 		"files in a mount point": func(r *rig, pod string) (string, codes.Kept, []string) {
 			return r.Fill(r.CSIVolume(pod, "pv"), "log"), codes.HoldsFiles, []string{"--bypass-driver"}
 		},

@@ -19,7 +19,7 @@ type Plan struct {
 	Warnings     []Warning
 
 	Options
-	// reset says that the kubelet must stay stopped.
+	// reset says that the kubelet must stay stopped, and that the root is about to be deleted.
 	reset bool
 }
 

@@ -116,7 +116,7 @@ func TestPlans(t *testing.T) {
 		}},
 		"a volume whose files are under the root": {func(n *st.Node, p *survey.Pod) {
 			n.AddVolume(p, "local-volume", st.FS{Type: "ext4", Minor: st.HostDir.Minor, Root: "/kubelet/data"})
-		}, map[string]string{"reset": "remove-volume delete-pod-directory warn:data-under-root"}},
+		}, map[string]string{"reset": "KEEP:data-under-root", "remove": "remove-volume delete-pod-directory"}},
 		"a running kubelet":        {func(n *st.Node, _ *survey.Pod) { n.Kubelet = "pid 1" }, map[string]string{"reset": "refused: the kubelet is running.*"}},
 		"something that is unread": {func(n *st.Node, _ *survey.Pod) { n.Unread = []string{"no"} }, map[string]string{"reset": "delete-pod-directory KEEP:not-understood"}},
 	} {

@@ -79,7 +79,7 @@ func (pp podPlanner) removeMounts() {
 func (pp podPlanner) removeVolumes() {
 	for _, v := range pp.pod.Volumes {
 		switch {
-		case v.Plugin == "":
+		case v.Plugin == "", pp.reset && pp.keepIfUnderRoot(v):
 		case v.Metadata.Doubtful:
 			pp.keep(codes.NotUnderstood, v.Dir, v.Metadata.Fault)
 		case v.Block && v.Content == survey.Unreadable:

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/diagnose"
@@ -53,7 +54,6 @@ func Reset(node *survey.Node, options Options) (*Plan, error) {
 	}
 	p.removeOthers(staying)
 	p.detachUntied()
-	p.warnOfDataUnderRoot()
 	for _, text := range node.Unread {
 		p.keep(codes.NotUnderstood, node.Root, text)
 	}
@@ -107,19 +107,16 @@ func (p *Plan) backsAKeptMount(l survey.Loop, staying map[mounttable.Device]bool
 	return slices.ContainsFunc(p.Node.Table.Mounts, func(m mounttable.Mount) bool { return m.Source == l.Device && staying[m.Device] })
 }
 
-// warnOfDataUnderRoot finds the persistent volumes that are binds of a directory in the root. Once those are unmounted,
-// nothing tells their files from the kubelet's.
-func (p *Plan) warnOfDataUnderRoot() {
-	node := p.Node
-	for _, pod := range node.Pods {
-		for _, v := range pod.Volumes {
-			if v.Point == nil || v.Point.Role != layout.OnPersistent || v.Metadata.Inline {
-				continue
-			}
-			if m := v.Point.First(); m.Device == node.RootPlace.Device && at.Within(m.Root, node.RootPlace.Path) {
-				source := at.Join(node.Root, m.Root[len(node.RootPlace.Path):])
-				p.warn(codes.DataUnderRoot, source, "these are the files of volume "+report.Quote(v.Name)+"; move them before you delete the root")
-			}
-		}
+// keepIfUnderRoot keeps a persistent volume that is a bind of a directory in the root, which is about to be deleted.
+// Once it was unmounted, nothing would tell its files from the kubelet's.
+func (p *Plan) keepIfUnderRoot(v *survey.Volume) bool {
+	if v.Point == nil || v.Point.Role != layout.OnPersistent || v.Metadata.Inline {
+		return false
 	}
+	m, root := v.Point.First(), p.Node.RootPlace
+	if m.Device != root.Device || !at.Within(m.Root, root.Path) || strings.HasSuffix(m.Root, "//deleted") {
+		return false
+	}
+	p.keep(codes.DataUnderRoot, v.Path, "its files are in "+report.Quote(at.Join(p.Node.Root, m.Root[len(root.Path):]))+"; move that out of the root")
+	return true
 }

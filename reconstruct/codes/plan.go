@@ -60,6 +60,8 @@ const (
 	InUse Kept = "in-use"
 	// HoldsFiles is a persistent volume's mount point or directory with files that are not the kubelet's.
 	HoldsFiles Kept = "holds-files"
+	// DataUnderRoot is for a reset: a persistent volume whose files lie under the kubelet's root.
+	DataUnderRoot Kept = "data-under-root"
 	// NeedsDriver is a volume that is left to its driver.
 	NeedsDriver Kept = "needs-driver"
 	// NotUnderstood could not be read, or is not as the kubelet makes it.
@@ -91,6 +93,4 @@ const (
 	NoPodRuns Warning = "no-pod-runs"
 	// StillNeedsDriver is a pod that stays after its release, until its CSI driver is back.
 	StillNeedsDriver Warning = "still-needs-driver"
-	// DataUnderRoot is a persistent volume whose files lie under the kubelet's root.
-	DataUnderRoot Warning = "data-under-root"
 )
