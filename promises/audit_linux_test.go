@@ -60,10 +60,12 @@ func audited(ctx context.Context, check func(prediction) (after func())) context
 
 // checkStep compares a prediction with what the kernel then does. It may run on any goroutine, so it only takes notes.
 func (w *world) checkStep(p prediction) (after func()) {
+	if w.evicted = w.evicted || p.Op == decide.Evict; len(p.Named) == 0 {
+		return func() {}
+	}
 	before := w.trees()
 	return func() {
 		now := w.trees()
-		w.evicted = w.evicted || p.Op == decide.Evict
 		lists := func(trees []faults.Tree, id string) bool {
 			return slices.ContainsFunc(trees, func(tree faults.Tree) bool { return tree.Parents[id] != "" })
 		}

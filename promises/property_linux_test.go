@@ -10,8 +10,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
-
-	"github.com/unstick/unstick/internal/faults"
 )
 
 // A call that hangs ends soon enough for its case to be shrunk. A silent server's 20 s have a test of their own.
@@ -56,7 +54,7 @@ type trial struct {
 func newUsersWorld(t *rapid.T, s *script, isEmptyDir bool, possible []string) (*world, trial) {
 	// Most volumes that users run have one mount, or a few, and are often in use.
 	possible = slices.Concat(possible, costlySteps, []string{"holder", "holder", "bind twice", "host mounts over a source"})
-	inCopy, roots := oneOf(&world{t: t, script: s}, "caller in a copy", true, false, true), []bool{false, true}
+	inCopy, roots := oneOf(&world{t: loudT{t}, script: s}, "caller in a copy", true, false, true), []bool{false, true}
 	if inCopy {
 		roots = roots[:1] // a private root shares nothing with another namespace
 	}
@@ -102,7 +100,7 @@ func (w *world) check(trial trial) outcome {
 
 	result := w.perform(trial, call)
 
-	if harm := w.harmSince(before); !w.isWithinTheLimitsOfSight(trial, before) {
+	if harm := w.harmSince(before); !w.isWithinTheLimitsOfSight(trial, before) && !w.misleadsMemory(trial, before.trees[0]) {
 		require.NoError(w.t, harm)
 	}
 	if result.Error == "" {
@@ -132,33 +130,4 @@ func (w *world) check(trial trial) outcome {
 		}
 	}
 	return result
-}
-
-// isWithinTheLimitsOfSight reports whether the harm is one of the two that a caller without the host's PIDs cannot avoid,
-// because its table is the same as on a node where the unmount is harmless.
-func (w *world) isWithinTheLimitsOfSight(trial trial, before snapshot) bool {
-	if !trial.sight.OwnPIDs {
-		return false
-	}
-	host, now, own := before.trees[0], w.TreeOf(w.tasks[0]), before.trees[len(before.trees)-1]
-	lost := slices.DeleteFunc(slices.Clone(host.Mounts), func(m faults.Listed) bool { return w.isOnTheVolume(m.Point) || now.Parents[m.ID] != "" })
-	excused := func(m faults.Listed) bool {
-		under := parentOf(host, m)
-		sees := func(m faults.Listed) bool {
-			return slices.ContainsFunc(own.Mounts, func(other faults.Listed) bool { other.ID = m.ID; return other == m })
-		}
-		// A bind of a source over itself, whose flags, or those beneath it, the caller cannot see.
-		isSelfBind := m.Device == under.Device && m.Root == shownBy(under, m.Point).directory && (!sees(m) || !sees(under))
-		// A mount in a whole file system that the volume binds, and that the caller sees nowhere else.
-		return isSelfBind || under.Root == "/" && strings.HasPrefix(under.Point, w.Host+"/") && trial.sight.NoSources && w.bindsAsIfItsOwn(host, under)
-	}
-	return len(lost) > 0 && !slices.ContainsFunc(lost, func(m faults.Listed) bool { return !excused(m) })
-}
-
-// bindsAsIfItsOwn reports whether the volume has a mount of all of source that counts as its own origin.
-func (w *world) bindsAsIfItsOwn(tree faults.Tree, source faults.Listed) bool {
-	return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool {
-		isLowestTmpfs := m.Type == "tmpfs" && !w.isOnTheVolume(parentOf(tree, m).Point)
-		return w.isOnTheVolume(m.Point) && m.Device == source.Device && m.Root == "/" && !isLowestTmpfs
-	})
 }

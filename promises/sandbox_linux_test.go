@@ -16,7 +16,7 @@ import (
 	"github.com/unstick/unstick/internal/faults"
 )
 
-var newSystemCalls = []uint32{unix.SYS_OPENAT2, unix.SYS_STATX, unix.SYS_STATMOUNT, unix.SYS_LISTMOUNT, unix.SYS_OPEN_TREE, unix.SYS_KCMP}
+var newSystemCalls = []uint32{unix.SYS_OPENAT2, unix.SYS_STATX, unix.SYS_STATMOUNT, unix.SYS_LISTMOUNT, unix.SYS_OPEN_TREE, unix.SYS_KCMP, unix.SYS_NAME_TO_HANDLE_AT}
 
 // confinements restrict the process that calls them. Some run it again, and do not return.
 var confinements = map[string]func() error{

@@ -1,15 +1,18 @@
 package promises_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/mountutil"
 )
 
 // steps are the things that happen to a node. Each may find that it cannot, and then does nothing.
@@ -76,6 +79,23 @@ var steps = map[string]func(w *world, spot string){
 	"root is bound over itself": func(w *world, _ string) {
 		w.bind(w.Root, w.Root, oneOf[uintptr](w, "recursive", 0, unix.MS_REC))
 	},
+	"bind by the library": func(w *world, spot string) {
+		if source := w.source(); w.usable(source) {
+			w.Must(mountutil.New("").Mount(source, spot, "", []string{"bind"}))
+			w.noteWhatIsRemembered()
+		}
+	},
+	"the library reads the table": func(w *world, _ string) {
+		_, err := mountutil.Probe(context.Background(), filepath.Dir(w.volume))
+		w.Must(err)
+		w.noteWhatIsRemembered()
+	},
+	// Behind the library's back. The next mounts get the IDs that it frees, lowest first.
+	"unmount": func(w *world, spot string) {
+		if len(w.holds) == 0 && unix.Unmount(spot, 0) == nil && oneOf(w, "a source's too", false, true) {
+			_ = unix.Unmount(w.sources[2], 0) // it may have gone already, or have children
+		}
+	},
 	"disk":                  func(w *world, spot string) { w.addDisk(spot) },
 	"bind of a staged disk": func(w *world, spot string) { w.bindDisk(w.MountPoint(), spot) },
 	"bind of the host's disk": func(w *world, spot string) {
@@ -97,6 +117,16 @@ var (
 
 func without(names []string, unwanted ...string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(unwanted, name) })
+}
+
+// noteWhatIsRemembered notes the mounts that the library may now take for lowest layers, if it has no statmount.
+func (w *world) noteWhatIsRemembered() {
+	tree := w.TreeOf(os.Getpid())
+	for _, m := range tree.Mounts {
+		if parentOf(tree, m).Point != m.Point {
+			w.seenLowest = append(w.seenLowest, m)
+		}
+	}
 }
 
 func (w *world) writable(dir string) bool { return unix.Access(dir, unix.W_OK) == nil }

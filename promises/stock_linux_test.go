@@ -35,10 +35,10 @@ func TestNoNodeIsWorseOffThanUnderStock(t *testing.T) {
 		ours := w.check(trial)
 
 		if stock.finished && stock.harmless {
-			require.Empty(t, ours.Error, "stock finishes, and harms nobody")
+			require.Empty(w.t, ours.Error, "stock finishes, and harms nobody")
 		}
 		if stock.refusedHold >= 0 && stock.harmless {
-			require.Contains(t, w.Mounts(w.volume), w.holds[stock.refusedHold].mount, "the kernel told stock that it is busy")
+			require.Contains(w.t, w.Mounts(w.volume), w.holds[stock.refusedHold].mount, "the kernel told stock that it is busy")
 		}
 	})
 }

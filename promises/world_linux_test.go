@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,7 +19,7 @@ import (
 // world is a random node, with one volume that is to be torn down.
 type world struct {
 	*faults.Node
-	t *rapid.T
+	t loudT
 	*script
 	volume     string
 	isEmptyDir bool
@@ -38,12 +39,29 @@ type world struct {
 	listed []faults.Listed
 	// happened holds the names of the steps so far.
 	happened []string
-	serial   int
+	// seenLowest holds the mounts that were lowest layers when the library last made or read them.
+	seenLowest []faults.Listed
+	serial     int
 	use
 
 	// These are the audit's notes.
 	evicted      bool
 	mispredicted []string
+}
+
+// loudT prints a run's first failure at once. rapid shows only that of its last replay, which a race may not repeat.
+type loudT struct{ *rapid.T }
+
+var firstFailure sync.Once
+
+func (t loudT) Errorf(format string, args ...any) {
+	firstFailure.Do(func() { fmt.Printf("first failure: "+format+"\n", args...) })
+	t.T.Errorf(format, args...)
+}
+
+func (t loudT) Fatalf(format string, args ...any) {
+	t.Errorf(format, args...)
+	t.FailNow()
 }
 
 // script holds the choices that made a world, so that they can make a second one just like it.
@@ -54,7 +72,7 @@ type script struct {
 
 func oneOf[T bool | int | uintptr | string | unix.Errno | sight | time.Duration](w *world, label string, all ...T) T {
 	if w.next == len(w.choices) {
-		w.choices = append(w.choices, rapid.IntRange(0, len(all)-1).Draw(w.t, label))
+		w.choices = append(w.choices, rapid.IntRange(0, len(all)-1).Draw(w.t.T, label))
 	}
 	choice := all[w.choices[w.next]]
 	w.next++
@@ -65,12 +83,12 @@ func oneOf[T bool | int | uintptr | string | unix.Errno | sight | time.Duration]
 var names = []string{"a", "b", "with space", "new\nline", `back\040slash`, "x (deleted)", "\xff\x1b[31m", "-"}
 
 func newWorld(t *rapid.T, s *script, isEmptyDir bool, roots ...bool) *world {
-	w := &world{t: t, script: s, isEmptyDir: isEmptyDir, tasks: []int{os.Getpid()}, callerTask: os.Getpid()}
+	w := &world{t: loudT{t}, script: s, isEmptyDir: isEmptyDir, tasks: []int{os.Getpid()}, callerTask: os.Getpid()}
 	var variants []faults.Variant
 	if oneOf(w, "private root", roots...) {
 		variants = append(variants, faults.PrivateRoot)
 	}
-	w.Node = faults.NewNode(t, variants...)
+	w.Node = faults.NewNode(w.t, variants...)
 	if w.volume = w.MountPoint(); isEmptyDir {
 		w.volume = w.EmptyDir()
 	}

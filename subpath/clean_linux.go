@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,7 +44,6 @@ func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 }
 
 func (s *subpather) clean(ctx context.Context, podDir, inPod string) error {
-	began := time.Now()
 	pod, err := at.OpenRoot(podDir)
 	if errors.Is(err, unix.ENOENT) {
 		return report.PathError("remove", at.Join(podDir, inPod), unmount.ConfirmGone(at.Join(podDir, inPod)))
@@ -59,7 +57,7 @@ func (s *subpather) clean(ctx context.Context, podDir, inPod string) error {
 		return err
 	}
 	target := at.Join(pod.Path, inPod)
-	return report.PathError("remove", target, unmount.ConfirmUncovered(pod, target, began))
+	return report.PathError("remove", target, unmount.ConfirmUncovered(pod, target))
 }
 
 // removeVolumeDir removes a volume's directory, at a relative path, and the directories on the way that this leaves empty.

@@ -117,7 +117,7 @@ func (s *subpather) clearTarget(ctx context.Context, e at.Entry, source at.Info)
 		return err == nil && current.Dev == source.Dev && current.Ino == source.Ino && mounter.CauseOfDeath(ctx, e.Path) == nil
 	}
 	if showsSource() {
-		if m, err := mounttable.Of(e.Dir, e.Name); err == nil && m.ParentID == e.DirMount {
+		if m, err := mounttable.Recall(e); err == nil && m.ParentID == e.DirMount {
 			return true, nil
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/unstick/unstick/integration/kubelets"
 	"github.com/unstick/unstick/internal/faults"
 )
@@ -20,26 +22,33 @@ import (
 func main() {
 	faults.Register(tearDownRole, tearDownAndExit)
 	kubelets.Start()
-	fallback := os.Getenv("UNSTICK_DISABLE") != ""
 	sizes := []int{100, 10_000}
-	if fallback {
-		sizes = []int{100, 1000}
-		fmt.Println("\nWith the new system calls forced off; the target is no slower than stock.")
+	if !hasStatmount() {
+		sizes = []int{1000, 10_000}
+		fmt.Println("\nWithout statmount, as before Linux 6.8.")
 	}
 	fmt.Printf(rowFormat, "WORK", "MOUNTS", "UNSTICK", "STOCK", "BARE", "RESULT")
 	for _, size := range sizes {
 		for _, w := range mountWorkloads {
-			measure(w, size, fallback)
+			measure(w, size)
 		}
 	}
-	for _, w := range deletionWorkloads {
-		measure(w, 0, fallback)
+	for _, w := range drainWorkloads {
+		measure(w, 0)
 	}
-	if !fallback {
+	if hasStatmount() {
+		for _, w := range deletionWorkloads {
+			measure(w, 0)
+		}
 		again := exec.Command(os.Args[0], os.Args[1:]...)
-		again.Env, again.Stdout, again.Stderr = append(os.Environ(), "UNSTICK_DISABLE=all"), os.Stdout, os.Stderr
+		again.Env, again.Stdout, again.Stderr = append(os.Environ(), "UNSTICK_DISABLE=statmount"), os.Stdout, os.Stderr
 		check(again.Run())
 	}
+}
+
+func hasStatmount() bool {
+	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, 0, 0, 0, 0, 0, 0)
+	return errno == unix.EFAULT && os.Getenv("UNSTICK_DISABLE") == ""
 }
 
 func check(err error) {
@@ -66,14 +75,16 @@ type workload struct {
 	variants []faults.Variant
 	// The targets, as multiples of our speed over the other's. Zero is no target.
 	overStock, overBare float64
+	// withoutStatmount replaces overStock where the kernel lacks that call.
+	withoutStatmount float64
 	// minMounts is the size of table from which the targets apply.
 	minMounts int
 	prepare   func(*faults.Node) contest
 }
 
-const rowFormat = "%-26s %6s %10s %10s %10s  %s\n"
+const rowFormat = "%-30s %6s %10s %10s %10s  %s\n"
 
-func measure(w workload, mounts int, fallback bool) {
+func measure(w workload, mounts int) {
 	if len(os.Args) > 1 && !slices.ContainsFunc(os.Args[1:], func(part string) bool { return strings.Contains(w.name, part) }) {
 		return
 	}
@@ -87,11 +98,11 @@ func measure(w workload, mounts int, fallback bool) {
 			rounds = (rounds + 2) / 3
 		}
 		times := medians(rounds, c.ours, c.stock, c.bare)
+		if !hasStatmount() {
+			w.overStock, w.overBare = w.withoutStatmount, 0
+		}
 		if mounts < w.minMounts {
 			w.overStock = 0
-		}
-		if fallback {
-			w.overStock, w.overBare = 1, 0
 		}
 		results := []string{ratio(times[0], times[1], "stock", w.overStock)}
 		if c.bare != nil {

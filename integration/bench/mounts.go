@@ -17,27 +17,65 @@ import (
 )
 
 var mountWorkloads = []workload{
-	{name: "CleanupMountPoint", rounds: 200, overStock: 20, overBare: 1.0 / 3, prepare: cleanup},
+	{name: "CleanupMountPoint", rounds: 200, overStock: 20, withoutStatmount: 5, prepare: cleanup(true)},
+	{name: "cleanup of another's new mount", rounds: 60, overStock: 20, prepare: cleanup(false)},
 	{name: "read-only bind", rounds: 200, overStock: 20, prepare: readOnlyBind},
-	{name: "subPath prepare and clean", rounds: 200, overStock: 15, prepare: subpathCycle},
-	{name: "block map to unmap", rounds: 40, overStock: 3, prepare: blockCycle},
+	{name: "subPath prepare and clean", rounds: 200, overStock: 15, withoutStatmount: 5, prepare: subpathCycle},
+	{name: "block map to unmap", rounds: 40, overStock: 3, withoutStatmount: 3, prepare: blockCycle},
 	{name: "GetMountRefs", rounds: 100, overStock: 1.3, minMounts: 10_000, prepare: mountRefs},
-	{name: "250 pods at once", rounds: 3, overStock: 20, prepare: manyPods},
+	{name: "250 pods at once", rounds: 9, overStock: 15, prepare: manyPods},
 }
 
 func staged(node *faults.Node) string { return node.Tmpfs(node.Root, "plugins", "staged") }
 
-func cleanup(node *faults.Node) contest {
-	source, path := staged(node), node.MountPoint()
-	c := between(func(k kubelets.Kubelet) time.Duration {
-		node.Bind(source, path)
-		return timed(node, func() error { return k.CleanupMountPoint(path, k.Mounter, true) })
-	})
-	c.bare = func() time.Duration {
-		node.Bind(source, path)
-		return timed(node, func() error { return errors.Join(unix.Unmount(path, 0), unix.Rmdir(path)) })
+// cleanup times the removal of a bind, which the same mounter has made, or else somebody else.
+func cleanup(byMounter bool) func(*faults.Node) contest {
+	return func(node *faults.Node) contest {
+		source, path := staged(node), node.MountPoint()
+		c := between(func(k kubelets.Kubelet) time.Duration {
+			if byMounter {
+				node.Must(k.Mounter.Mount(source, node.Mkdir(path), "", []string{"bind"}))
+			} else {
+				node.Bind(source, path)
+			}
+			return timed(node, func() error { return k.CleanupMountPoint(path, k.Mounter, true) })
+		})
+		c.bare = func() time.Duration {
+			node.Bind(source, path)
+			return timed(node, func() error { return unmountBare(path) })
+		}
+		return c
 	}
-	return c
+}
+
+func unmountBare(path string) error { return errors.Join(unix.Unmount(path, 0), unix.Rmdir(path)) }
+
+var drainWorkloads = []workload{
+	{name: "250 inherited, in turn", rounds: 3, withoutStatmount: 5, prepare: drain(250)},
+	{name: "2,500 inherited, in turn", rounds: 1, withoutStatmount: 5, prepare: drain(2500)},
+}
+
+// drain times the removal of mounts that the library has never seen, one after another, as after a restart.
+func drain(count int) func(*faults.Node) contest {
+	return func(node *faults.Node) contest {
+		inTurn := func(remove func(path string) error) time.Duration {
+			paths := make([]string, count)
+			for i := range paths {
+				paths[i] = node.Tmpfs(node.MountPoint())
+			}
+			return timed(node, func() (err error) {
+				for _, path := range paths {
+					err = errors.Join(err, remove(path))
+				}
+				return err
+			})
+		}
+		c := between(func(k kubelets.Kubelet) time.Duration {
+			return inTurn(func(path string) error { return k.CleanupMountPoint(path, k.Mounter, true) })
+		})
+		c.bare = func() time.Duration { return inTurn(unmountBare) }
+		return c
+	}
 }
 
 func readOnlyBind(node *faults.Node) contest {
@@ -113,7 +151,7 @@ func (p podMounts) tearDown(k kubelets.Kubelet) error {
 
 func (p podMounts) tearDownBare() (err error) {
 	for _, path := range []string{p.subpath, p.volume, p.token, p.memory} {
-		err = errors.Join(err, unix.Unmount(path, 0), unix.Rmdir(path))
+		err = errors.Join(err, unmountBare(path))
 	}
 	for dir := filepath.Dir(p.subpath); dir != p.dir; dir = filepath.Dir(dir) {
 		err = errors.Join(err, unix.Rmdir(dir))

@@ -1,10 +1,7 @@
 package at
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -14,54 +11,6 @@ import (
 // CachedOnly holds the statx flags for a look that never waits: a hung server blocks stat,
 // so ask only for what the kernel has cached, and set off no automount.
 const CachedOnly = unix.AT_STATX_DONT_SYNC | unix.AT_NO_AUTOMOUNT | unix.AT_EMPTY_PATH
-
-// MountID returns the ID of the mount that name leads to, or with an empty name that of dir itself.
-// It does not follow a symlink.
-func MountID(dir int, name string) (int, error) {
-	return mountID(dir, name, unix.AT_SYMLINK_NOFOLLOW, unix.O_NOFOLLOW)
-}
-
-// TargetMountID is MountID for whatever a symlink or a link under /proc leads to.
-func TargetMountID(path string) (int, error) { return mountID(unix.AT_FDCWD, path, 0, 0) }
-
-func mountID(dir int, name string, statxFlags, openFlags int) (int, error) {
-	if kernel.Try(kernel.Statx) {
-		// An empty mask is the only one that another user's FUSE mount answers.
-		var st unix.Statx_t
-		if unix.Statx(dir, name, CachedOnly|statxFlags, 0, &st) == nil && st.Mask&unix.STATX_MNT_ID != 0 {
-			return int(st.Mnt_id), nil
-		}
-		// An error may come from the mounted file system, which an O_PATH open does not ask.
-	}
-	if name != "" {
-		fd, err := openat(dir, name, unix.O_PATH|openFlags)
-		if err != nil {
-			return 0, err
-		}
-		defer Close(fd)
-		dir = fd
-	}
-	id, err := FDInfoMountID(unix.AT_FDCWD, "/proc/self/fdinfo/"+strconv.Itoa(dir))
-	if err != nil {
-		return 0, procError(err)
-	}
-	return id, nil
-}
-
-// FDInfoMountID reads the mount ID from a file in a process's fdinfo directory.
-func FDInfoMountID(dir int, path string) (int, error) {
-	var buffer [256]byte
-	head, err := readHead(dir, path, buffer[:])
-	if err != nil {
-		return 0, err
-	}
-	_, rest, found := bytes.Cut(head, []byte("mnt_id:\t"))
-	if !found {
-		return 0, fmt.Errorf("%s has no mount ID", path)
-	}
-	id, _, _ := bytes.Cut(rest, []byte("\n"))
-	return strconv.Atoi(string(id))
-}
 
 // ReadHead reads the start of a file in /proc into buffer, with fewer system calls than os.ReadFile.
 func ReadHead(path string, buffer []byte) ([]byte, error) {

@@ -57,7 +57,7 @@ func find(path string) (found, error) {
 		var mounted bool
 		if _, mounted, err = e.Mounted(); mounted {
 			// This fails for a mount that has just gone, and for another namespace's.
-			if m, err := mounttable.Of(e.Dir, e.Name); err == nil && m.ID != e.DirMount {
+			if m, err := mounttable.Recall(e); err == nil && m.ID != e.DirMount {
 				return found{path: e.Path, mount: m}, nil
 			}
 			if _, mounted, err = e.Mounted(); mounted {

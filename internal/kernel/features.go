@@ -14,12 +14,13 @@ type Feature string
 
 // The features that have a fallback.
 const (
+	FileHandle    Feature = "file_handle"    // name_to_handle_at, which a kernel may be built without
 	OpenTree      Feature = "open_tree"      // Linux 5.2
 	Openat2       Feature = "openat2"        // Linux 5.6
 	Statx         Feature = "statx"          // with mount IDs, Linux 5.8
 	StableTable   Feature = "stable_table"   // mountinfo skips no line while it changes, Linux 5.8
 	LoopConfigure Feature = "loop_configure" // Linux 5.8
-	Statmount     Feature = "statmount"      // and listmount, Linux 6.8
+	Statmount     Feature = "statmount"      // Linux 6.8
 )
 
 var disabled = strings.Split(os.Getenv("UNSTICK_DISABLE"), ",")

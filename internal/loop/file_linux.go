@@ -42,7 +42,7 @@ func Locate(path string) (File, error) {
 // placeOf takes a resolved directory, which may be gone.
 func placeOf(dir string) (mounttable.Place, error) {
 	for existing := dir; ; existing, _ = at.Split(existing) {
-		m, err := mounttable.Of(unix.AT_FDCWD, existing)
+		m, err := mounttable.RecallAround(existing)
 		if err == nil {
 			return m.PlaceOf(dir), nil
 		}

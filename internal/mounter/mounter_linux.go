@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/klog/v2"
 	mount "k8s.io/mount-utils"
+
+	"github.com/unstick/unstick/internal/mounttable"
 )
 
 // Config says how a Mounter mounts.
@@ -62,6 +64,14 @@ type request struct {
 func (r request) allOptions() []string { return slices.Concat(r.options, r.sensitive) }
 
 func (m *Mounter) mount(r request) error {
+	fstype := r.fstype
+	if slices.Contains(r.options, "bind") {
+		fstype = mounttable.Bind
+	}
+	return mounttable.Remember(r.target, fstype, func() error { return m.mountOnce(r) })
+}
+
+func (m *Mounter) mountOnce(r request) error {
 	var direct error
 	if call, ok := planSyscall(r); ok && !m.commandsOnly() {
 		if direct = call.run(); direct == nil {

@@ -4,70 +4,78 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/unstick/unstick/internal/at"
 )
 
-// covers remembers, by a mount's unique ID, the mount points that it keeps out of reach.
+// covers remembers, for each mount, the mount points that it keeps out of reach.
 // No path leads there to add one, so a mount's list is made once, by the first of a crowd of callers.
 var covers struct {
 	sync.Mutex
-	lists map[uint64]func() ([]string, error)
+	lists map[identity]func() ([]string, error)
 }
 
 const coversRemembered = 256
 
 // MayCover reports whether the mount that holds dir may cover mounts at or under path, which lies under dir,
 // on directories other than those that it shows itself. Removing the path would leave those in the table.
-// Where the kernel has no unique IDs it needs a table, and any that was read after since will do.
-func MayCover(dir at.Dir, path string, since time.Time) (bool, error) {
-	coveredUnder := func(top string) ([]string, error) {
-		table, err := readSince(since)
-		if err != nil {
-			return nil, err
+func MayCover(dir at.Dir, path string) (bool, error) {
+	var points []string
+	var err error
+	if unique, ok := uniqueID(dir.FD, ""); ok {
+		points, err = remembered(identity{unique: unique}, func() ([]string, error) {
+			table, err := Read()
+			if err != nil {
+				return nil, err
+			}
+			return table.coveredBy(table.ByID(dir.Mount)), nil
+		})
+	} else {
+		var table *Table
+		if table, err = tableWith(dir.Mount, dir.FD, "", path); err != nil {
+			return false, err
 		}
-		return table.coveredBy(table.ByID(dir.Mount), top), nil
+		points, err = remembered(identity{table: table.number, id: dir.Mount}, func() ([]string, error) { return table.coveredBy(table.ByID(dir.Mount)), nil })
 	}
-	unique, ok := uniqueID(dir.FD, "")
-	if !ok {
-		points, err := coveredUnder(path)
-		return len(points) > 0, err
-	}
-	points, err := remembered(unique, func() ([]string, error) { return coveredUnder("/") })
 	return slices.ContainsFunc(points, func(point string) bool { return at.Within(point, path) }), err
 }
 
+// identity names one mount for good: by its unique ID, or where the kernel has none, by its ID in one reading of the table.
+type identity struct {
+	unique, table uint64
+	id            int
+}
+
 // remembered returns a mount's list, and makes it if nobody has. A failure is not kept.
-func remembered(unique uint64, makeList func() ([]string, error)) ([]string, error) {
+func remembered(mount identity, makeList func() ([]string, error)) ([]string, error) {
 	covers.Lock()
-	list := covers.lists[unique]
+	list := covers.lists[mount]
 	if list == nil {
 		if covers.lists == nil || len(covers.lists) >= coversRemembered {
-			covers.lists = map[uint64]func() ([]string, error){}
+			covers.lists = map[identity]func() ([]string, error){}
 		}
 		list = sync.OnceValues(makeList)
-		covers.lists[unique] = list
+		covers.lists[mount] = list
 	}
 	covers.Unlock()
 	points, err := list()
 	if err != nil {
 		covers.Lock()
 		defer covers.Unlock()
-		delete(covers.lists, unique)
+		delete(covers.lists, mount)
 	}
 	return points, err
 }
 
-// coveredBy returns the mount points at or under top that cover keeps out of reach.
+// coveredBy returns the mount points that cover keeps out of reach.
 // It leaves out the mounts on the cover's own directories, which go when those are removed.
-func (t *Table) coveredBy(cover *Mount, top string) []string {
+func (t *Table) coveredBy(cover *Mount) []string {
 	if cover == nil {
 		return nil
 	}
 	var points []string
-	for _, m := range t.Under(top) {
-		if m.Point == cover.Point || !at.Within(m.Point, cover.Point) || t.CoverOf(m, cover) == nil {
+	for _, m := range t.Under(cover.Point) {
+		if m.Point == cover.Point || t.CoverOf(m, cover) == nil {
 			continue
 		}
 		if place, ok := t.PlaceUnder(m); !ok || place != cover.PlaceOf(m.Point) {

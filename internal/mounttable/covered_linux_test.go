@@ -13,7 +13,7 @@ import (
 )
 
 func TestACrowdOfCallersMakesAMountsListOnce(t *testing.T) {
-	unique := rand.Uint64()
+	unique := identity{unique: rand.Uint64()}
 	var made atomic.Int32
 	var crowd sync.WaitGroup
 	for range 50 {
@@ -35,7 +35,7 @@ func TestACrowdOfCallersMakesAMountsListOnce(t *testing.T) {
 }
 
 func TestAListThatCouldNotBeMadeIsTriedAgain(t *testing.T) {
-	unique, failure := rand.Uint64(), errors.New("no table")
+	unique, failure := identity{unique: rand.Uint64()}, errors.New("no table")
 	_, err := remembered(unique, func() ([]string, error) { return nil, failure })
 	require.ErrorIs(t, err, failure)
 

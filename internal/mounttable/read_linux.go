@@ -1,7 +1,6 @@
 package mounttable
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,13 +8,9 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
-	"weak"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/kernel"
 )
 
@@ -24,46 +19,6 @@ const (
 	OwnInfo = "/proc/thread-self/mountinfo"
 	OwnList = "/proc/thread-self/mounts"
 )
-
-// Each read holds a lock that every unmount needs, so a crowd of callers shares its reads.
-var ownReads = deadline.Group[*Table]{ReadOnly: true}
-
-// Read returns this process's table, from a read that began after the call. The caller must not change it.
-// A thread that is in a namespace of its own has to use ReadFile.
-func Read() (*Table, error) {
-	return ownReads.Do(context.Background(), OwnInfo, func() (*Table, error) {
-		began := time.Now()
-		mounts, err := ReadFile(OwnInfo)
-		if err != nil {
-			// Without its errno, so that a missing /proc never reads as "the path is already gone".
-			return nil, fmt.Errorf("read the mount table: %s", err.Error())
-		}
-		rootID, err := at.MountID(unix.AT_FDCWD, "/")
-		if err != nil {
-			return nil, err
-		}
-		table := NewTable(withRoot(mounts, rootID))
-		latest.Store(&reading{began: began, table: weak.Make(table)})
-		return table, nil
-	})
-}
-
-type reading struct {
-	began time.Time
-	table weak.Pointer[Table]
-}
-
-var latest atomic.Pointer[reading]
-
-// readSince is Read for a caller who is content with any read that began after since.
-func readSince(since time.Time) (*Table, error) {
-	if last := latest.Load(); last != nil && last.began.After(since) {
-		if table := last.table.Value(); table != nil {
-			return table, nil
-		}
-	}
-	return Read()
-}
 
 // ReadFile reads a file in the format of mountinfo.
 func ReadFile(path string) ([]Mount, error) { return read(path, Parse) }

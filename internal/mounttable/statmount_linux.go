@@ -1,7 +1,7 @@
 package mounttable
 
 import (
-	"errors"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -10,39 +10,26 @@ import (
 	"github.com/unstick/unstick/internal/kernel"
 )
 
-// errNotListed means that a mount is not in this process's table: it has just gone, or is another namespace's.
-var errNotListed = errors.New("the mount is not in this process's mount table")
-
-// Of describes the mount that name leads to, or with an empty name the one that holds dir.
-// Where the kernel can answer for one mount it does not read the table, and leaves the options and tags empty.
-func Of(dir int, name string) (*Mount, error) {
+// askKernel describes the mount that name leads to, if the kernel can answer for one mount. It leaves the options and tags empty.
+func askKernel(dir int, name string) (*Mount, bool) {
 	if unique, ok := uniqueID(dir, name); ok {
-		if m, ok := statmount(unique); ok {
-			return m, nil
-		}
+		return statmount(unique)
 	}
-	id, err := at.MountID(dir, name)
-	if err != nil {
-		return nil, err
-	}
-	table, err := Read()
-	if err != nil {
-		return nil, err
-	}
-	if m := table.ByID(id); m != nil {
-		return m, nil
-	}
-	return nil, errNotListed
+	return nil, false
 }
 
 func uniqueID(dir int, name string) (uint64, bool) {
-	if !kernel.Try(kernel.Statmount) || !kernel.Try(kernel.Statx) {
+	if !hasStatmount() {
 		return 0, false
 	}
-	var st unix.Statx_t
-	err := unix.Statx(dir, name, at.CachedOnly|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID_UNIQUE, &st)
-	return st.Mnt_id, err == nil && st.Mask&unix.STATX_MNT_ID_UNIQUE != 0
+	return at.UniqueMountID(dir, name)
 }
+
+// Without a request, a kernel that has the call says EFAULT.
+var hasStatmount = sync.OnceValue(func() bool {
+	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, 0, 0, 0, 0, 0, 0)
+	return kernel.Try(kernel.Statmount) && kernel.Try(kernel.Statx) && !kernel.Unavailable(errno)
+})
 
 // mountRequest is the kernel's struct mnt_id_req. x/sys has the system calls' numbers, and no types for them.
 type mountRequest struct {

@@ -9,7 +9,9 @@ import (
 
 // Table is the mounts of one namespace at one moment, as a tree.
 type Table struct {
-	Mounts   []Mount
+	Mounts []Mount
+	// number counts the readings of this process's own table. It is 0 for any other.
+	number   uint64
 	index    map[int]int
 	children map[int][]*Mount
 	// These are made at their first use, since most readers of a table do without them.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,12 +34,11 @@ func withEntry(ctx context.Context, path string, work func(at.Entry) error) erro
 // confirmed runs work on the entry. Success and report.ErrNotEmpty both promise that no mount is left,
 // and the entry's removal proves nothing about those on a file system that is covered.
 func confirmed(e at.Entry, work func(at.Entry) error) error {
-	began := time.Now()
 	err := work(e)
 	if err != nil && !errors.Is(err, report.ErrNotEmpty) {
 		return err
 	}
-	return cmp.Or(ConfirmUncovered(at.Dir{FD: e.Dir, Mount: e.DirMount}, e.Path, began), err)
+	return cmp.Or(ConfirmUncovered(at.Dir{FD: e.Dir, Mount: e.DirMount}, e.Path), err)
 }
 
 // ConfirmGone checks a path that does not exist. It may only seem so, because another file system was mounted
@@ -51,19 +49,19 @@ func ConfirmGone(path string) error {
 		return err
 	}
 	defer dir.Close()
-	return ConfirmUncovered(dir, resolved, time.Now())
+	return ConfirmUncovered(dir, resolved)
 }
 
 // ConfirmUncovered fails if a mount at or under path, which lies under dir, is on a file system that is covered.
-// It also fails while a disk that was evicted there is in use. began is when the caller's work did.
-func ConfirmUncovered(dir at.Dir, path string, began time.Time) error {
+// It also fails while a disk that was evicted there is in use.
+func ConfirmUncovered(dir at.Dir, path string) error {
 	if err := evictedDisks.awaitRelease(path); err != nil {
 		return err
 	}
 	if root, err := at.MountID(unix.AT_FDCWD, "/"); err == nil && root == dir.Mount {
 		return nil // no ancestor is a mount point
 	}
-	if may, err := mounttable.MayCover(dir, path, began); !may {
+	if may, err := mounttable.MayCover(dir, path); !may {
 		return err
 	}
 	table, err := mounttable.Read()

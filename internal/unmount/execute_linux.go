@@ -133,7 +133,7 @@ func (r *removal) look() error {
 		return nil
 	}
 	// On failure the table has to tell.
-	if m, err := mounttable.Of(r.entry.Dir, r.entry.Name); err == nil && m.ID == top {
+	if m, err := mounttable.Recall(r.entry); err == nil && m.ID == top {
 		r.setTop(m)
 		// umount2 refuses a mount with children. A delegate might take them along.
 		r.facts.Top, r.facts.Sole = m, m.ParentID == r.entry.DirMount && (r.delegate == nil || r.policy.OneLayer || isIdle(r.entry))
@@ -301,6 +301,7 @@ func (r *removal) rmdir(ctx context.Context) error {
 }
 
 func (r *removal) tell(ctx context.Context, kind report.EventKind, m *mounttable.Mount) {
+	mounttable.Forget(m.ID)
 	verbosity := 2
 	if kind == report.Unmounted {
 		verbosity = 4
