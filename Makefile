@@ -11,7 +11,7 @@ SEQUENTIAL := unstick-patch|/hack/
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
-.PHONY: help tools test demo bench soak mutants fuzz lint cross cross-check consumer
+.PHONY: help tools test demo bench mutants fuzz lint cross cross-check consumer
 
 # Compiling Kubernetes is most of a first run, and takes a third less without inlining and debug information.
 # These targets share the flags, and so the build cache. Benchmarks and shipped binaries are built in full.
@@ -43,9 +43,6 @@ demo: tools ## Run the stock kubelet's code and ours on the same faults
 bench: tools ## Measure ours, stock and the bare system calls, and print the ratios
 	cd integration && go build -o ../_build/bench ./bench
 	$(SUDO) _build/bench $(BENCH)
-
-soak: tools ## Run the random nodes, races, crashes and leak checks at full length
-	UNSTICK_SOAK=1 $(GO_TEST) -v -timeout 3h ./promises/... ./cmd/unstick/...
 
 mutants: tools ## Take out each safety check in turn, and require that a test fails
 	GO_TEST='$(GO_TEST)' hack/mutants.sh

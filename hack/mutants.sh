@@ -31,22 +31,41 @@ mutant "its fallback" internal/at/dir_linux.go 'err == nil && id != ours' 'false
 	emptydir TestTearDownKeepsFilesBehindABind all
 mutant "the walk's check of its ancestors" internal/rmtree/trail_linux.go 'up > checkedDepth' 'true' \
 	promises TestTearDownLeavesWhatIsPutInADirectoryThatWasMovedOut
-mutant "the check that a mount is the only layer" internal/unmount/loop_linux.go ' || m.ParentID != r.entry.DirMount' '' \
+mutant "the check that a mount is the only layer" internal/unmount/execute_linux.go 'm.ParentID == r.entry.DirMount && ' '' \
 	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
-mutant "the propagation check" internal/unmount/site_linux.go 's.table.Parent(top).PeerGroup() == 0' 'true' \
+mutant "the check of a remembered mount" internal/mounttable/source_linux.go 'ok && (!changed || now == c.root)' 'ok || now != c.root || true' \
+	promises TestAMountThatHasTakenARememberedIDIsNotTakenForTheOldOne statmount
+rules=internal/unmount/decide
+mutant "the propagation check" $rules/proof.go '!s.isOurs(other) && ' 'false && ' \
 	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
-mutant "the propagation check without eviction" internal/unmount/topdown_linux.go 'other != nil && ' 'false && ' \
-	promises TestAConfinedCallWorksOrSaysWhatItLacks
-mutant "the check of whose a duplicate is" internal/unmount/duplicate_linux.go 'case !origin.expendable:' 'case false:' \
-	mountutil TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource
-mutant "the holder scan" internal/unmount/eviction_linux.go 'case len(blocking) > 0:' 'case false:' \
-	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder
+mutant "the check of a repeated layer's flags" internal/mounttable/propagation.go ' && l.Options == parent.Options' '' \
+	promises TestTheHostsReadOnlyBindOfASourceStaysReadOnly
+mutant "the doubt about peers out of sight" internal/mounttable/propagation.go 'Sure: w.Unseen == nil' 'Sure: true' \
+	promises TestTheHostKeepsWhatItMountedOverASourceThatTheCallerCannotSee
+mutant "the check for an origin in sight" $rules/proof.go 'peer.Root == "/" && ' '' \
+	promises TestTheHostKeepsWhatItMountedInsideASourceThatTheCallerCannotSee
+mutant "the holder scan" $rules/proof.go 'if s.servesOnlyOurs(hold) {' 'if true {' \
+	mountutil TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden
 mutant "the scan of other namespaces" internal/holders/views_linux.go 'range v.tables {' 'range v.tables[:1] {' \
 	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder
-mutant "the check that a scan was complete" internal/unmount/eviction_linux.go 'case found.Incomplete != nil &&' 'case false &&' \
-	promises TestAHolderThatCannotBeSeenStillKeepsItsDisk
-mutant "the kernel's own word on busy" internal/unmount/eviction_linux.go 'case refused != nil && len(holds)' 'case false && len(holds)' \
+mutant "the check that a scan was complete" $rules/proof.go 'if s.Holders.Incomplete == nil {' 'if true {' \
+	promises TestAConfinedCallWorksOrSaysWhatItLacks
+mutant "that check for a server that does not answer" $rules/proof.go 'case s.Holders.Incomplete != nil:' 'case false:' \
+	promises TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt
+mutant "the kernel's own word on busy" $rules/proof.go '	for _, m := range s.refused() {' '	for _, m := range s.refused()[:0] {' \
 	mountutil TestCleanupLeavesADiskWhoseHolderCannotBeSeen
+mutant "the rule that unknown is not broken" $rules/proof.go 'result.Health == report.Dead,' 'result.Health == report.Dead, result.Health == report.Unknown,' \
+	promises TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt
+mutant "the least time that a server is given" $rules/proof.go ', result.Unanswered < deadline.Probe:' ':' \
+	promises TestAShortDeadlineIsNoProofThatAServerHangs
+mutant "the whole timeout before an abort" $rules/proof.go 'result.Silent >= s.abortAfter()' 'result.Silent > 0' \
+	promises TestForceSparesTheConnectionOfASlowServer
+mutant "the wait for an evicted disk's release" internal/unmount/released_linux.go 'claimed && !disk.isMountedAgain()' 'false' \
+	promises TestADiskIsBusyAtEveryRetryWhileAnUnseenHolderHasIt
+mutant "the look for files among empty directories" internal/unmount/beneath_linux.go 'func(at.Entry) error { return nil })' 'func(e at.Entry) error { return e.Remove() })' \
+	promises TestEmptyDirectoriesStayBesideAFile
+mutant "the check of where a loop's file lies" internal/unmount/loops_linux.go 'at.Within(device.Backing, r.volume) && ' '' \
+	promises TestALoopWhoseFileLiesElsewhereStaysAttached
 mutant "the wait for a flush" internal/unmount/flushing_linux.go 'f.running[entry] = struct{}{}' '' \
 	mountutil TestAnUnmountThatIsStillFlushingIsPending
 mutant "the check for covered mounts" internal/unmount/confirm_linux.go '; !may {' '; !may || true {' \

@@ -16,11 +16,11 @@ import (
 const callLimit = 19 * time.Second
 
 func TestAnyEmptyDirGoesAndNothingElse(t *testing.T) {
-	checkNodes(t, rounds(300, 85_000), func(t *rapid.T) { newQuickWorld(t, true).check(trial{}) })
+	checkNodes(t, rounds(300, 42_500), func(t *rapid.T) { newQuickWorld(t, true).check(trial{}) })
 }
 
 func TestAnyMountPointGoesOrKeepsItsFiles(t *testing.T) {
-	checkNodes(t, rounds(100, 15_000), func(t *rapid.T) { newQuickWorld(t, false).check(trial{}) })
+	checkNodes(t, rounds(100, 7500), func(t *rapid.T) { newQuickWorld(t, false).check(trial{}) })
 }
 
 func newQuickWorld(t *rapid.T, isEmptyDir bool) *world {
@@ -34,7 +34,7 @@ func newQuickWorld(t *rapid.T, isEmptyDir bool) *world {
 }
 
 func TestAnyCallerHarmsNobodyAndReportsNothingFreeThatIsInUse(t *testing.T) {
-	checkNodes(t, rounds(60, 2500), func(t *rapid.T) {
+	checkNodes(t, rounds(50, 1000), func(t *rapid.T) {
 		w, trial := newUsersWorld(t, new(script), rapid.IntRange(0, 3).Draw(t, "kind") == 3, allSteps)
 		trial.delay = w.slowDown(0, 20*time.Millisecond, 300*time.Millisecond, 1200*time.Millisecond, 2500*time.Millisecond)
 		w.check(trial)

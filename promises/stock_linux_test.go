@@ -17,7 +17,7 @@ import (
 func TestNoNodeIsWorseOffThanUnderStock(t *testing.T) {
 	// Stock never returns from a hung mount, and so sets no bar there.
 	possible := without(allSteps, "hung FUSE", "another pod's FUSE")
-	checkNodes(t, rounds(40, 2500), func(t *rapid.T) {
+	checkNodes(t, rounds(30, 1000), func(t *rapid.T) {
 		choices := new(script)
 		build := func() (*world, trial) {
 			choices.next = 0

@@ -185,10 +185,6 @@ func (r *removal) scanHolders(ctx context.Context, step decide.Step) {
 		extent = holders.EveryHolder
 	}
 	found := holders.On(ctx, r.facts.Point.Place, extent)
-	if step.Brief && found.Unfinished {
-		r.facts.ScanIsSlow = true
-		return
-	}
 	found.Holds = append(found.Holds, loopHolds(r.facts.Point)...)
 	r.facts.Holders = &found
 }

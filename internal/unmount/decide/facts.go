@@ -36,8 +36,6 @@ type Facts struct {
 	Waited, Left time.Duration
 	// Health holds what Probe found, by the directory that a mount shows.
 	Health map[mounttable.Place]health.Result
-	// ScanIsSlow says that a brief ScanHolders did not finish.
-	ScanIsSlow bool
 
 	Attempt
 }

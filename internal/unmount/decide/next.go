@@ -110,7 +110,7 @@ func (s *situation) readTable() Step {
 
 // leaveHeldDiskWhole does not take apart what is mounted on a disk that is seen to be in use, and would stay anyway.
 func (s *situation) leaveHeldDiskWhole() Step {
-	if s.OneLayer || s.Removed > 0 || s.ScanIsSlow || s.Point.Top() == nil {
+	if s.OneLayer || s.Removed > 0 || s.Point.Top() == nil {
 		return Step{}
 	}
 	tree := s.Point.Table.Subtrees(s.Point.Layers[0])
@@ -118,7 +118,7 @@ func (s *situation) leaveHeldDiskWhole() Step {
 		return Step{}
 	}
 	if s.Holders == nil {
-		return Step{Op: ScanHolders, For: min(busyPatience, s.Left/3), Brief: true, EveryHolder: s.needsEveryHolder()}
+		return s.scan()
 	}
 	held := slices.DeleteFunc(slices.Clone(s.Holders.Holds), func(hold holders.Hold) bool {
 		// umount(8) gets through a mere stack, unless the kernel objects, and it ignores another namespace's private copy.

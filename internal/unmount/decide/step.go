@@ -50,8 +50,8 @@ type Step struct {
 	Targets []Target
 	// For limits Wait, Probe and ScanHolders.
 	For time.Duration
-	// Brief marks a ScanHolders that nothing depends on, and EveryHolder one that must not stop at the first.
-	Brief, EveryHolder bool
+	// EveryHolder marks a ScanHolders that must not stop at the first.
+	EveryHolder bool
 	// Err is the reason for Fail.
 	Err error
 }
