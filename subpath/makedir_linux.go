@@ -1,6 +1,7 @@
 package subpath
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +15,10 @@ import (
 )
 
 func (*subpather) SafeMakeDir(subdir, base string, perm os.FileMode) error {
+	return whileAnswered(base, filepath.Join(base, subdir), func(context.Context) error { return makeInside(subdir, base, perm) })
+}
+
+func makeInside(subdir, base string, perm os.FileMode) error {
 	base, err := resolve("base", base)
 	if err != nil {
 		return err

@@ -9,6 +9,8 @@ import (
 
 func (*subpather) CleanSubPaths(string, string) error { return errors.ErrUnsupported }
 
+func (*subpather) CleanContainerSubPaths(string, string) error { return errors.ErrUnsupported }
+
 func (*subpather) PrepareSafeSubpath(Subpath) (string, func(), error) {
 	return "", nil, errors.ErrUnsupported
 }

@@ -13,7 +13,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/evict"
 	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounter"
@@ -22,11 +21,7 @@ import (
 	"github.com/unstick/unstick/internal/unmount"
 )
 
-// Two calls for one target take turns, or both would find it bare and stack their binds.
-var preparations deadline.Group[struct{}]
-
 func (s *subpather) PrepareSafeSubpath(sub Subpath) (string, func(), error) {
-	ctx := context.Background()
 	podDir, err := at.Clean(sub.PodDir)
 	if err != nil {
 		return "", nil, fmt.Errorf("pod directory %s: %w", report.Quote(sub.PodDir), err)
@@ -37,15 +32,24 @@ func (s *subpather) PrepareSafeSubpath(sub Subpath) (string, func(), error) {
 	if sub.VolumeMountIndex < 0 {
 		return "", nil, fmt.Errorf("volume mount index %d is negative", sub.VolumeMountIndex)
 	}
-	source, err := openSource(sub)
+	target := at.Join(podDir, layout.SubPathTarget(sub.VolumeName, sub.ContainerName, sub.VolumeMountIndex))
+	err = whileAnswered(sub.VolumePath, target, func(ctx context.Context) error {
+		source, err := openSource(sub)
+		if err != nil {
+			return err
+		}
+		defer at.Close(source)
+		// By the time that a hung volume wakes up, its pod may have been torn down.
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if err = s.bind(ctx, source, target); err != nil {
+			removeEmptyParents(podDir, target)
+		}
+		return report.PathError("prepare subPath", sub.Path, err)
+	})
 	if err != nil {
 		return "", nil, err
-	}
-	defer at.Close(source)
-	target := at.Join(podDir, layout.SubPathTarget(sub.VolumeName, sub.ContainerName, sub.VolumeMountIndex))
-	if _, err := preparations.Do(ctx, target, func() (struct{}, error) { return struct{}{}, s.bind(ctx, source, target) }); err != nil {
-		removeEmptyParents(podDir, target)
-		return "", nil, report.PathError("prepare subPath", sub.Path, err)
 	}
 	return target, nil, nil
 }

@@ -21,12 +21,24 @@ type Interface interface {
 	// PrepareSafeSubpath binds the subPath to a place that the pod cannot change, and returns that place.
 	// It refuses a subPath that leads out of its volume, also through a symlink that appears meanwhile.
 	// A second call leaves one mount, of what is at the subPath then. cleanupAction is always nil.
+	//
+	// It fails, with an error that wraps context.DeadlineExceeded, when the volume has answered nothing
+	// for 20 s, or after two minutes in all.
 	PrepareSafeSubpath(subPath Subpath) (newHostPath string, cleanupAction func(), err error)
 
 	// SafeMakeDir makes the directory subdir, and its parents, with exactly the mode perm.
-	// It creates nothing outside base, whatever symlinks it meets.
+	// It creates nothing outside base, whatever symlinks it meets. It waits as long as PrepareSafeSubpath does.
 	SafeMakeDir(subdir string, base string, perm os.FileMode) error
 }
+
+// ContainerSubPathCleaner is what Kubernetes 1.38 also asks for. What New returns implements it.
+type ContainerSubPathCleaner interface {
+	// CleanContainerSubPaths removes the subPath mounts of one container, which must have stopped, and no other's.
+	// As upstream does, it leaves those of a volume whose name has slashes to CleanSubPaths.
+	CleanContainerSubPaths(podDir string, containerName string) error
+}
+
+var _ ContainerSubPathCleaner = (*subpather)(nil)
 
 // Subpath is one subPath of one container.
 type Subpath struct {

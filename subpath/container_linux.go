@@ -1,0 +1,85 @@
+package subpath
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/report"
+)
+
+func (s *subpather) CleanContainerSubPaths(podDir, containerName string) error {
+	clean, err := at.Clean(podDir)
+	if err != nil {
+		return fmt.Errorf("pod directory %s: %w", report.Quote(podDir), err)
+	}
+	if err := at.CheckName("container", containerName); err != nil {
+		return err
+	}
+	target := at.Join(clean, layout.SubPathsDir+"/*/"+containerName)
+	abandoned, err := cleanings.Do(context.Background(), target, deadline.Unmount, func(ctx context.Context) error {
+		pod, err := at.OpenRoot(clean)
+		if errors.Is(err, unix.ENOENT) {
+			return nil
+		}
+		if err != nil {
+			return report.PathError("open", clean, err)
+		}
+		defer pod.Close()
+		return eachIn(pod.Entry(layout.SubPathsDir), func(volume at.Entry) error {
+			return eachIn(volume, func(container at.Entry) error {
+				if container.Name != containerName {
+					return nil
+				}
+				return s.removeTargets(ctx, container)
+			})
+		})
+	})
+	if abandoned {
+		return report.PathError("remove", target, err)
+	}
+	return err
+}
+
+// A volume's name can have slashes, so a directory that looks like a container's may lead on to other containers' subPaths.
+var targetName = regexp.MustCompile(`^[0-9]+(\.stale-[0-9a-z]+)?$`)
+
+func (s *subpather) removeTargets(ctx context.Context, container at.Entry) error {
+	return eachIn(container, func(target at.Entry) error {
+		if !targetName.MatchString(target.Name) {
+			return nil
+		}
+		return s.removeMountPoint(ctx, target)
+	})
+}
+
+// eachIn visits what is in a directory of the layout, and removes the directory if that leaves it empty.
+// Other containers are running, so unlike inside it takes no mount off the directory itself.
+func eachIn(e at.Entry, visit func(at.Entry) error) error {
+	dir, err := e.Enter()
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+		return nil
+	}
+	if err != nil {
+		return report.PathError("open", e.Path, err)
+	}
+	defer dir.Close()
+	names, err := dir.Names()
+	if errors.Is(err, unix.ENOENT) {
+		return nil // another caller has finished
+	}
+	var failures report.Failures
+	failures.Add(report.PathError("list", dir.Path, err))
+	for _, name := range names {
+		failures.Add(visit(dir.Entry(name)))
+	}
+	// Another container's subPaths keep it, and that is no failure.
+	_ = at.Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR)
+	return failures.Err()
+}
