@@ -50,8 +50,12 @@ mutant "the scan of other namespaces" internal/holders/views_linux.go 'range v.t
 	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder
 mutant "the check that a scan was complete" $rules/proof.go 'if s.Holders.Incomplete == nil {' 'if true {' \
 	promises TestAConfinedCallWorksOrSaysWhatItLacks
-mutant "that check for a server that does not answer" $rules/proof.go 'case s.Holders.Incomplete != nil:' 'case false:' \
+mutant "that check for a server that does not answer" $rules/proof.go 'case s.Holders.Incomplete != nil, ' 'case ' \
 	promises TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt
+mutant "the look for a blocked writer" $rules/proof.go ', len(s.Holders.Writers) > 0:' ':' \
+	promises TestAWriterThatWaitsForItsServerIsAHolder
+mutant "the question to the kernel before an eviction" $rules/proof.go 'case len(s.unasked()) > 0:' 'case false:' \
+	promises TestAMountThatMustNotBeUnmountedIsNotEvictedFromUnderAnUnseenHolder
 mutant "the kernel's own word on busy" $rules/proof.go '	for _, m := range s.refused() {' '	for _, m := range s.refused()[:0] {' \
 	mountutil TestCleanupLeavesADiskWhoseHolderCannotBeSeen
 mutant "the rule that unknown is not broken" $rules/proof.go 'result.Health == report.Dead,' 'result.Health == report.Dead, result.Health == report.Unknown,' \

@@ -58,6 +58,23 @@ func TestADiskIsBusyAtEveryRetryWhileAnUnseenHolderHasIt(t *testing.T) {
 	}
 }
 
+func TestAMountThatMustNotBeUnmountedIsNotEvictedFromUnderAnUnseenHolder(t *testing.T) {
+	node := faults.NewNode(t)
+	host := node.HostDir("file")
+	node.HealthyFUSE(host, "bucket")
+	path := node.RecursiveBind(host, node.MountPoint())
+	holder := node.Hold(faults.Here, faults.InTransit, filepath.Join(path, "bucket"))
+	before := node.Mounts(node.Base)
+
+	var busy *mountutil.BusyError
+	require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, nil), &busy)
+	assert.Equal(t, before, node.Mounts(node.Base))
+
+	holder.Stop()
+	require.NoError(t, mountutil.Cleanup(t.Context(), path, nil))
+	node.RequireMounted(1, host, "bucket")
+}
+
 func TestAnEmptyDirIsNotGoneWhileADiskEvictedFromItIsInUse(t *testing.T) {
 	node := faults.NewNode(t, faults.PrivateRoot)
 	dir := node.EmptyDir()

@@ -33,7 +33,9 @@ func (w *world) isWithinTheLimitsOfSight(trial trial, before snapshot) bool {
 		return false
 	}
 	host, now, own := before.trees[0], w.TreeOf(w.tasks[0]), before.trees[len(before.trees)-1]
-	lost := slices.DeleteFunc(slices.Clone(host.Mounts), func(m faults.Listed) bool { return w.isOnTheVolume(m.Point) || now.Parents[m.ID] != "" })
+	lost := slices.DeleteFunc(slices.Clone(host.Mounts), func(m faults.Listed) bool {
+		return w.isOnTheVolume(m.Point) || now.Parents[m.ID] != "" || repeats(host, m)
+	})
 	excused := func(m faults.Listed) bool {
 		under := parentOf(host, m)
 		sees := func(m faults.Listed) bool {

@@ -60,7 +60,7 @@ func (w *world) compare(before, after faults.Tree, volumeRepeats bool) error {
 		if w.isOnTheVolume(m.Point) {
 			continue
 		}
-		if after.Parents[m.ID] == "" && (!volumeRepeats || shownBy(parentOf(before, m), m.Point) != shownBy(m, m.Point)) {
+		if after.Parents[m.ID] == "" && (!volumeRepeats || !repeats(before, m)) {
 			return fmt.Errorf("the mount %q was lost", m)
 		}
 		if now := shownBy(lookUp(after, m.Point), m.Point); lookUp(before, m.Point) == m && now != shownBy(m, m.Point) {
@@ -80,6 +80,10 @@ func (w *world) hasRepeatedLayer(tree faults.Tree) bool {
 		under := parentOf(tree, m)
 		return w.isOnTheVolume(m.Point) && under.Point == m.Point && under.Device == m.Device && under.Root == m.Root
 	})
+}
+
+func repeats(tree faults.Tree, m faults.Listed) bool {
+	return shownBy(parentOf(tree, m), m.Point) == shownBy(m, m.Point)
 }
 
 // shown is what a path leads to.

@@ -3,6 +3,8 @@ package promises_test
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -104,6 +106,32 @@ func TestForceSparesTheConnectionOfASlowServer(t *testing.T) {
 			assert.True(t, shared.Connected())
 		})
 	}
+}
+
+func TestForceSparesASharedConnectionThatOnlyStalls(t *testing.T) {
+	t.Parallel()
+	node := faults.NewNode(t)
+	shared := node.SlowFUSE(4*time.Second, node.MountPoint())
+	path := node.Bind(shared.Path, node.MountPoint())
+	node.BlockStatfs(path)
+
+	require.Empty(t, newCaller(t, node, blind).call(request{Call: "CleanupMountWithForce", Path: path, ForceAfter: time.Second}))
+
+	node.RequireGone(path)
+	assert.True(t, shared.Connected())
+}
+
+func TestAWriterThatWaitsForItsServerIsAHolder(t *testing.T) {
+	faults.NeedRoot(t)
+	node := faults.NewNode(t)
+	fuse := node.ServedFUSE(faults.Server{Mute: true}, node.MountPoint())
+	node.BlockCreate(filepath.Join(fuse.Path, "new"))
+	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second)
+	defer cancel()
+
+	require.ErrorContains(t, mountutil.Cleanup(ctx, fuse.Path, nil), fmt.Sprintf("pid %d ", os.Getpid()))
+
+	node.RequireMounted(1, fuse.Path)
 }
 
 // The mount has gone, so nothing calls for the force.

@@ -37,7 +37,8 @@ func TestNoNodeIsWorseOffThanUnderStock(t *testing.T) {
 		if stock.finished && stock.harmless {
 			require.Empty(w.t, ours.Error, "stock finishes, and harms nobody")
 		}
-		if stock.refusedHold >= 0 && stock.harmless {
+		// An eviction's limit: from another namespace, nothing shows a holder that no scan sees.
+		if stock.refusedHold >= 0 && stock.harmless && (!w.evicted || trial.caller == nil || w.reportedFree(trial.sight, trial.delay) != nil) {
 			require.Contains(w.t, w.Mounts(w.volume), w.holds[stock.refusedHold].mount, "the kernel told stock that it is busy")
 		}
 	})

@@ -133,19 +133,30 @@ func (n *Node) SlowDisk(path ...string) *Process {
 // BlockStatfs leaves a statfs of this process blocked in a hung mount, as the kubelet's volume metrics do.
 func (n *Node) BlockStatfs(path string) {
 	n.t.Helper()
+	n.block(unix.SYS_STATFS, func() error { return unix.Statfs(path, new(unix.Statfs_t)) })
+}
+
+// BlockCreate leaves this process blocked in making a file in a hung mount.
+func (n *Node) BlockCreate(path string) {
+	n.t.Helper()
+	n.block(unix.SYS_OPENAT, func() error { return os.WriteFile(path, nil, 0o600) })
+}
+
+func (n *Node) block(systemCall int, blocked func() error) {
+	n.t.Helper()
 	thread := make(chan int)
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		thread <- unix.Gettid()
-		_ = unix.Statfs(path, new(unix.Statfs_t)) // it fails when the test ends
+		_ = blocked() // it fails when the test ends
 	}()
 	call := fmt.Sprintf("/proc/self/task/%d/syscall", <-thread)
-	n.Eventually("statfs blocks", func() bool {
+	n.Eventually("the call blocks", func() bool {
 		var number int
 		text, _ := os.ReadFile(call)
 		_, err := fmt.Sscan(string(text), &number)
-		return err == nil && number == unix.SYS_STATFS
+		return err == nil && number == systemCall
 	})
 }
 

@@ -34,14 +34,15 @@ func TestAServerIsJudgedByWhetherItServes(t *testing.T) {
 		server faults.Server
 		want   report.Health
 	}{
-		"answers":               {faults.Server{}, report.Healthy},
-		"has no statfs":         {faults.Server{StatfsErrno: unix.ENOSYS}, report.Healthy},
-		"declines statfs":       {faults.Server{StatfsErrno: unix.EOPNOTSUPP}, report.Healthy},
-		"fails only statfs":     {faults.Server{StatfsErrno: unix.EIO}, report.Healthy},
-		"fails everything":      {faults.Server{Errno: unix.EIO}, report.Dead},
-		"is stale":              {faults.Server{Errno: unix.ESTALE}, report.Dead},
-		"asks for another try":  {faults.Server{Errno: unix.EAGAIN}, report.Unknown},
-		"belongs to other user": {faults.Server{UID: 1000}, report.Unknown},
+		"answers":                      {faults.Server{}, report.Healthy},
+		"has no statfs":                {faults.Server{StatfsErrno: unix.ENOSYS}, report.Healthy},
+		"declines statfs":              {faults.Server{StatfsErrno: unix.EOPNOTSUPP}, report.Healthy},
+		"fails only statfs":            {faults.Server{StatfsErrno: unix.EIO}, report.Healthy},
+		"says not connected to statfs": {faults.Server{StatfsErrno: unix.ENOTCONN}, report.Healthy},
+		"fails everything":             {faults.Server{Errno: unix.EIO}, report.Dead},
+		"is stale":                     {faults.Server{Errno: unix.ESTALE}, report.Dead},
+		"asks for another try":         {faults.Server{Errno: unix.EAGAIN}, report.Unknown},
+		"belongs to other user":        {faults.Server{UID: 1000}, report.Unknown},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := faults.NewNode(t)

@@ -19,15 +19,22 @@ func questionsFor(m *mounttable.Mount) (first, second question) {
 	switch {
 	case m.IsFUSE() && hasStatx():
 		// Not statfs first: a server need not implement it, and on another user's mount it succeeds without the server.
-		return getattr, func(path string) error { return only(statfs(path), unix.ENOTCONN, unix.ECONNABORTED) }
+		return getattr, func(path string) error {
+			if statfs(path) == nil {
+				return nil
+			}
+			return getattr(path) // a server that fails only statfs still serves its users
+		}
 	case m.MayHoldDisk():
 		return statfs, func(path string) error {
 			if err := getattr(path); err != nil {
 				return err
 			}
 			// An ext4 that has shut down still answers statfs, stat and a listing.
-			_, err := unix.Getxattr(path, "user.unstick", nil)
-			return only(err, unix.EIO)
+			if _, err := unix.Getxattr(path, "user.unstick", nil); errors.Is(err, unix.EIO) {
+				return err
+			}
+			return nil
 		}
 	}
 	// CIFS and Ceph, on older kernels, answer even a forced getattr from their caches.
@@ -65,14 +72,4 @@ func confirmed(call func() error) error {
 		return nil
 	}
 	return call()
-}
-
-// only drops an error that is none of those that matter.
-func only(err error, matter ...unix.Errno) error {
-	for _, errno := range matter {
-		if errors.Is(err, errno) {
-			return err
-		}
-	}
-	return nil
 }

@@ -84,7 +84,7 @@ func await(ctx context.Context, q *query) Result {
 	select {
 	case <-q.done:
 		// Callers add to the list, and may share it.
-		return Result{Holds: slices.Clip(q.result.Holds), Incomplete: q.result.Incomplete}
+		return Result{Holds: slices.Clip(q.result.Holds), Writers: q.result.Writers, Incomplete: q.result.Incomplete}
 	case <-ctx.Done():
 		queue.Lock()
 		defer queue.Unlock()

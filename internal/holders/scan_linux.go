@@ -44,10 +44,11 @@ func scan(queries []*query) {
 func (p *pass) run() {
 	devices := map[mounttable.Device]bool{}
 	// A mapping can show another device than the table does, as on btrfs and overlay.
-	anyDevice := false
+	anyDevice, anyServer := false, false
 	for _, m := range p.mounts {
 		devices[m.Device] = true
 		anyDevice = anyDevice || m.MayHoldDisk() && m.Device.Major == 0
+		anyServer = anyServer || m.HasServer()
 	}
 	isWanted := func(mountID int) bool { return p.mounts[mountID].Mount != nil }
 	var large []task
@@ -56,6 +57,13 @@ func (p *pass) run() {
 		open, more := t.descriptors(firstDescriptors, isWanted)
 		if p.record(t, open); more {
 			large = append(large, t)
+		}
+		if places := p.concerned[p.byTask[t]]; anyServer && len(places) > 0 && t.isBlockedWriting() {
+			for _, q := range p.queries {
+				if q.isAbout(places) {
+					q.result.Writers = append(q.result.Writers, t.holder("blocked system call"))
+				}
+			}
 		}
 	}
 	for _, t := range large {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -65,19 +63,6 @@ func (m *Mounter) delegateFor(mounted *mounttable.Mount) unmount.Delegate {
 		return nil
 	}
 	return func(path string) error { return runUmount(path) }
-}
-
-var utabEscapes = strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`)
-
-// inUtab reports whether libmount keeps options for the mount point, which only umount(8) acts on and removes.
-func inUtab(point string) bool {
-	const utab = "/run/mount/utab"
-	var st unix.Stat_t
-	if unix.Stat(utab, &st) != nil || st.Size == 0 {
-		return false
-	}
-	entries, _ := os.ReadFile(utab) // libmount does without it too
-	return strings.Contains(strings.ReplaceAll(string(entries), "\n", " "), "TARGET="+utabEscapes.Replace(point)+" ")
 }
 
 // FromPublic returns the Mounter behind a *mountutil.Mounter, and nil for any other type. mountutil sets it:

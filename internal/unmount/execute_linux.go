@@ -91,6 +91,8 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 		r.scanHolders(ctx, step)
 	case decide.Probe:
 		r.probe(ctx, step.Targets[0].Mount, step.For)
+	case decide.AskIfBusy:
+		r.askIfBusy(ctx, step.Targets)
 	case decide.Unmount:
 		return r.unmount(ctx, step.Targets, 0)
 	case decide.Detach:
@@ -108,7 +110,6 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 	case decide.Wait:
 		deadline.Sleep(ctx, step.For)
 		r.facts.Waited += step.For
-		maps.DeleteFunc(r.facts.Health, func(_ mounttable.Place, result health.Result) bool { return result.Health == report.Hung })
 		r.startOver()
 	}
 	return nil
@@ -185,7 +186,7 @@ func (r *removal) scanHolders(ctx context.Context, step decide.Step) {
 		extent = holders.EveryHolder
 	}
 	found := holders.On(ctx, r.facts.Point.Place, extent)
-	found.Holds = append(found.Holds, loopHolds(r.facts.Point)...)
+	found.Holds = append(found.Holds, loopHolds(ctx, r.facts.Point)...)
 	r.facts.Holders = &found
 }
 
@@ -227,17 +228,22 @@ func (r *removal) unmount(ctx context.Context, targets []decide.Target, flags in
 		case outcome.By == 0:
 			r.facts.Removed++
 			r.tell(ctx, report.Unmounted, t.Mount)
-		case r.facts.Refusals == nil:
-			r.facts.Refusals = map[int]decide.Refusal{t.ID: outcome.Refusal}
 		default:
-			r.facts.Refusals[t.ID] = outcome.Refusal
+			r.note(t.Mount, outcome.Refusal)
 		}
 	}
 	if r.facts.Removed > removedBefore {
-		r.facts.Health = nil
+		maps.DeleteFunc(r.facts.Health, func(_ mounttable.Place, result health.Result) bool { return result.Health != report.Healthy })
 		r.startOver()
 	}
 	return nil
+}
+
+func (r *removal) note(m *mounttable.Mount, refusal decide.Refusal) {
+	if r.facts.Refusals == nil {
+		r.facts.Refusals = map[int]decide.Refusal{}
+	}
+	r.facts.Refusals[m.ID] = refusal
 }
 
 func (r *removal) evict(ctx context.Context, lastOfTheirDisks []decide.Target) error {

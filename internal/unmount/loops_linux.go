@@ -1,6 +1,9 @@
 package unmount
 
 import (
+	"context"
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
@@ -11,7 +14,7 @@ import (
 )
 
 // loopHolds finds the loop devices whose files are on the mount point's mounts. They are holders that are no process.
-func loopHolds(point *mounttable.MountPoint) []holders.Hold {
+func loopHolds(ctx context.Context, point *mounttable.MountPoint) []holders.Hold {
 	devices, _ := loop.List() // without /sys, the kernel's own refusal still stands
 	var holds []holders.Hold
 	for _, device := range devices {
@@ -21,7 +24,7 @@ func loopHolds(point *mounttable.MountPoint) []holders.Hold {
 				deepest = m
 			}
 		}
-		if deepest != nil {
+		if deepest != nil && !isOnAnotherFileSystem(ctx, device, point) {
 			holds = append(holds, holders.Hold{
 				Holder: report.Holder{Name: device.Path(), Use: "loop device"},
 				Mount:  mounttable.Located{Mount: deepest, Table: point.Table},
@@ -30,6 +33,16 @@ func loopHolds(point *mounttable.MountPoint) []holders.Hold {
 		}
 	}
 	return holds
+}
+
+// isOnAnotherFileSystem reports whether the loop's file only has the same path, in another namespace.
+func isOnAnotherFileSystem(ctx context.Context, device loop.Device, point *mounttable.MountPoint) bool {
+	status, err := device.Status(ctx)
+	backing := mounttable.Device{Major: unix.Major(status.Dev), Minor: unix.Minor(status.Dev)}
+	return err == nil && !slices.ContainsFunc(point.Mounts, func(m *mounttable.Mount) bool {
+		// The files of btrfs and overlay have other numbers than the table gives.
+		return m.Device == backing || m.MayHoldDisk() && m.Device.Major == 0
+	})
 }
 
 func numberOf(device loop.Device) mounttable.Device {

@@ -38,14 +38,11 @@ func (r *removal) unmountOne(ctx context.Context, t decide.Target, flags int) re
 	if t.FromBeneath {
 		return r.fromBeneath(t.Mount, flags)
 	}
-	e := r.entry
-	if t.ID != r.top {
-		var err error
-		if e, err = r.descendTo(t.Mount); err != nil {
-			return refused(decide.Nobody, err)
-		}
-		defer e.Close()
+	e, closeEntry, err := r.entryOf(t.Mount)
+	if err != nil {
+		return refused(decide.Nobody, err)
 	}
+	defer closeEntry()
 	switch {
 	case !isOnTop(e, t.Mount):
 		return result{} // the table, a probe and the lock have each taken time
@@ -53,7 +50,7 @@ func (r *removal) unmountOne(ctx context.Context, t decide.Target, flags int) re
 		return r.delegated(ctx, t.Mount)
 	}
 	end := r.flushes.begin(r.entry.Path, r.given)
-	err := unix.Unmount(e.ProcPath(), unix.UMOUNT_NOFOLLOW|flags)
+	err = unix.Unmount(e.ProcPath(), unix.UMOUNT_NOFOLLOW|flags)
 	end()
 	switch {
 	case err == nil:
@@ -73,6 +70,14 @@ func (r *removal) unmountOne(ctx context.Context, t decide.Target, flags int) re
 func isOnTop(e at.Entry, m *mounttable.Mount) bool {
 	id, err := at.MountID(e.Dir, e.Name)
 	return id == m.ID || err != nil && !errors.Is(err, unix.ENOENT)
+}
+
+func (r *removal) entryOf(m *mounttable.Mount) (e at.Entry, closeEntry func(), err error) {
+	if m.ID == r.top {
+		return r.entry, func() {}, nil
+	}
+	e, err = r.descendTo(m)
+	return e, e.Close, err
 }
 
 // descendTo opens the directory of a mount inside the top layer. The way leads through other people's
@@ -144,12 +149,6 @@ func (r *removal) delegated(ctx context.Context, m *mounttable.Mount) result {
 		return result{fatal: kernel.ExplainPrivilege(err)}
 	}
 	return refused(decide.Mounter, err)
-}
-
-// isIdle reports whether the mount on the entry has no child and no user. An unmount with MNT_EXPIRE only marks
-// such a mount, and the next look at it takes the mark off.
-func isIdle(e at.Entry) bool {
-	return errors.Is(unix.Unmount(e.ProcPath(), unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW), unix.EAGAIN)
 }
 
 const lockPatience = time.Second

@@ -3,6 +3,7 @@ package decide
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/unstick/unstick/internal/holders"
@@ -43,6 +44,9 @@ func (s *situation) busy(m *mounttable.Mount, holds []holders.Hold) error {
 		holds = own
 	}
 	busy := &report.BusyError{Path: s.Path, What: m.String(), Holders: holders.Holders(holds)}
+	if result, _ := s.healthOf(m); len(holds) == 0 && result.Health == report.Hung && s.Holders != nil {
+		busy.Holders = slices.Clone(s.Holders.Writers)
+	}
 	if s.OneLayer {
 		for _, child := range s.Point.Table.Children(m) {
 			busy.Holders = append(busy.Holders, report.Holder{Name: child.Point, Use: "mount"})
@@ -67,7 +71,8 @@ func (s *situation) whyNoUnmount() error {
 		case s.isRefused(m):
 			return fmt.Errorf("unmount %s: %w", report.Quote(m.Point), s.Refusals[m.ID].Err)
 		case silent != nil:
-			return fmt.Errorf("%s lies inside %s, which does not answer properly", report.Quote(m.Point), silent)
+			result, _ := s.healthOf(silent)
+			return fmt.Errorf("%s cannot be reached through %s (%s)", report.Quote(m.Point), silent, cmp.Or(result.Health, report.Unknown))
 		}
 	}
 	hidden := s.Point.Mounts[len(s.Point.Mounts)-1]

@@ -56,7 +56,9 @@ type Attempt struct {
 	Holders   *holders.Result
 	// Refusals holds, by mount ID, the unmounts that left their mount in place.
 	Refusals map[int]Refusal
-	Rmdir    Outcome
+	// Idle holds, by mount ID, the mounts that AskIfBusy did not find busy. The others are among the Refusals.
+	Idle  map[int]bool
+	Rmdir Outcome
 	// Eviction is why Evict failed, and Beneath is why ClearBeneath removed nothing.
 	Eviction, Beneath error
 }

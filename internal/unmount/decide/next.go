@@ -233,6 +233,9 @@ func (s *situation) removeLazily() Step {
 		if !s.Evict || s.Refusals[m.ID].By != Kernel || !fromBeneath && len(s.Point.Table.Children(m)) > 0 {
 			continue
 		}
+		if _, found, _ := s.judgeUnmount(m); found == harmful || found == undecided {
+			continue
+		}
 		if taking := s.proveTakingBusy(m); taking.needs.Op != "" {
 			return taking.needs
 		} else if taking.holds() {
@@ -280,8 +283,15 @@ func (s *situation) abortable() *mounttable.Mount {
 	if !s.Force || s.Aborted || top == nil || !top.HasServer() || obstacle != nil && obstacle.Device != top.Device {
 		return nil
 	}
+	// Others would lose their connection, and the server's silence will soon let the mount go without that.
+	result, _ := s.healthOf(top)
+	if !s.OneLayer && s.Evict && s.Eviction == nil && result.Silent < Silence && s.hasTimeFor(Silence-result.Silent) && s.isMountedElsewhere(top.Device) {
+		return nil
+	}
 	return top
 }
+
+func (s *situation) hasTimeFor(wait time.Duration) bool { return wait <= s.Left*9/10 }
 
 // listen goes on waiting for a server's answer, if either that or its silence would decide the matter in time.
 func (s *situation) listen() Step {
@@ -296,7 +306,7 @@ func (s *situation) listen() Step {
 		} else if result.Silent == 0 {
 			return Step{} // it answers other things
 		}
-		if result.Health != report.Hung || missing <= 0 || missing > s.Left*9/10 {
+		if result.Health != report.Hung || missing <= 0 || !s.hasTimeFor(missing) {
 			return Step{}
 		}
 		// In short turns, since the holder may leave meanwhile.

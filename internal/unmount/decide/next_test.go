@@ -138,6 +138,13 @@ func (n node) answer(t *testing.T, step decide.Step, facts *decide.Facts, point 
 			facts.Refusals = map[int]decide.Refusal{}
 		}
 		facts.Refusals[first.ID] = decide.Refusal{By: decide.Kernel, Err: syscall.EBUSY}
+	case decide.AskIfBusy:
+		facts.Idle, facts.Refusals = map[int]bool{}, map[int]decide.Refusal{}
+		for _, m := range step.Targets {
+			if facts.Idle[m.ID] = !slices.Contains(n.busy, m.ID); !facts.Idle[m.ID] {
+				facts.Refusals[m.ID] = decide.Refusal{By: decide.Kernel, Err: syscall.EBUSY}
+			}
+		}
 	case decide.Evict:
 		facts.Eviction = n.eviction
 		return describe(step), n.eviction == nil
@@ -226,7 +233,7 @@ func TestAPlainUnmountReachesOnlyThisPathAndRepeatedLayers(t *testing.T) {
 		"nor its read-only bind":        {persistent, node{table: root + directory + repeat, elsewhere: "1 1 8:1 / / rw - ext4 /dev/sda1 rw\n" + source + readOnly}, "unmount 10 from beneath"},
 		"a slave's child goes nowhere":  {persistent, node{table: root + source + strings.Replace(directory, "shared:5", "master:5", 1) + child + childsCopy, blind: true}, "unmount 11"},
 		"umount(8) asks no questions":   {oneLayer, node{table: root + source + directory + layer + layersCopy}, "unmount 11"},
-		"without eviction it stays":     {decide.Policy{}, node{table: root + source + directory + child + childsCopy}, "fail unmounting /k/v/c would also unmount /mnt/data/c; .*UNSTICK_EVICT=off.*"},
+		"without eviction it stays":     {decide.Policy{}, node{table: root + source + directory + child + childsCopy}, "fail unmounting /k/v/c would also take tmpfs off /mnt/data/c; .*UNSTICK_EVICT=off.*"},
 	}.run(t)
 }
 
@@ -275,31 +282,33 @@ func TestABusyMountIsTakenOnlyOnProof(t *testing.T) {
 	hurried := func(n *node) { n.blind, n.left = true, 5*time.Second }
 	overFiles := func(n *node) { n.eviction = decide.ErrFilesBeneath }
 	cases{
-		"it answers":                   {persistent, busy(fuse, healthy, nil), isBusy},
-		"it may not be asked":          {persistent, busy(fuse, unknown, nil), isBusy},
-		"dead":                         {persistent, busy(fuse, dead, held), "evict"},
-		"dead, unseen":                 {persistent, busy(nfs, dead, blind), "evict"},
-		"no answer, no holder":         {persistent, busy(fuse, silent(2*time.Second), nil), "evict"},
-		"too soon to say":              {persistent, busy(fuse, silent(1500*time.Millisecond), nil), "listen for 500ms"},
-		"no answer, a holder":          {persistent, busy(fuse, silent(2*time.Second), held), "listen for 1s"},
-		"no answer, holders unseen":    {persistent, busy(nfs, silent(19*time.Second), blind), "listen for 1s"},
-		"no time to find out":          {persistent, busy(fuse, silent(2*time.Second), hurried), isBusy + "nothing for 2s.*"},
-		"long silent":                  {persistent, busy(fuse, silent(decide.Silence), held), "evict"},
-		"it answers other things":      {persistent, busy(fuse, health.Result{Health: report.Hung, Unanswered: time.Hour}, blind), isBusy},
-		"tmpfs":                        {persistent, busy(tmpfs, healthy, nil), isBusy},
-		"tmpfs in an emptyDir":         {ephemeral, busy(tmpfs, healthy, held), "evict"},
-		"FUSE in an emptyDir":          {ephemeral, busy(fuse, healthy, blind), "evict"},
-		"over files":                   {persistent, busy(fuse, dead, overFiles), "detach 10"},
-		"over an emptyDir's files":     {ephemeral, busy(fuse, dead, overFiles), "fail files lie beneath.*"},
-		"under a working layer":        {persistent, busy(fuse+"11 10 0:61 / /k/v rw shared:6 - fuse.s3 s3 rw\n", dead, blind), "evict"},
-		"eviction off":                 {decide.Policy{}, busy(fuse, dead, nil), isBusy + "UNSTICK_EVICT=off.*"},
-		"one layer, dead":              {oneLayer, busy(fuse, dead, held), "detach 10"},
-		"one layer, answering":         {oneLayer, busy(fuse, healthy, held), isBusy + "pid 7.*"},
-		"one layer, with a child":      {oneLayer, busy(fuse+child, dead, nil), isBusy + "/k/v/c .mount."},
-		"a tree on a working server":   {persistent, node{table: root + strings.Replace(fuse, " / ", " /data ", 1) + child, health: healthy, blind: true}, "fail .*hostPID"},
-		"a tree on a dead one":         {persistent, node{table: root + fuse + child, health: dead, blind: true}, "evict"},
-		"a repeat busy on its source":  {persistent, node{table: root + source + directory + repeat + repeatsCopy, busy: []int{11}}, "unmount 10 from beneath"},
-		"where that cannot be settled": {persistent, node{table: privateRoot + source + directory + repeat + repeatsCopy, busy: []int{11}}, isBusy},
+		"it answers":                         {persistent, busy(fuse, healthy, nil), isBusy},
+		"it may not be asked":                {persistent, busy(fuse, unknown, nil), isBusy},
+		"dead":                               {persistent, busy(fuse, dead, held), "evict"},
+		"dead, unseen":                       {persistent, busy(nfs, dead, blind), "evict"},
+		"no answer, no holder":               {persistent, busy(fuse, silent(2*time.Second), nil), "evict"},
+		"too soon to say":                    {persistent, busy(fuse, silent(1500*time.Millisecond), nil), "listen for 500ms"},
+		"no answer, a holder":                {persistent, busy(fuse, silent(2*time.Second), held), "listen for 1s"},
+		"no answer, holders unseen":          {persistent, busy(nfs, silent(19*time.Second), blind), "listen for 1s"},
+		"no time to find out":                {persistent, busy(fuse, silent(2*time.Second), hurried), isBusy + "nothing for 2s.*"},
+		"long silent":                        {persistent, busy(fuse, silent(decide.Silence), held), "evict"},
+		"it answers other things":            {persistent, busy(fuse, health.Result{Health: report.Hung, Unanswered: time.Hour}, blind), isBusy},
+		"tmpfs":                              {persistent, busy(tmpfs, healthy, nil), isBusy},
+		"tmpfs in an emptyDir":               {ephemeral, busy(tmpfs, healthy, held), "evict"},
+		"FUSE in an emptyDir":                {ephemeral, busy(fuse, healthy, blind), "evict"},
+		"over files":                         {persistent, busy(fuse, dead, overFiles), "detach 10"},
+		"over an emptyDir's files":           {ephemeral, busy(fuse, dead, overFiles), "fail files lie beneath.*"},
+		"under a working layer":              {persistent, busy(fuse+"11 10 0:61 / /k/v rw shared:6 - fuse.s3 s3 rw\n", dead, blind), "evict"},
+		"eviction off":                       {decide.Policy{}, busy(fuse, dead, nil), isBusy + "UNSTICK_EVICT=off.*"},
+		"one layer, dead":                    {oneLayer, busy(fuse, dead, held), "detach 10"},
+		"one layer, answering":               {oneLayer, busy(fuse, healthy, held), isBusy + "pid 7.*"},
+		"one layer, with a child":            {oneLayer, busy(fuse+child, dead, nil), isBusy + "/k/v/c .mount."},
+		"a tree on a working server":         {persistent, node{table: root + strings.Replace(fuse, " / ", " /data ", 1) + child, health: healthy, blind: true}, "fail .*hostPID"},
+		"the host's child, held unseen":      {persistent, node{table: root + source + directory + child + childsCopy, busy: []int{11}}, isBusy},
+		"never a detach of the host's child": {persistent, node{table: root + source + directory + "11 10 0:50 / /k/v/c rw shared:6 - fuse.s3 s3 rw\n" + childsCopy, busy: []int{11}, health: dead, eviction: decide.ErrFilesBeneath}, isBusy},
+		"a tree on a dead one":               {persistent, node{table: root + fuse + child, health: dead, blind: true}, "evict"},
+		"a repeat busy on its source":        {persistent, node{table: root + source + directory + repeat + repeatsCopy, busy: []int{11}}, "unmount 10 from beneath"},
+		"where that cannot be settled":       {persistent, node{table: privateRoot + source + directory + repeat + repeatsCopy, busy: []int{11}}, isBusy},
 	}.run(t)
 }
 
@@ -308,13 +317,15 @@ func TestAConnectionIsCutOnlyAfterTheWholeTimeout(t *testing.T) {
 		return node{table: root + fuse, busy: []int{10}, held: []int{10}, health: result}
 	}
 	cases{
-		"silent for the timeout":    {force(5 * time.Second), held(silent(5 * time.Second)), "abort 10"},
-		"not yet":                   {force(5 * time.Second), held(silent(4500 * time.Millisecond)), "listen for 500ms"},
-		"never sooner than a probe": {force(0), held(silent(time.Second)), "listen for 1s"},
-		"it answers":                {force(0), held(healthy), isBusy},
-		"it may not be asked":       {force(0), held(unknown), isBusy},
-		"an eviction will do":       {force(0), node{table: root + fuse, busy: []int{10}, health: silent(5 * time.Second)}, "evict"},
-		"a disk is in the way":      {force(0), node{table: root + disk + "11 10 0:50 / /k/v rw shared:6 - fuse.s3 s3 rw\n", held: []int{10}, health: silent(time.Hour)}, isBusy},
+		"silent for the timeout":               {force(5 * time.Second), held(silent(5 * time.Second)), "abort 10"},
+		"not yet":                              {force(5 * time.Second), held(silent(4500 * time.Millisecond)), "listen for 500ms"},
+		"never sooner than a probe":            {force(0), held(silent(time.Second)), "listen for 1s"},
+		"it answers":                           {force(0), held(healthy), isBusy},
+		"it may not be asked":                  {force(0), held(unknown), isBusy},
+		"an eviction will do":                  {force(0), node{table: root + fuse, busy: []int{10}, health: silent(5 * time.Second)}, "evict"},
+		"others share it, and silence will do": {force(0), node{table: root + fuse + "20 2 0:50 / /k/other rw shared:5 - fuse.s3 s3 rw\n", busy: []int{10}, held: []int{10}, health: silent(5 * time.Second)}, "listen for 1s"},
+		"unless time is short":                 {force(0), node{table: root + fuse + "20 2 0:50 / /k/other rw shared:5 - fuse.s3 s3 rw\n", busy: []int{10}, held: []int{10}, health: silent(5 * time.Second), left: 5 * time.Second}, "abort 10"},
+		"a disk is in the way":                 {force(0), node{table: root + disk + "11 10 0:50 / /k/v rw shared:6 - fuse.s3 s3 rw\n", held: []int{10}, health: silent(time.Hour)}, isBusy},
 	}.run(t)
 }
 

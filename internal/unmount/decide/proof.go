@@ -37,7 +37,7 @@ func (s *situation) judgeUnmount(m *mounttable.Mount) (*mounttable.Reach, verdic
 	isRepeat := m.Point == parent.Point && m.Shows(parent)
 	for _, other := range reach.Copies {
 		if !s.isOurs(other) && (!isRepeat || !other.Repeats()) {
-			return &reach, harmful, fmt.Errorf("unmounting %s would also unmount %s", report.Quote(m.Point), report.Quote(other.Point))
+			return &reach, harmful, fmt.Errorf("unmounting %s would also take %s off %s", report.Quote(m.Point), other, report.Quote(other.Point))
 		}
 	}
 	switch {
@@ -88,6 +88,7 @@ func (p proof) holds() bool { return p.needs.Op == "" && !p.isBusy && p.doubt ==
 // proveTakingBusy is the rule for taking a mount from under its users. In an emptyDir, whatever is no disk may go.
 // Otherwise only a server's mount may: it is dead, or it does not answer and a complete scan finds no holder,
 // or it has long answered nothing. A blocked statfs, such as the kubelet's metrics, keeps a mount busy and is no holder.
+// A blocked call that writes is one.
 func (s *situation) proveTakingBusy(m *mounttable.Mount) proof {
 	busy := proof{mount: m, isBusy: true}
 	result, asked := s.healthOf(m)
@@ -104,7 +105,7 @@ func (s *situation) proveTakingBusy(m *mounttable.Mount) proof {
 		return busy
 	case s.Holders == nil:
 		return proof{needs: s.scan()}
-	case s.Holders.Incomplete != nil:
+	case s.Holders.Incomplete != nil, len(s.Holders.Writers) > 0:
 		return busy
 	case slices.ContainsFunc(s.Holders.Holds, func(hold holders.Hold) bool { return hold.Mount.Device == m.Device }):
 		return busy
@@ -129,6 +130,8 @@ func (s *situation) proveEviction() proof {
 		return proof{doubt: s.Eviction}
 	case !slices.ContainsFunc(s.Point.Mounts, s.holdersMatter):
 		return proof{}
+	case len(s.unasked()) > 0:
+		return proof{needs: Step{Op: AskIfBusy, Targets: s.unasked()}}
 	case s.Holders == nil:
 		return proof{needs: s.scan()}
 	}

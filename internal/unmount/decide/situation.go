@@ -128,6 +128,17 @@ func (s *situation) refused() []*mounttable.Mount {
 	return found
 }
 
+// unasked returns the leaves on which the kernel could say whether they are in use, and has not.
+func (s *situation) unasked() []Target {
+	var targets []Target
+	for _, m := range s.leaves() {
+		if !s.Idle[m.ID] && !s.isRefused(m) && !s.mayAbandon(m) && s.silentOnTheWayTo(m) == nil {
+			targets = append(targets, Target{Mount: m})
+		}
+	}
+	return targets
+}
+
 // mayRetry reports whether an unmount has failed that could succeed a little later.
 func (s *situation) mayRetry() bool {
 	return slices.ContainsFunc(s.Point.Mounts, func(m *mounttable.Mount) bool { return s.isRefused(m) && !s.hasChildren(m) })

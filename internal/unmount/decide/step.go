@@ -19,6 +19,8 @@ const (
 	ReadWorld   Op = "read the world"
 	ScanHolders Op = "scan for holders"
 	Probe       Op = "probe"
+	// AskIfBusy gets the kernel's word on mounts that must not be unmounted. It covers no copy in another namespace.
+	AskIfBusy Op = "ask if busy"
 )
 
 // The steps that act.
@@ -45,7 +47,7 @@ const (
 // Step is what to do next. The zero value is no step.
 type Step struct {
 	Op Op
-	// Targets holds the mounts to unmount, or the one to detach, probe or abort.
+	// Targets holds the mounts to unmount or to ask about, or the one to detach, probe or abort.
 	// For Evict it holds the disks that lose their last mount.
 	Targets []Target
 	// For limits Wait, Probe and ScanHolders.
