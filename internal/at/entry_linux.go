@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/kernel"
 )
 
 // Entry is a name in an open directory. It stays the same entry when an ancestor is renamed or swapped
@@ -54,10 +56,13 @@ func Resolve(path string) (string, error) {
 }
 
 func openResolved(dir string) (fd int, resolved string, mountID int, err error) {
-	if fd, err = openat(unix.AT_FDCWD, dir, unix.O_PATH|unix.O_DIRECTORY); err != nil {
-		return -1, "", 0, err
+	if fd, resolved = openLiteral(dir), dir; fd < 0 {
+		if fd, err = openat(unix.AT_FDCWD, dir, unix.O_PATH|unix.O_DIRECTORY); err != nil {
+			return -1, "", 0, err
+		}
+		resolved, err = pathOf(fd)
 	}
-	if resolved, err = pathOf(fd); err == nil {
+	if err == nil {
 		mountID, err = MountID(fd, "")
 	}
 	if err != nil {
@@ -65,6 +70,18 @@ func openResolved(dir string) (fd int, resolved string, mountID int, err error) 
 		return -1, "", 0, err
 	}
 	return fd, resolved, mountID, nil
+}
+
+// openLiteral opens a directory whose path needs no resolving, or returns -1. That spares a look under /proc.
+func openLiteral(dir string) int {
+	if !kernel.Try(kernel.Openat2) || !filepath.IsAbs(dir) || filepath.Clean(dir) != dir {
+		return -1
+	}
+	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return -1
+	}
+	return fd
 }
 
 // pathOf returns the path of an open file.

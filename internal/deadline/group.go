@@ -4,6 +4,7 @@ package deadline
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -98,7 +99,16 @@ func (g *Group[T]) run(key string, c *call[T], work func() (T, error)) {
 		delete(g.running, key)
 		close(c.done)
 	}()
+	growStack()
 	c.value, c.err = work()
+}
+
+// growStack has a new goroutine's stack grown once, while there is nothing on it to copy, and not three times on the way down.
+//
+//go:noinline
+func growStack() {
+	var room [6 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 func (c *call[T]) ended() bool {

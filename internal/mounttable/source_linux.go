@@ -30,7 +30,7 @@ func Read() (*Table, error) {
 		mounts, err := ReadFile(OwnInfo)
 		if err != nil {
 			// Without its errno, so that a missing /proc never reads as "the path is already gone".
-			return nil, fmt.Errorf("read the mount table: %s", err.Error())
+			return nil, fmt.Errorf("read the mount table (/proc must be mounted and readable): %s", err.Error())
 		}
 		rootID, err := at.MountID(unix.AT_FDCWD, "/")
 		if err != nil {

@@ -53,9 +53,10 @@ func newRemoval(e at.Entry, given string, options Options) *removal {
 const mostMounts = 100_000
 
 func (r *removal) run(ctx context.Context) error {
-	ctx, cancel := deadline.Default(ctx, deadline.Unmount)
-	defer cancel()
-	end, _ := ctx.Deadline()
+	end, limited := ctx.Deadline()
+	if !limited {
+		end = time.Now().Add(deadline.Unmount)
+	}
 	audit := auditorOf(ctx)
 	for r.facts.Removed <= mostMounts {
 		r.facts.Left = time.Until(end)
