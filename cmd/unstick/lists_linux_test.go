@@ -162,3 +162,18 @@ func TestPruneDetachesALoopThatCanOnlyBeThePods(t *testing.T) {
 	_, err := os.Stat(theirs.Link)
 	require.NoError(t, err)
 }
+
+func TestPruneLeavesALoopThatCouldBeAnotherPods(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	orphan, living, device := r.Pod(), r.Pod(), r.Device(1)
+	r.Run("losetup", "--detach", r.CSIBlock(orphan, "pv", device).Loop)
+	r.Eventually("the orphan has no loop", func() bool { return len(r.PodLoops()) == 0 })
+	theirs := r.loseMapFile(r.CSIBlock(living, "pv", device))
+
+	kept := decode[planReport](t, r.prune(exitProblems, r.list(listed(living, "")), "--bypass-driver", "-o", "json")).Kept
+
+	require.Equal(t, codes.MayOwnLoop, kept[0].Code)
+	require.Contains(t, kept[0].Reason, theirs)
+	require.Len(t, r.PodLoops(), 1)
+}
