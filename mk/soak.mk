@@ -6,6 +6,8 @@ SOAK_PARTS := $(SOAK_NODES:%=soak-%) $(SOAK_NODES:%=soak-without-statmount-%) so
 .PHONY: soak soak-promises soak-command
 
 soak: tools ## Run the random nodes, races, crashes and leak checks at full length
+	@# Once, or each part would compile the same packages.
+	$(GO_TEST) -run '^$$' ./promises ./cmd/unstick/...
 	@$(MAKE) --no-print-directory --jobs --keep-going --output-sync $(SOAK_PARTS)
 
 soak-Test%:

@@ -122,7 +122,7 @@ func (w *world) check(trial trial) outcome {
 		require.True(w.t, trial.evictionOff && strings.Contains(result.Error, "UNSTICK_EVICT") ||
 			trial.sight.OwnPIDs && strings.Contains(result.Error, "hostPID"), result.Error)
 	}
-	if !w.isEmptyDir {
+	if !w.isEmptyDir && hasFiles {
 		after := filesIn(w, w.bare)
 		for path, content := range beneath {
 			// An empty file may have been a mount point.

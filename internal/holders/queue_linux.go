@@ -31,7 +31,7 @@ func On(ctx context.Context, place mounttable.Place, extent Extent) Result {
 }
 
 // OnEach is On for many places. It is for a report: processes that /proc does not list go unmentioned.
-func OnEach(ctx context.Context, _ *mounttable.Table, places map[mounttable.Place]bool) Result {
+func OnEach(ctx context.Context, places map[mounttable.Place]bool) Result {
 	if len(places) == 0 {
 		return Result{}
 	}

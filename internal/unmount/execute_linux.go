@@ -186,7 +186,11 @@ func (r *removal) scanHolders(ctx context.Context, step decide.Step) {
 	if step.EveryHolder {
 		extent = holders.EveryHolder
 	}
+	began := time.Now()
 	found := holders.On(ctx, r.facts.Point.Place, extent)
+	if r.facts.Waited > 0 {
+		r.facts.Waited += time.Since(began) // or a large node would be scanned again after each pause
+	}
 	found.Holds = append(found.Holds, loopHolds(ctx, r.facts.Point)...)
 	r.facts.Holders = &found
 }

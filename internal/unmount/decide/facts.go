@@ -32,7 +32,7 @@ type Facts struct {
 	// Removed counts the mounts that have gone, and Aborted says that the top one's connection has been cut.
 	Removed int
 	Aborted bool
-	// Waited is the sum of the Wait steps, and Left is the time to the deadline.
+	// Waited is the time spent on retries, and Left is the time to the deadline.
 	Waited, Left time.Duration
 	// Health holds what Probe found, by the directory that a mount shows.
 	Health map[mounttable.Place]health.Result
