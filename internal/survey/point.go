@@ -68,7 +68,7 @@ func (p *Point) Outermost() *Point {
 // It takes time in proportion to the table. If passSelfBinds is set, it marks each SelfBind and looks through it.
 // It leaves out the paths that are in except.
 func PointsIn(table *mounttable.Table, dirMount *mounttable.Mount, dir string, passSelfBinds bool, except map[string]*Point) []*Point {
-	byPath := mountsBeneath(table, dirMount, dir)
+	byPath := mountsBeneath(table, dirMount, dir, except)
 	maps.DeleteFunc(byPath, func(path string, _ []*mounttable.Mount) bool { return except[path] != nil })
 	var points []*Point
 	known := map[string]*Point{}
@@ -96,11 +96,14 @@ func PointsIn(table *mounttable.Table, dirMount *mounttable.Mount, dir string, p
 	return points
 }
 
-func mountsBeneath(table *mounttable.Table, dirMount *mounttable.Mount, dir string) map[string][]*mounttable.Mount {
+func mountsBeneath(table *mounttable.Table, dirMount *mounttable.Mount, dir string, except map[string]*Point) map[string][]*mounttable.Mount {
 	dirPlace := dirMount.PlaceOf(dir)
 	byPath := map[string][]*mounttable.Mount{}
 	for i := range table.Mounts {
 		m := &table.Mounts[i]
+		if m.ParentID == dirMount.ID && (except[m.Point] != nil || !at.Within(m.Point, dir)) {
+			continue // most mounts end here: this view shows them at their own path, which is not wanted
+		}
 		if at.Within(m.Point, dir) {
 			byPath[m.Point] = append(byPath[m.Point], m)
 		} else if place, ok := table.PlaceUnder(m); ok && place.Device == dirPlace.Device && at.Within(place.Path, dirPlace.Path) {
