@@ -5,7 +5,7 @@ import (
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/holders"
-	"github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/health"
 	"github.com/unstick/unstick/internal/report"
 )
 
@@ -13,7 +13,7 @@ import (
 // The error is for bad input and for a probe that could not be made; a dead or hung mount is a result.
 // However often a hung mount is probed, it blocks one thread.
 func Probe(ctx context.Context, path string) (Health, error) {
-	result, err := mounter.ProbeMountPoint(ctx, path)
+	result, err := health.ProbeMountPoint(ctx, path)
 	if err != nil {
 		return Unknown, report.PathError("probe", path, err)
 	}

@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/report"
 )
 
@@ -57,7 +56,7 @@ func resolve(what, path string) (string, error) {
 	if path == "" {
 		return "", fmt.Errorf("the %s is empty", what)
 	}
-	resolved, err := mounter.Follow(path)
+	resolved, err := at.Follow(path)
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w", what, report.Quote(path), err)
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -168,5 +169,16 @@ func Follow(path string) (string, error) {
 		return "", err
 	}
 	defer Close(fd)
-	return pathOf(fd)
+	resolved, err := pathOf(fd)
+	// The kernel marks a bind whose source was deleted, although its mount point is still there.
+	unmarked, marked := strings.CutSuffix(resolved, " (deleted)")
+	if !marked {
+		return resolved, err
+	}
+	// A file can have such a name too.
+	id, err := MountID(fd, "")
+	if named, missing := MountID(unix.AT_FDCWD, resolved); missing == nil && named == id {
+		return resolved, err
+	}
+	return unmarked, err
 }

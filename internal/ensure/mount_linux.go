@@ -34,7 +34,7 @@ func resolve(ctx context.Context, target string) (string, error) {
 	ctx, cancel := deadline.Default(ctx, deadline.Unmount)
 	defer cancel()
 	return resolutions.Do(ctx, clean, func() (string, error) {
-		if resolved, err := mounter.Follow(clean); err == nil {
+		if resolved, err := at.Follow(clean); err == nil {
 			return at.Clean(resolved)
 		}
 		return at.Resolve(clean)
@@ -67,7 +67,7 @@ func (c call) checkSource() error {
 	if !c.sourceIsPath() {
 		return nil
 	}
-	if _, err := mounter.Follow(c.Source); err != nil {
+	if _, err := at.Follow(c.Source); err != nil {
 		return fmt.Errorf("source %s: %w", report.Quote(c.Source), err)
 	}
 	return nil

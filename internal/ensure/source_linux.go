@@ -38,7 +38,7 @@ func (c call) isBoundAt(shown *mounttable.Mount) bool {
 	case sourceErr != nil || targetErr != nil:
 		// Another user's FUSE mount does not tell.
 		_, holder, err := listed(c.Source)
-		resolved, _ := mounter.Follow(c.Source) // it fails only where listed does
+		resolved, _ := at.Follow(c.Source) // it fails only where listed does
 		return err == nil && holder.PlaceOf(resolved) == mounttable.Place{Device: shown.Device, Path: shown.Root}
 	case source.IsDevice():
 		// A container that has restarted may have a /dev of its own, with new nodes.
@@ -67,7 +67,7 @@ func isDiskOf(source string, shown *mounttable.Mount) (same, onDisk bool) {
 	case err != nil || source == "":
 		return false, false
 	case info.Type == unix.S_IFREG:
-		image, err := mounter.Follow(source)
+		image, err := at.Follow(source)
 		return err == nil && mounter.DeviceAttribute(mounted, "loop/backing_file") == image, true
 	default:
 		return info.Rdev == mounted, info.Type == unix.S_IFBLK

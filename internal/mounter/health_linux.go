@@ -33,7 +33,7 @@ func ProbePatiently(ctx context.Context, path string) (health.Result, error) {
 	}
 	patient, cancel := Patiently(ctx)
 	defer cancel()
-	result, err := ProbeMountPoint(patient, path)
+	result, err := health.ProbeMountPoint(patient, path)
 	if deadline.Passed(err) {
 		return health.Result{Health: report.Hung, Cause: errors.New("no answer to a lookup of its path")}, nil
 	}
@@ -56,7 +56,7 @@ func CauseOfDeath(ctx context.Context, path string) error {
 }
 
 func probe(ctx context.Context, found lookup) health.Result {
-	result, err := ProbeMountPoint(ctx, found.resolved)
+	result, err := health.ProbeMountPoint(ctx, found.resolved)
 	if deadline.Passed(err) {
 		result.Health = report.Hung
 	}

@@ -44,7 +44,7 @@ var lookups = deadline.Group[lookup]{ReadOnly: true}
 
 // look does not wait for a FUSE server that is mounted at path, only for one that the path leads through.
 func look(path string) (lookup, error) {
-	resolved, err := Follow(path)
+	resolved, err := at.Follow(path)
 	if err != nil || resolved == "/" {
 		return lookup{resolved: resolved, mountPoint: err == nil}, err
 	}

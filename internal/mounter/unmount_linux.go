@@ -32,8 +32,6 @@ func (m *Mounter) unmount(target string, options unmount.Options) error {
 	options.DelegateFor = m.delegateFor
 	err := unmount.Layer(context.Background(), target, options)
 	switch {
-	case (errors.Is(err, unmount.ErrNotMounted) || errors.Is(err, unix.ENOENT)) && isBindOfDeleted(target):
-		return report.PathError("unmount", target, runUmount("--", target))
 	case errors.Is(err, unmount.ErrNotMounted):
 		if info, _ := at.StatTarget(target); info.Type == unix.S_IFBLK && isSourceOfMount(target) {
 			// umount(8) also takes a device for its mount.
