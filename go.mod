@@ -3,11 +3,10 @@ module github.com/unstick/unstick
 go 1.24.0
 
 // These are the versions of Kubernetes 1.30.0, so that importing the library upgrades nothing in a driver.
-// Only x/sys is newer, for the numbers of statmount and listmount.
 require (
 	github.com/spf13/cobra v1.7.0
 	github.com/stretchr/testify v1.8.4
-	golang.org/x/sys v0.20.0
+	golang.org/x/sys v0.18.0
 	golang.org/x/text v0.14.0
 	gopkg.in/yaml.v3 v3.0.1
 	k8s.io/apimachinery v0.30.0

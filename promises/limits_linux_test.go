@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/kernel"
 )
 
 // These are the known limits of docs/safety.md, as far as a random node can run into them. Nothing else is excused.
@@ -15,7 +16,7 @@ import (
 // misleadsMemory reports whether, without statmount, a mount that was a lowest layer has its ID, file system and path
 // in common with one that is not.
 func (w *world) misleadsMemory(trial trial, tree faults.Tree) bool {
-	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, 0, 0, 0, 0, 0, 0)
+	_, _, errno := unix.Syscall6(kernel.SysStatmount, 0, 0, 0, 0, 0, 0)
 	if trial.caller != nil || errno != unix.ENOSYS && os.Getenv("UNSTICK_DISABLE") == "" {
 		return false
 	}

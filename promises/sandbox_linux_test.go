@@ -14,9 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/kernel"
 )
 
-var newSystemCalls = []uint32{unix.SYS_OPENAT2, unix.SYS_STATX, unix.SYS_STATMOUNT, unix.SYS_LISTMOUNT, unix.SYS_OPEN_TREE, unix.SYS_KCMP, unix.SYS_NAME_TO_HANDLE_AT}
+var newSystemCalls = []uint32{unix.SYS_OPENAT2, unix.SYS_STATX, kernel.SysStatmount, kernel.SysListmount, unix.SYS_OPEN_TREE, unix.SYS_KCMP, unix.SYS_NAME_TO_HANDLE_AT}
 
 // confinements restrict the process that calls them. Some run it again, and do not return.
 var confinements = map[string]func() error{

@@ -23,8 +23,7 @@ check() (
 	sed -i "s|\"k8s.io/mount-utils\"|\"$library/mountutil\"|" main.go
 	go mod edit "-require=$library@v0.0.0" "-replace=$library=$root"
 	go mod tidy
-	# Kubernetes 1.30's x/sys is the one exception: go.mod says why.
-	changed=$(modules | LC_ALL=C join before - | awk '$2 != $3 && $0 != "golang.org/x/sys v0.18.0 v0.20.0"')
+	changed=$(modules | LC_ALL=C join before - | awk '$2 != $3')
 	[[ -z $changed ]] || { printf 'On %s the switch changes these modules:\n%s\n' "$1" "$changed"; exit 1; }
 	[[ $(go run .) == "$before" ]] || { echo "On $1 the driver prints something else after the switch."; exit 1; }
 

@@ -57,8 +57,8 @@ func UniqueMountID(dir int, name string) (uint64, bool) {
 		return 0, false
 	}
 	var st unix.Statx_t
-	err := unix.Statx(dir, name, CachedOnly|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID_UNIQUE, &st)
-	return st.Mnt_id, err == nil && st.Mask&unix.STATX_MNT_ID_UNIQUE != 0
+	err := unix.Statx(dir, name, CachedOnly|unix.AT_SYMLINK_NOFOLLOW, kernel.StatxMntIDUnique, &st)
+	return st.Mnt_id, err == nil && st.Mask&kernel.StatxMntIDUnique != 0
 }
 
 // askForHandle leaves no room for the file handle, so that the kernel fills in only the mount's ID.

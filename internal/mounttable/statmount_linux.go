@@ -27,11 +27,11 @@ func uniqueID(dir int, name string) (uint64, bool) {
 
 // Without a request, a kernel that has the call says EFAULT.
 var hasStatmount = sync.OnceValue(func() bool {
-	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, 0, 0, 0, 0, 0, 0)
+	_, _, errno := unix.Syscall6(kernel.SysStatmount, 0, 0, 0, 0, 0, 0)
 	return kernel.Try(kernel.Statmount) && kernel.Try(kernel.Statx) && !kernel.Unavailable(errno)
 })
 
-// mountRequest is the kernel's struct mnt_id_req. x/sys has the system calls' numbers, and no types for them.
+// mountRequest is the kernel's struct mnt_id_req. x/sys has no type for it.
 type mountRequest struct {
 	size, _   uint32
 	id, param uint64
@@ -74,7 +74,7 @@ func statmount(unique uint64) (*Mount, bool) {
 	request := mountRequest{size: uint32(unsafe.Sizeof(mountRequest{})), id: unique, param: askRequired | askSubtype | askSource}
 	answer := answers.Get().(*mountAnswer)
 	defer answers.Put(answer)
-	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(answer)), unsafe.Sizeof(*answer), 0, 0, 0)
+	_, _, errno := unix.Syscall6(kernel.SysStatmount, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(answer)), unsafe.Sizeof(*answer), 0, 0, 0)
 	if errno != 0 || answer.mask&askRequired != askRequired {
 		return nil, false
 	}
