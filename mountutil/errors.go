@@ -1,6 +1,10 @@
 package mountutil
 
-import "github.com/unstick/unstick/internal/report"
+import (
+	"syscall"
+
+	"github.com/unstick/unstick/internal/report"
+)
 
 var (
 	// ErrPending means that an unmount has begun and is still flushing. Call again later.
@@ -21,26 +25,32 @@ type BusyError struct {
 }
 
 // Error contains "target is busy", which CSI drivers look for in upstream's errors.
-func (e *BusyError) Error() string { return (*report.BusyError)(e).Error() }
+func (e *BusyError) Error() string {
+	return (&report.BusyError{Path: e.Path, What: e.What, Holders: report.ConvertHolders[report.Holder](e.Holders)}).Error()
+}
 
 // Unwrap returns syscall.EBUSY.
-func (e *BusyError) Unwrap() error { return (*report.BusyError)(e).Unwrap() }
+func (e *BusyError) Unwrap() error { return syscall.EBUSY }
 
 func init() {
 	report.AsPublic = func(busy *report.BusyError, target any) bool {
 		public, wanted := target.(**BusyError)
 		if wanted {
-			*public = (*BusyError)(busy)
+			*public = &BusyError{Path: busy.Path, What: busy.What, Holders: report.ConvertHolders[Holder](busy.Holders)}
 		}
 		return wanted
 	}
 }
 
-// Holder is a process, or a part of the kernel, that keeps a mount or a device in use. Its fields are:
-//
-//	PID  int    // 0 when the holder is no process
-//	Name string // the process's command name, or the device or mount that is the holder
-//	Use  string // how it holds on, such as "working directory" or "open file"
-//
-// Its String method gives a form such as "pid 4312 (backup, working directory)".
-type Holder = report.Holder
+// Holder is a process, or a part of the kernel, that keeps a mount or a device in use.
+type Holder struct {
+	// PID is 0 when the holder is no process.
+	PID int `json:"pid,omitempty"`
+	// Name is the process's command name, or names the device or mount that is the holder.
+	Name string `json:"name"`
+	// Use says how it holds on, such as "working directory" or "open file".
+	Use string `json:"use"`
+}
+
+// String gives a form such as "pid 4312 (backup, working directory)".
+func (h Holder) String() string { return report.Holder(h).String() }

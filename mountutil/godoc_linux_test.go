@@ -22,6 +22,7 @@ func TestGoDocShowsEveryMethodAndField(t *testing.T) {
 	for name, typ := range map[string]reflect.Type{
 		"Mounter":   reflect.TypeFor[mountutil.Mounter](),
 		"BusyError": reflect.TypeFor[mountutil.BusyError](),
+		"Holder":    reflect.TypeFor[mountutil.Holder](),
 		"Event":     reflect.TypeFor[mountutil.Event](),
 		"Spec":      reflect.TypeFor[mountutil.Spec](),
 		"Usage":     reflect.TypeFor[mountutil.Usage](),

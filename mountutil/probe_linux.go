@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/holders"
 	"github.com/unstick/unstick/internal/health"
+	"github.com/unstick/unstick/internal/holders"
 	"github.com/unstick/unstick/internal/report"
 )
 

@@ -6,7 +6,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/diagnose"
+	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
@@ -53,7 +55,7 @@ func publicPod(judge *diagnose.Judge, p *survey.Pod) Pod {
 		if kind == "" {
 			kind = UncertainVolume
 		}
-		pod.Obstacles = append(pod.Obstacles, Obstacle{Kind: kind, Path: o.Path, Detail: o.Detail, Holders: slices.Clone(o.Holders), DataAtRisk: o.Code == codes.ExposedData})
+		pod.Obstacles = append(pod.Obstacles, Obstacle{Kind: kind, Path: o.Path, Detail: o.Detail, Holders: report.ConvertHolders[mountutil.Holder](o.Holders), DataAtRisk: o.Code == codes.ExposedData})
 	}
 	return pod
 }

@@ -2,12 +2,12 @@ package reconstruct
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/diagnose"
+	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -92,7 +92,7 @@ func (n *Node) Diagnose(list *PodList) Diagnosis {
 	for _, f := range found.Findings {
 		public := Finding{
 			Code: f.Code, Severity: f.Severity, Path: f.Path, Detail: f.Detail, Driver: f.Driver,
-			Pods: []PodRef{}, Holders: slices.Clone(f.Holders), Advice: publicAdvice(f.Advice),
+			Pods: []PodRef{}, Holders: report.ConvertHolders[mountutil.Holder](f.Holders), Advice: publicAdvice(f.Advice),
 		}
 		for _, p := range f.Pods {
 			listed := list.Pods[types.UID(p.UID)]

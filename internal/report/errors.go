@@ -16,14 +16,21 @@ var ErrPending = errors.New("an unmount is still flushing; call again later")
 // ErrNotEmpty means that the mounts are gone, and that the files beneath the mount point were kept.
 var ErrNotEmpty = fmt.Errorf("%w: what lies beneath the mount point was kept", syscall.ENOTEMPTY)
 
-// Holder is a process, or a part of the kernel, that keeps a mount or a device in use.
-type Holder struct {
-	// PID is 0 when the holder is no process.
-	PID int `json:"pid,omitempty"`
-	// Name is the process's command name, or names the device or mount that is the holder.
+// Holder keeps a mount or a device in use. Callers get it as a mountutil.Holder, which describes the fields.
+type Holder holderFields
+
+type holderFields = struct {
+	PID  int    `json:"pid,omitempty"`
 	Name string `json:"name"`
-	// Use says how it holds on, such as "working directory" or "open file".
-	Use string `json:"use"`
+	Use  string `json:"use"`
+}
+
+// ConvertHolders copies holders between this package's type and the public one.
+func ConvertHolders[To, From ~holderFields](holders []From) (converted []To) {
+	for _, h := range holders {
+		converted = append(converted, To(h))
+	}
+	return converted
 }
 
 func (h Holder) String() string {
