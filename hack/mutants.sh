@@ -80,5 +80,13 @@ mutant "the subPath's check of its volume" subpath/open_linux.go 'if !at.Within(
 		base = "/"
 	}
 	if false {' subpath TestPrepareRefusesAnEscape
+mutant "the check that a name stays in its directory" subpath/name_linux.go '!strings.HasPrefix(' 'false && !strings.HasPrefix(' \
+	subpath TestANameThatLeadsOutKeepsNoPodAndRemovesNothing
+mutant "the check of which layer a late mount is" internal/ensure/mount_linux.go 'id == beneath' 'id < 0' \
+	mountutil TestUndoingALateMountTakesNoOtherLayer
+mutant "the check that only a server is aborted" internal/mounter/abort_linux.go 'case !m.HasServer():' 'case false:' \
+	mountutil TestAbortCutsOnlyAServersMountPoint
+mutant "the guard against formatting" internal/blank/exec.go 'refusal != nil' 'false' \
+	mountutil TestGuardFormatRefusesADiskThatCannotBeRead
 
 exit "$((survivors > 0))"

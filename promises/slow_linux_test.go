@@ -101,6 +101,7 @@ func TestForceSparesTheConnectionOfASlowServer(t *testing.T) {
 
 			require.ErrorAs(t, mountutil.CleanupMountWithForce(path, new(mountutil.Mounter), true, c.timeout), &busy)
 			require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, nil, mountutil.WithForce()), &busy)
+			require.ErrorAs(t, new(mountutil.Mounter).UnmountWithForce(path, c.timeout), &busy)
 
 			node.RequireMounted(1, path)
 			assert.True(t, shared.Connected())
