@@ -88,5 +88,13 @@ mutant "the check that only a server is aborted" internal/mounter/abort_linux.go
 	mountutil TestAbortCutsOnlyAServersMountPoint
 mutant "the guard against formatting" internal/blank/exec.go 'refusal != nil' 'false' \
 	mountutil TestGuardFormatRefusesADiskThatCannotBeRead
+mutant "the warning before a pod's deletion" internal/diagnose/pod.go '&& MayLoseData(p) {' '&& false {' \
+	internal/diagnose TestWhateverElseIsWrongFilesBehindAMountComeFirst
+mutant "the doubt about a partial list" internal/diagnose/list.go 'return !j.vouched || p.Name != ""' 'return false' \
+	internal/plan TestPrune
+mutant "a reset's check for a kubelet" internal/plan/reset.go 'if node.Kubelet != "" {' 'if false {' \
+	internal/plan TestPlans
+mutant "the check for a staged volume's pods" internal/plan/release_staged.go 'return !pod.Idle() }' 'return false }' \
+	internal/plan TestPlans
 
 exit "$((survivors > 0))"

@@ -102,13 +102,3 @@ func (t *Table) CoverOf(m, end *Mount) *Mount {
 	}
 	return cover
 }
-
-// lineage returns m and its ancestors, from the inside out.
-func (t *Table) lineage(m *Mount) []*Mount {
-	var all []*Mount
-	// The bound ends the loop on a table whose IDs were reused during the read.
-	for ; m != nil && len(all) < len(t.Mounts); m = t.Parent(m) {
-		all = append(all, m)
-	}
-	return all
-}

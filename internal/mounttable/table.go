@@ -179,6 +179,16 @@ func (t *Table) Above(m *Mount) []*Mount {
 	return above
 }
 
+// lineage returns m and its ancestors, from the inside out.
+func (t *Table) lineage(m *Mount) []*Mount {
+	var all []*Mount
+	// The bound ends the loop on a table whose IDs were reused during the read.
+	for ; m != nil && len(all) < len(t.Mounts); m = t.Parent(m) {
+		all = append(all, m)
+	}
+	return all
+}
+
 // ChildAt returns the child of parent at that mount point, or nil.
 func (t *Table) ChildAt(parent *Mount, point string) *Mount {
 	for _, child := range t.Children(parent) {
