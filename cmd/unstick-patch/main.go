@@ -38,7 +38,7 @@ func newCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "unstick-patch DIR",
 		Short: "Wire unstick into a Kubernetes source tree",
-		Long: `Wire unstick into the Kubernetes source tree (1.34 to 1.37) at DIR.
+		Long: `Wire unstick into the Kubernetes source tree (1.34 to 1.38) at DIR.
 
 It works offline and changes only Go source, then prints the commands that add
 the library to the tree's modules. A second run changes nothing. If any site is

@@ -26,7 +26,7 @@ func TestBadInputIsExplainedAndChangesNothing(t *testing.T) {
 		"file is not a directory":             {k.path("file")},
 		"plain is not the root":               {k.path("plain")},
 		"other is not the root":               {k.path("other")},
-		"1.34 to 1.37 and does not fit":       {k.path("hollow") + string(filepath.Separator)},
+		"1.34 to 1.38 and does not fit":       {k.path("hollow") + string(filepath.Separator)},
 		"--library: .*go.mod":                 {"--library", k.path("plain"), k.path("hollow")},
 		"--library: .* is not the module":     {"--library", k.path("other"), k.path("hollow")},
 	} {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"archive/zip"
 	"bytes"
 	"encoding/json"
 	"io/fs"
@@ -13,23 +14,30 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const newest = "v1.37.3"
+const newest = "v1.38.0-rc.0"
 
-var versions = []string{"v1.34.3", "v1.35.12", "v1.36.8", newest}
+var versions = []string{"v1.34.3", "v1.35.12", "v1.36.8", "v1.37.3", newest}
 
-// module returns the read-only directory of a Kubernetes release, which the first run downloads.
-func module(t *testing.T, version string) string {
+// module returns the files of a Kubernetes release, which the first run downloads.
+func module(t *testing.T, version string) fs.FS {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("needs the Kubernetes Go module")
 	}
 	download := exec.Command("go", "mod", "download", "-json", "k8s.io/kubernetes@"+version)
 	download.Dir = t.TempDir()
-	output, err := download.Output()
+	// A release that needs a newer Go is downloaded and then refused. Reading its source needs no such Go.
+	download.Env = append(os.Environ(), "GOTOOLCHAIN=local")
+	output, refusal := download.Output()
+	var info struct{ Zip, Sum string }
+	require.NoError(t, json.Unmarshal(output, &info), "%v", refusal)
+	require.NotEmpty(t, info.Sum, "%s", output)
+	archive, err := zip.OpenReader(info.Zip)
 	require.NoError(t, err, "%s", output)
-	var info struct{ Dir string }
-	require.NoError(t, json.Unmarshal(output, &info))
-	return info.Dir
+	t.Cleanup(func() { require.NoError(t, archive.Close()) })
+	files, err := fs.Sub(archive, "k8s.io/kubernetes@"+version)
+	require.NoError(t, err)
+	return files
 }
 
 // tree is a writable copy of the parts of Kubernetes that the patch reads.
@@ -40,11 +48,11 @@ type tree struct {
 
 func newTree(t *testing.T, version string) tree {
 	t.Helper()
-	source := os.DirFS(module(t, version))
+	source := module(t, version)
 	k := tree{t, filepath.Join(t.TempDir(), "k8s tree")}
 	for _, pattern := range []string{
 		"go.mod", "cmd/kubelet/app/*.go", "pkg/kubelet/*.go", "pkg/kubelet/volumemanager/*.go", "pkg/kubelet/volumemanager/*/*.go",
-		"pkg/volume/*.go", "pkg/volume/*/*.go", "pkg/volume/*/*/*.go",
+		"pkg/kubelet/server/stats/*.go", "pkg/volume/*.go", "pkg/volume/*/*.go", "pkg/volume/*/*/*.go", "pkg/volume/*/*/*/*.go",
 	} {
 		names, err := fs.Glob(source, pattern)
 		require.NoError(t, err)

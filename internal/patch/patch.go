@@ -36,7 +36,7 @@ type MismatchError []SiteError
 
 func (e MismatchError) Error() string {
 	var text strings.Builder
-	text.WriteString("the patch is for Kubernetes 1.34 to 1.37 and does not fit this tree, so nothing was written:")
+	text.WriteString("the patch is for Kubernetes 1.34 to 1.38 and does not fit this tree, so nothing was written:")
 	for _, site := range e {
 		text.WriteString("\n  " + site.Error())
 	}
@@ -69,6 +69,8 @@ func (s site) apply(src *sources) error {
 	if err != nil {
 		return err
 	}
+	// A function may have a twin for each other system.
+	files = slices.DeleteFunc(files, func(f *rewrite.File) bool { return !builtOnLinux(f) })
 	for _, edit := range s.edits {
 		if err := edit.Apply(files, imports); err != nil {
 			return err

@@ -18,7 +18,7 @@ const (
 )
 
 // imports are the packages that the new code in Kubernetes' own files may name.
-var imports = []string{Module + "/mountutil", volumeUtil + "/unstick"}
+var imports = []string{Module + "/mountutil", volumeUtil + "/unstick", volumeUtil + "/unstickio"}
 
 // A site is one thing that the patch changes or relies on. It is looked for in
 // a package, not a file, so that code which moves between files is still found.
@@ -31,7 +31,7 @@ type site struct {
 func at(dir, name string, edits ...rewrite.Edit) site { return site{name, dir, edits} }
 
 // sites are in the order of docs/kubelet.md, which says what each is for.
-var sites = slices.Concat(constructionSites, mountPointSites, deletionSites, csiSites, reconstructionSites, orphanSites)
+var sites = slices.Concat(constructionSites, mountPointSites, deletionSites, csiSites, setUpSites, walkSites, formatSites, reconstructionSites, orphanSites)
 
 // sweeps then catch the calls that a distribution or a later release has added under pkg/volume.
 var sweeps = []rewrite.RerouteAll{
@@ -43,6 +43,8 @@ var constructionSites = []site{
 	at("cmd/kubelet/app", "mounter and subpather",
 		rewrite.Reroute{In: "UnsecuredDependencies", From: mountUtils + ".New", Args: 1, To: "mountutil.New"},
 		rewrite.Reroute{In: "UnsecuredDependencies", From: volumeUtil + "/subpath.New", Args: 1, To: "unstick.NewSubpather"}),
+	at("cmd/kubelet/app", "questions about paths",
+		rewrite.Reroute{In: "UnsecuredDependencies", From: volumeUtil + "/hostutil.NewHostUtil", To: "unstick.NewHostUtil"}),
 	at("cmd/kubelet/app", "start-up log line",
 		rewrite.Insert{In: "UnsecuredDependencies", Before: Module + "/mountutil.New", Code: "unstick.Announce(${context.Context})"}),
 	blockHandler("pkg/kubelet", "NewMainKubelet"),
@@ -68,6 +70,15 @@ var mountPointSites = []site{
 		rewrite.Reroute{In: "nfsUnmounter.TearDownAt", From: sweeps[1].From, Args: 4, To: sweeps[1].To}),
 	at("pkg/kubelet", "listing of a pod's volumes",
 		rewrite.Reroute{In: "Kubelet.getPodVolumePathListFromDisk", From: mountUtils + ".PathExists", Calls: 2, Args: 1, To: "mountutil.Exists"}),
+	at("pkg/volume/iscsi", "unstaging a failed disk",
+		rewrite.Reroute{In: "ISCSIUtil.DetachDisk", From: mountUtils + ".PathExists", Args: 1, To: "mountutil.Exists"},
+		rewrite.Reroute{In: "ISCSIUtil.DetachDisk", From: ".IsLikelyNotMountPoint", Args: 1, To: "unstick.IsBare(${x}, ${0})"},
+		// Before 1.37 it looks at every staged volume, so one that has failed keeps all sessions open.
+		rewrite.Reroute{In: "getVolCount", From: "io/ioutil.ReadDir", Calls: 2, Args: 1, To: "os.ReadDir", Optional: true}),
+	at("pkg/volume/flexvolume", "teardown of a hung volume",
+		rewrite.Insert{In: "flexVolumeUnmounter.TearDownAt", Code: "unstick.DropBrokenMount(${recv}.mounter, ${string}, ${recv}.driverName)"},
+		rewrite.Reroute{In: "flexVolumeUnmounter.TearDownAt", From: mountUtils + ".PathExists", Calls: 2, Args: 1, To: "mountutil.PathExists"},
+		rewrite.Reroute{In: "flexVolumeDetacher.UnmountDevice", From: mountUtils + ".PathExists", Calls: 2, Args: 1, To: "mountutil.PathExists"}),
 }
 
 func mountPoint(dir, function string) site {
@@ -114,10 +125,63 @@ var csiSites = []site{
 	at("pkg/volume/csi", "CSI block unpublish",
 		rewrite.Declares{"csiBlockMapper.unpublishVolumeForBlock": "func(context.Context, csiClient, string) error"},
 		rewrite.Reroute{In: "csiBlockMapper.UnmapPodDevice", From: ".unpublishVolumeForBlock", Args: 3, To: "${x}.unpublishAndRemove"}),
+	at("pkg/volume/csi", "CSI block unstage",
+		rewrite.Reroute{In: "csiBlockMapper.TearDownDevice", From: "os.Stat", Args: 1, To: "unstick.FindEntry"}),
 	// The kubelet's mounter is the library's, whose GetMountRefs does not hang.
 	at("pkg/volume/csi", "references before unstaging",
 		rewrite.Calls{In: "csiPlugin.GetDeviceMountRefs", Callees: []rewrite.Callee{".GetMounter", ".GetMountRefs"}}),
 	at("pkg/volume", "the plugins' mounter", rewrite.Declares{"VolumeHost.GetMounter": "func() mount.Interface"}),
+}
+
+// returning is the code that leaves a function if call fails.
+func returning(call string) string { return "if err := " + call + "; err != nil {\nreturn err\n}" }
+
+var setUpSites = []site{
+	at(executorDir, "set-up that got no answer",
+		rewrite.Reroute{In: "operationGenerator.GenerateMountVolumeFunc", From: ".SetUp", Args: 1, To: "unstick.SetUp(${x}, ${0})"}),
+	at("pkg/volume/csi", "staging over a hung mount",
+		rewrite.Insert{In: "csiAttacher.MountDevice", Before: "k8s.io/kubernetes/pkg/util/filesystem.MkdirAllWithPathCheck", Code: returning("unstick.ReachStaged(${0})")},
+		rewrite.Reroute{In: "csiBlockMapper.stageVolumeForBlock", From: "os.MkdirAll", Args: 2, To: "unstickio.MkdirAll"}),
+	at("pkg/kubelet", "a container's mounts",
+		rewrite.Reroute{In: "makeMounts", From: volumeUtil + ".GetPath", Args: 1, To: "unstick.ContainerPath"},
+		rewrite.Reroute{In: "Kubelet.makeEnvironmentVariables", From: "github.com/cyphar/filepath-securejoin.SecureJoin", Args: 2, To: "findEnvFile"}),
+	at("pkg/volume/hostpath", "hostPath type check",
+		rewrite.Reroute{In: "hostPathMounter.SetUp", From: "checkType", Args: 3, To: "checkTypeIfAnswered"}),
+	at("pkg/volume/emptydir", "emptyDir set-up",
+		rewrite.Insert{In: "emptyDir.SetUpAt", Code: returning("${recv}.reach(${string})")},
+		rewrite.Reroute{In: "emptyDirPlugin.ResizeEphemeralVolume", From: "os.Stat", Args: 1, To: "unstick.FindEntry", Optional: true}),
+	at("pkg/volume/util", "updates of secrets and their kin",
+		rewrite.Insert{In: "MakeNestedMountpoints", Before: "getNestedMountpoints", Code: returning("reachData(${1})")},
+		rewrite.Reroute{In: "AtomicWriter.Write", From: "shouldWritePayload", Args: 2, To: "payloadDiffers"},
+		rewrite.Reroute{In: "AtomicWriter.Write", From: "os.RemoveAll", Calls: 3, Args: 1, To: "unstickio.RemoveOldData"},
+		rewrite.Reroute{In: "AtomicWriter.pathsToRemove", From: "path/filepath.Walk", Args: 2, To: "unstickio.Walk"}),
+}
+
+var walkSites = []site{
+	at("pkg/volume", "ownership walk",
+		rewrite.AddField{To: "VolumeOwnership", Name: "walker", Type: "*unstickio.Walker"},
+		rewrite.Insert{
+			In: "VolumeOwnership.ChangePermissions", Before: "skipPermissionChange",
+			Code: "if ${recv}.walker == nil {\nreturn ${recv}.changeWhileAnswered()\n}",
+		},
+		rewrite.Reroute{In: "VolumeOwnership.changePermissionsRecursively", From: "walkDeep", Args: 2, To: "${recv}.walker.ChildrenFirst"}),
+	at("pkg/volume/util/fs", "usage walk",
+		rewrite.Insert{In: "DiskUsage", Before: "golang.org/x/sys/unix.Stat", Code: "if err := unstickio.Reach(${0}); err != nil {\nreturn UsageInfo{}, err\n}"},
+		rewrite.Reroute{In: "DiskUsage", From: "path/filepath.Walk", Args: 2, To: "unstickio.Walk"}),
+	at("pkg/volume", "a volume's capacity",
+		rewrite.Reroute{In: "metricsDu.getFsInfo", From: volumeUtil + "/fs.Info", Args: 1, To: "answeredInfo"},
+		rewrite.Reroute{In: "metricsStatFS.getFsInfo", From: volumeUtil + "/fs.Info", Args: 1, To: "answeredInfo"}),
+}
+
+var formatSites = []site{
+	guardFormat("pkg/volume/local", "localVolumePlugin.NewDeviceMounter"),
+	guardFormat("pkg/volume/iscsi", "iscsiAttacher.MountDevice"),
+	guardFormat("pkg/volume/fc", "fcAttacher.MountDevice"),
+	guardFormat("pkg/volume/flexvolume", "attacherDefaults.MountDevice"),
+}
+
+func guardFormat(dir, function string) site {
+	return at(dir, "formatting", rewrite.Reroute{In: function, From: "k8s.io/utils/exec.New", To: "mountutil.GuardFormat(nil)"})
 }
 
 var reconstructionSites = []site{
@@ -156,6 +220,8 @@ var reconstructionSites = []site{
 		"saveVolumeData":               "func(string, string, map[string]string) error",
 		"csiBlockMapper.getPublishDir": "func() string",
 	}),
+	at("pkg/volume/csi", "Kubernetes' own list of staged volumes",
+		rewrite.Reroute{In: "csiPlugin.loadGlobalBlockVolume", From: "os.Stat", Args: 1, To: "unstick.FindEntry", Optional: true}),
 	at("pkg/volume/local", "staged local volumes",
 		rewrite.Declares{"localVolumePlugin.generateBlockDeviceBaseGlobalPath": "func() string"}),
 }
@@ -182,6 +248,6 @@ var orphanSites = []site{
 	at("pkg/kubelet", "pod set-up lock",
 		rewrite.Insert{In: "Kubelet.makePodDataDirs", Code: "defer unstick.HoldPod(${*v1.Pod}.UID)()"}),
 	at(executorDir, "volume set-up lock",
-		rewrite.Insert{In: "operationGenerator.GenerateMountVolumeFunc", InClosureWith: ".SetUp", Code: "defer unstick.HoldPod(${VolumeToMount}.Pod.UID)()"},
+		rewrite.Insert{In: "operationGenerator.GenerateMountVolumeFunc", InClosureWith: ".NewMounter", Code: "defer unstick.HoldPod(${VolumeToMount}.Pod.UID)()"},
 		rewrite.Insert{In: "operationGenerator.GenerateMapVolumeFunc", InClosureWith: volumeUtil + ".MapBlockVolume", Code: "defer unstick.HoldPod(${VolumeToMount}.Pod.UID)()"}),
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"go/build"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -79,6 +81,14 @@ func (s *sources) load(dir, word string) (rewrite.Package, error) {
 
 func isProgramSource(name string) bool {
 	return strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go") && !ignoredByGo(name)
+}
+
+func builtOnLinux(f *rewrite.File) bool {
+	linux := build.Context{GOOS: "linux", GOARCH: "amd64", Compiler: "gc", ReleaseTags: build.Default.ReleaseTags}
+	linux.OpenFile = func(string) (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(f.Original())), nil }
+	built, err := linux.MatchFile(path.Split(f.Path))
+	// The compiler reports a constraint that makes no sense.
+	return built || err != nil
 }
 
 func ignoredByGo(name string) bool { return name[0] == '.' || name[0] == '_' || name == "testdata" }

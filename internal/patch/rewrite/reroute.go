@@ -24,11 +24,16 @@ type Reroute struct {
 	Args int
 	// To is a template for the new callee, which gets the same arguments, or for the whole call.
 	To string
+	// Optional says that some versions lack the function, or its calls.
+	Optional bool
 }
 
 // Apply implements Edit.
 func (r Reroute) Apply(p Package, imports []string) error {
 	fn, err := p.function(r.In)
+	if r.Optional && (fn.decl == nil || len(fn.calls(fn.decl, r.From)) == 0) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}

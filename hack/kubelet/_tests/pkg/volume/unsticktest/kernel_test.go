@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 )
 
 func TestMain(m *testing.M) {
@@ -18,6 +19,10 @@ func TestMain(m *testing.M) {
 	parent, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid()))
 	if own == parent {
 		fmt.Fprintln(os.Stderr, "these tests mount: run them with make kubelet-patch-test")
+		os.Exit(1)
+	}
+	if err := utilfeature.DefaultMutableFeatureGate.Set(os.Getenv("FEATURE_GATES")); err != nil {
+		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 	m.Run()

@@ -16,6 +16,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	clientcache "k8s.io/client-go/tools/cache"
@@ -25,6 +26,9 @@ import (
 	"k8s.io/kubernetes/pkg/volume"
 	"k8s.io/kubernetes/pkg/volume/csi"
 	"k8s.io/kubernetes/pkg/volume/emptydir"
+	"k8s.io/kubernetes/pkg/volume/fc"
+	"k8s.io/kubernetes/pkg/volume/hostpath"
+	"k8s.io/kubernetes/pkg/volume/iscsi"
 	"k8s.io/kubernetes/pkg/volume/local"
 	volumetest "k8s.io/kubernetes/pkg/volume/testing"
 	"k8s.io/kubernetes/pkg/volume/util"
@@ -62,7 +66,7 @@ type host struct {
 
 func (h host) GetMounter() mount.Interface     { return h.mounter }
 func (h host) GetSubpather() subpath.Interface { return newSubpather(h.mounter) }
-func (h host) GetHostUtil() hostutil.HostUtils { return hostutil.NewHostUtil() }
+func (h host) GetHostUtil() hostutil.HostUtils { return newHostUtil() }
 
 // newNode returns a running node with a registered driver.
 func newNode(t *testing.T) *node {
@@ -90,7 +94,8 @@ func newNode(t *testing.T) *node {
 	}))
 	fakeHost := volumetest.NewFakeKubeletVolumeHostWithCSINodeName(t, n.root, n.client, nil, nodeName, storagelisters.NewCSIDriverLister(drivers), nil)
 	n.plugins = &volume.VolumePluginMgr{}
-	plugins := slices.Concat(csi.ProbeVolumePlugins(), emptydir.ProbeVolumePlugins(), local.ProbeVolumePlugins())
+	plugins := slices.Concat(csi.ProbeVolumePlugins(), emptydir.ProbeVolumePlugins(), local.ProbeVolumePlugins(),
+		hostpath.ProbeVolumePlugins(volume.VolumeConfig{}), iscsi.ProbeVolumePlugins(), fc.ProbeVolumePlugins())
 	require.NoError(t, n.plugins.InitPlugins(plugins, nil, host{fakeHost, fakeHost, newMounter("")}))
 	require.NoError(t, fakeHost.WaitForKubeletErrNil())
 
@@ -109,15 +114,15 @@ func (n *node) start(wanted ...claim) {
 		n.want(c)
 	}
 	generator := operationexecutor.NewOperationGenerator(n.client, n.plugins, &record.FakeRecorder{}, newBlockHandler())
-	manager := reconciler.NewReconciler(n.client, true, 20*time.Millisecond, time.Minute, nodeName, n.desired, n.actual,
+	manager := invoke(reconciler.NewReconciler, n.client, true, 20*time.Millisecond, time.Minute, types.NodeName(nodeName), n.desired, n.actual,
 		func() bool { return true }, operationexecutor.NewOperationExecutor(generator),
-		n.plugins.Host.GetMounter(), hostutil.NewHostUtil(), n.plugins, filepath.Join(n.root, "pods"))
+		n.plugins.Host.GetMounter(), newHostUtil(), n.plugins, filepath.Join(n.root, "pods"))[0].Interface().(reconciler.Reconciler)
 
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		manager.Run(ctx, ctx.Done())
+		invoke(manager.Run, ctx, ctx.Done())
 	}()
 	n.halt = func() {
 		cancel()

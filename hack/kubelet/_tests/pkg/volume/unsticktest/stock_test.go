@@ -3,6 +3,7 @@
 package unsticktest
 
 import (
+	"k8s.io/kubernetes/pkg/volume/util/hostutil"
 	"k8s.io/kubernetes/pkg/volume/util/subpath"
 	"k8s.io/kubernetes/pkg/volume/util/volumepathhandler"
 	"k8s.io/mount-utils"
@@ -12,4 +13,5 @@ var (
 	newMounter      = mount.New
 	newSubpather    = subpath.New
 	newBlockHandler = volumepathhandler.NewBlockVolumePathHandler
+	newHostUtil     = hostutil.NewHostUtil
 )

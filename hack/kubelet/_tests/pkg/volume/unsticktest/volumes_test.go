@@ -19,7 +19,9 @@ import (
 
 const (
 	patience = 15 * time.Second
-	tick     = 20 * time.Millisecond
+	// silence is how long the patched code waits for an answer here.
+	silence = 2 * time.Second
+	tick    = 20 * time.Millisecond
 
 	podMetadata    = "pods/*/volumes/*/*/vol_data.json"
 	stagedMetadata = "plugins/kubernetes.io/csi/*.test/*/vol_data.json"

@@ -1,6 +1,11 @@
 package emptydir
 
-import "k8s.io/kubernetes/pkg/volume/util/unstick"
+import (
+	v1 "k8s.io/api/core/v1"
+	volumeutil "k8s.io/kubernetes/pkg/volume/util"
+	"k8s.io/kubernetes/pkg/volume/util/unstick"
+	"k8s.io/kubernetes/pkg/volume/util/unstickio"
+)
 
 // tearDownAnyMedium never enters a mount on dir, which may be hung or somebody else's.
 func (ed *emptyDir) tearDownAnyMedium(dir string) error {
@@ -9,4 +14,12 @@ func (ed *emptyDir) tearDownAnyMedium(dir string) error {
 		return ed.teardownDefault(dir)
 	}
 	return unstick.RemoveEmptyDir(ed.mounter, dir)
+}
+
+// reach finds a hung mount that the pod has made on its emptyDir, before set-up would block in it.
+func (ed *emptyDir) reach(dir string) error {
+	if ed.medium == v1.StorageMediumMemory && volumeutil.IsReady(ed.getMetaDir()) {
+		return nil // set-up does not look into it
+	}
+	return unstickio.Reach(dir)
 }

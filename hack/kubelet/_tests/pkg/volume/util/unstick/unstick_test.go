@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
+	"k8s.io/mount-utils"
 )
 
 func TestUnstickAnnounceSaysWhetherEvictionIsOff(t *testing.T) {
@@ -22,6 +23,19 @@ func TestUnstickAnnounceSaysWhetherEvictionIsOff(t *testing.T) {
 		Announce(klog.NewContext(t.Context(), textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(&log)))))
 		require.Contains(t, log.String(), want)
 	}
+}
+
+func TestUnstickSubpatherCleansAContainer(t *testing.T) {
+	cleaner, ok := NewSubpather(mount.New("")).(interface{ CleanContainerSubPaths(string, string) error })
+	require.True(t, ok, "Kubernetes 1.38 would silently skip it")
+	pod := t.TempDir()
+	target := filepath.Join(pod, "volume-subpaths/data/app/0")
+	require.NoError(t, os.MkdirAll(target, 0o750))
+	require.NoError(t, unix.Mount("tmpfs", target, "tmpfs", 0, ""))
+
+	require.NoError(t, cleaner.CleanContainerSubPaths(pod, "app"))
+
+	require.NoDirExists(t, target)
 }
 
 func TestUnstickClaimsAndHoldsExcludeEachOther(t *testing.T) {

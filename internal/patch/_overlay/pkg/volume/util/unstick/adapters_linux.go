@@ -20,6 +20,11 @@ func (s subpather) PrepareSafeSubpath(path subpath.Subpath) (string, func(), err
 	return s.Interface.PrepareSafeSubpath(oursubpath.Subpath(path))
 }
 
+// CleanContainerSubPaths is optional in Kubernetes 1.38, which silently does without it.
+func (s subpather) CleanContainerSubPaths(podDir, containerName string) error {
+	return s.Interface.(oursubpath.ContainerSubPathCleaner).CleanContainerSubPaths(podDir, containerName)
+}
+
 // NewBlockVolumePathHandler returns the library's block volume code behind the kubelet's interface.
 func NewBlockVolumePathHandler() volumepathhandler.BlockVolumePathHandler {
 	return ourhandler.NewBlockVolumePathHandler()

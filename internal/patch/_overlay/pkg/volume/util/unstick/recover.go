@@ -1,10 +1,12 @@
 package unstick
 
 import (
+	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/kubernetes/pkg/volume"
+	"k8s.io/kubernetes/pkg/volume/util/unstickio"
 )
 
 // Staged is what a plugin has on this node for a volume, apart from any pod's directory.
@@ -56,12 +58,17 @@ func UnmountDevice(unmounter volume.DeviceUnmounter, path string, spec *volume.S
 
 // DeviceMountPath returns where a volume is staged. A local volume that was
 // found by its staged directory has no source in its spec, for good, so its
-// plugin cannot tell; the path that the volume manager recorded stands in.
+// plugin cannot tell, and neither can it if the source is hung. The path that
+// the volume manager recorded then stands in.
 func DeviceMountPath(mounter volume.DeviceMounter, spec *volume.Spec, recorded string) (string, error) {
 	if Enabled && recorded != "" && spec != nil && spec.PersistentVolume != nil {
 		if local := spec.PersistentVolume.Spec.Local; local != nil && local.Path == "" {
 			return recorded, nil
 		}
 	}
-	return mounter.GetDeviceMountPath(spec)
+	path, err := mounter.GetDeviceMountPath(spec)
+	if recorded != "" && errors.Is(err, unstickio.ErrNoAnswer) {
+		return recorded, nil
+	}
+	return path, err
 }

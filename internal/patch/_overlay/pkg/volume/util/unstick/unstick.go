@@ -3,14 +3,14 @@ package unstick
 
 import (
 	"context"
-	"runtime"
 
 	"github.com/unstick/unstick/mountutil"
 	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/volume/util/unstickio"
 )
 
 // Enabled is false where the kubelet keeps its own teardown code.
-const Enabled = runtime.GOOS == "linux"
+const Enabled = unstickio.Enabled
 
 // Announce tells the log which teardown code this kubelet runs.
 func Announce(ctx context.Context) {
