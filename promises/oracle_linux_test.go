@@ -60,8 +60,11 @@ func (w *world) compare(before, after faults.Tree, volumeRepeats bool) error {
 		if w.isOnTheVolume(m.Point) {
 			continue
 		}
-		if after.Parents[m.ID] == "" && (!volumeRepeats || !repeats(before, m)) {
-			return fmt.Errorf("the mount %q was lost", m)
+		if after.Parents[m.ID] == "" {
+			if !volumeRepeats || !repeats(before, m) {
+				return fmt.Errorf("the mount %q was lost", m)
+			}
+			continue // a mount that the repeated layers covered shows again
 		}
 		if now := shownBy(lookUp(after, m.Point), m.Point); lookUp(before, m.Point) == m && now != shownBy(m, m.Point) {
 			return fmt.Errorf("%q now shows %q", m.Point, now)

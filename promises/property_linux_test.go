@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/unstick/unstick/internal/faults"
 )
 
 // A call that hangs ends soon enough for its case to be shrunk. A silent server's 20 s have a test of their own.
@@ -24,7 +26,7 @@ func TestAnyMountPointGoesOrKeepsItsFiles(t *testing.T) {
 }
 
 func newQuickWorld(t *rapid.T, isEmptyDir bool) *world {
-	w := newWorld(t, new(script), isEmptyDir, false, true)
+	w := newWorld(t, new(script), isEmptyDir, []bool{false, true}, faults.NoLoops)
 	w.evolve(8, quickSteps)
 	if oneOf(w, "second namespace", false, true) {
 		w.tasks = append(w.tasks, w.secondNamespace(w.propagation()))
@@ -58,7 +60,7 @@ func newUsersWorld(t *rapid.T, s *script, isEmptyDir bool, possible []string) (*
 	if inCopy {
 		roots = roots[:1] // a private root shares nothing with another namespace
 	}
-	w := newWorld(t, s, isEmptyDir, roots...)
+	w := newWorld(t, s, isEmptyDir, roots)
 	// The first mount is on the volume itself, as a driver's is.
 	w.listed = w.Mounts(w.Base)
 	steps[oneOf(w, "volume", "bind", "tmpfs", "read-only bind", "disk", "bind of a staged disk", "bind of the host's disk", "another pod's working FUSE")](w, w.volume)

@@ -82,9 +82,8 @@ func oneOf[T bool | int | uintptr | string | unix.Errno | sight | time.Duration]
 
 var names = []string{"a", "b", "with space", "new\nline", `back\040slash`, "x (deleted)", "\xff\x1b[31m", "-"}
 
-func newWorld(t *rapid.T, s *script, isEmptyDir bool, roots ...bool) *world {
+func newWorld(t *rapid.T, s *script, isEmptyDir bool, roots []bool, variants ...faults.Variant) *world {
 	w := &world{t: loudT{t}, script: s, isEmptyDir: isEmptyDir, tasks: []int{os.Getpid()}, callerTask: os.Getpid()}
-	var variants []faults.Variant
 	if oneOf(w, "private root", roots...) {
 		variants = append(variants, faults.PrivateRoot)
 	}

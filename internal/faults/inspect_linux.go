@@ -36,6 +36,9 @@ func (n *Node) treeOf(task int, path string) Tree {
 	n.Must(err)
 	tree := Tree{Parents: map[string]string{}}
 	for line := range strings.Lines(string(text)) {
+		if !strings.Contains(line, `\`) && !strings.Contains(line, path) {
+			continue
+		}
 		fields := strings.Split(strings.TrimSuffix(line, "\n"), " ")
 		tail := fields[6+slices.Index(fields[6:], "-"):]
 		if point := unescaper.Replace(fields[4]); within(point, path) {

@@ -35,6 +35,8 @@ const (
 	OnDisk Variant = iota
 	// PrivateRoot makes the kubelet root a private mount.
 	PrivateRoot
+	// NoLoops spares the search for loop devices at the end, for a node that attaches none.
+	NoLoops
 )
 
 // NewNode builds an empty node.
@@ -49,6 +51,9 @@ func NewNode(t T, variants ...Variant) *Node {
 	n.Base, err = filepath.EvalSymlinks(base)
 	n.Must(err)
 	t.Cleanup(n.destroy)
+	if !slices.Contains(variants, NoLoops) {
+		t.Cleanup(n.detachLoops)
+	}
 	if slices.Contains(variants, OnDisk) {
 		n.Bind(n.Base, n.Base)
 	} else {
@@ -67,7 +72,6 @@ func NewNode(t T, variants ...Variant) *Node {
 
 func (n *Node) destroy() {
 	n.t.Helper()
-	n.detachLoops()
 	// Private first, so that nothing that a test bound in from outside loses a mount.
 	for unix.Mount("", n.Base, "", unix.MS_REC|unix.MS_PRIVATE, "") == nil {
 		n.Must(unix.Unmount(n.Base, unix.MNT_DETACH))
