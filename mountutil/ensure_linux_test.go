@@ -417,3 +417,53 @@ func TestAMismatchNamesNoSensitiveFlag(t *testing.T) {
 	require.ErrorIs(t, err, mountutil.ErrMismatch)
 	assert.NotContains(t, err.Error(), "noexec")
 }
+
+func TestEnsureMountedDoesNotTrustAMounterThatMountsNothing(t *testing.T) {
+	node := faults.NewNode(t)
+	spec := bindSpec(node.HostDir(), filepath.Join(node.Pod(), "mount"))
+
+	require.ErrorContains(t, mountutil.EnsureMounted(t.Context(), mountingBy(func(func() error) error { return nil }), spec), "nothing is mounted")
+
+	node.RequireGone(spec.Target)
+}
+
+func TestAMountThatIsSlowerThanEveryDeadlineLandsForARetry(t *testing.T) {
+	node := faults.NewNode(t)
+	spec := bindSpec(node.HostDir(), node.MountPoint())
+	slow := mountingBy(func(mountForReal func() error) error {
+		time.Sleep(1500 * time.Millisecond)
+		return mountForReal()
+	})
+
+	node.Eventually("a retry succeeds", func() bool { return mountutil.EnsureMounted(within(t, time.Second), slow, spec) == nil })
+
+	node.RequireMounted(1, spec.Target)
+}
+
+func TestADeadVolumeIsNotReplacedByItsBareStagingPath(t *testing.T) {
+	node := faults.NewNode(t)
+	path := node.DeadFUSE(node.MountPoint()).Path
+
+	require.ErrorContains(t, mountutil.EnsureMounted(t.Context(), nil, bindSpec(node.CSIStaged("pv"), path)), "stage the volume again")
+
+	assert.Equal(t, "fuse.faults", node.Mounts(path)[0].Type)
+}
+
+func TestEnsureMountedTellsTheDirectoriesOfADiskApart(t *testing.T) {
+	node := faults.NewNode(t)
+	staged := node.CSIStaged("pv")
+	whole := mountutil.Spec{Source: node.Disk(staged), Target: node.Bind(node.Mkdir(staged, "dir"), node.MountPoint()), FSType: "ext4"}
+	require.ErrorIs(t, mountutil.EnsureMounted(t.Context(), nil, whole), mountutil.ErrMismatch)
+
+	device, top := node.Device(128), node.MountPoint()
+	node.Run("mkfs.btrfs", "-q", device)
+	node.Mount(device, "btrfs", 0, "", top)
+	node.Run("btrfs", "subvolume", "create", top+"/a")
+	node.Run("btrfs", "subvolume", "create", top+"/b")
+	spec := mountutil.Spec{Source: device, Target: node.MountPoint(), FSType: "btrfs", Options: []string{"subvol=a"}}
+	for range 2 {
+		require.NoError(t, mountutil.EnsureMounted(t.Context(), nil, spec))
+	}
+	spec.Options = []string{"subvol=b"}
+	assert.ErrorIs(t, mountutil.EnsureMounted(t.Context(), nil, spec), mountutil.ErrMismatch)
+}

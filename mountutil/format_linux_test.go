@@ -86,6 +86,7 @@ func TestGuardFormatRefusesADamagedFileSystem(t *testing.T) {
 		"ext4 with bigalloc":    {4096, 0, "mkfs.ext4 -b 4096 -O bigalloc,^has_journal", wholeStart},
 		"ext3":                  {32, 0, "mkfs.ext3", superblock},
 		"XFS":                   {301, 0, "mkfs.xfs", wholeStart},
+		"XFS on stripes":        {2048, 0, "mkfs.xfs -d su=64k,sw=4", wholeStart},
 		"XFS of 16 groups":      {2000, 0, "mkfs.xfs -d agcount=16", wholeStart},
 		"XFS on a grown disk":   {1024, 1777, "mkfs.xfs -d agcount=4", wholeStart},
 		"XFS with a group size": {400, 0, "mkfs.xfs -d agsize=77m", 512},

@@ -24,7 +24,8 @@ type Spec struct {
 }
 
 // MountContext is m.MountSensitive, except that it returns when ctx ends. A mount cannot be interrupted, so it runs on,
-// and is undone if it lands. Until then, further calls for that target wait for it. m may be nil.
+// and is undone if it lands, unless an EnsureMounted of the same spec is waiting for it. Until then, further calls
+// for that target wait. m may be nil.
 //
 // Like Mount, it needs the target to exist, and stacks on whatever is there. Most drivers want EnsureMounted.
 func MountContext(ctx context.Context, m Interface, spec Spec) error {

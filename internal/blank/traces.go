@@ -96,6 +96,11 @@ func xfsBackupOffsets(size int64) []int64 {
 	for groups := int64(2); groups <= 64; groups++ {
 		start := (size/block + groups - 1) / groups * block
 		offsets = append(offsets, start, start-block)
+		// On a striped disk it rounds the groups to the stripe unit, and staggers them by one.
+		for unit := int64(16 << 10); unit <= 1<<20 && groups&(groups-1) == 0; unit *= 2 {
+			rounded := (start + unit - 1) / unit * unit
+			offsets = append(offsets, rounded, rounded-unit)
+		}
 	}
 	// These are the four groups of each whole number of GiB, up to 128.
 	for n := range int64(128) {

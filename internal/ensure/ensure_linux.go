@@ -8,6 +8,8 @@ import (
 
 	mount "k8s.io/mount-utils"
 
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/report"
 )
@@ -70,10 +72,23 @@ func (c call) removeDead(ctx context.Context) (removed bool, err error) {
 	if err := c.checkSource(); err != nil {
 		return false, err
 	}
+	if c.bindsBareStagingPath() {
+		return false, fmt.Errorf("nothing is mounted on %s; stage the volume again first", report.Quote(c.Source))
+	}
 	if err := c.clear(ctx); err != nil {
 		return false, fmt.Errorf("the dead mount there cannot be removed: %w", err)
 	}
 	return true, nil
+}
+
+// bindsBareStagingPath keeps a dead volume from being replaced by a directory of the node's own disk.
+func (c call) bindsBareStagingPath() bool {
+	source, err := at.Follow(c.Source)
+	if !c.isBind() || err != nil || !layout.IsVolumeMountPoint(source) {
+		return false
+	}
+	_, mounted, err := call{point: source}.top()
+	return err == nil && !mounted
 }
 
 func (c call) checkSourceIsAlive(ctx context.Context) error {
@@ -95,6 +110,9 @@ func (c call) mountAnew(ctx context.Context) (undo, error) {
 		return nil, err
 	}
 	unmountIt, err := c.mount(ctx)
+	if _, mounted, _ := c.top(); err == nil && !mounted && !c.believedMounted() {
+		err = errors.New("the mounter reported success, and nothing is mounted; with nofail, that is how a missing device shows")
+	}
 	if err != nil {
 		made.remove()
 		return nil, err

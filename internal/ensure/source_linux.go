@@ -24,10 +24,26 @@ func (c call) isSourceOf(shown *mounttable.Mount) bool {
 	}
 	if shown.MayHoldDisk() {
 		if same, onDisk := isDiskOf(c.Source, shown); onDisk {
-			return same
+			return same && c.asksForRootOf(shown)
 		}
 	}
 	return sameName(c.Source, shown) || shown.IsFUSE() && c.has("fsname="+shown.Source)
+}
+
+// asksForRootOf reports whether shown is the part of its disk that the call means: all of it, or the subvolume that it names.
+func (c call) asksForRootOf(shown *mounttable.Mount) bool {
+	for _, option := range slices.Backward(c.options()) {
+		if subvolume, named := strings.CutPrefix(option, "subvol="); named {
+			return path.Join("/", subvolume) == shown.Root
+		}
+		if strings.HasPrefix(option, "subvolid=") {
+			return slices.Contains(mounttable.SplitOptions(shown.SuperOptions), option)
+		}
+		if dir, named := strings.CutPrefix(option, "X-mount.subdir="); named {
+			return path.Join("/", dir) == shown.Root
+		}
+	}
+	return shown.Root == "/" || shown.Type == "btrfs" // any subvolume can be the default one
 }
 
 // isBoundAt compares inodes first, since the table gives "/" as the root of every NFS mount.

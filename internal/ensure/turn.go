@@ -3,6 +3,8 @@ package ensure
 import (
 	"context"
 	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"k8s.io/klog/v2"
@@ -14,12 +16,12 @@ import (
 
 // Mount is mountutil.MountContext.
 func Mount(ctx context.Context, m mount.Interface, spec Spec) error {
-	return inTurn(ctx, m, spec, call.mount)
+	return inTurn(ctx, call{Spec: spec.copied(), mounter: m}, call.mount)
 }
 
 // Mounted is mountutil.EnsureMounted.
 func Mounted(ctx context.Context, m mount.Interface, spec Spec) error {
-	return inTurn(ctx, m, spec, call.ensure)
+	return inTurn(ctx, call{Spec: spec.copied(), mounter: m, adopts: true}, call.ensure)
 }
 
 // call is one request for a mount.
@@ -28,17 +30,31 @@ type call struct {
 	mounter mount.Interface
 	// point is the target as the mount table would list it.
 	point string
+	// adopts says that the call is content with an earlier call's mount.
+	adopts bool
 }
 
 // undo takes back what a call did. It is nil if that was nothing.
 type undo func() error
 
 // Calls for one mount point take turns. So two cannot both find it bare, and a retry
-// waits until the mount that it gave up on has landed and been undone.
+// waits until the mount that it gave up on has landed.
 var turns deadline.Group[struct{}]
 
-func inTurn(ctx context.Context, m mount.Interface, spec Spec, work func(call, context.Context) (undo, error)) error {
-	c := call{Spec: spec.copied(), mounter: m}
+// adopters holds the calls that wait for their turn, and would accept a late mount of their own spec.
+// Were that undone, a volume that mounts more slowly than its callers' deadline would never be mounted.
+var adopters sync.Map
+
+func (c call) isAwaited() (awaited bool) {
+	for key := range adopters.Range {
+		other := key.(*call)
+		awaited = awaited || other.point == c.point && other.Source == c.Source && other.FSType == c.FSType && slices.Equal(other.options(), c.options())
+	}
+	return awaited
+}
+
+func inTurn(ctx context.Context, c call, work func(call, context.Context) (undo, error)) error {
+	spec := c.Spec
 	err := spec.check(ctx)
 	if err == nil {
 		c.point, err = resolve(ctx, spec.Target)
@@ -46,19 +62,24 @@ func inTurn(ctx context.Context, m mount.Interface, spec Spec, work func(call, c
 	if err != nil {
 		return report.PathError("mount", spec.Target, err)
 	}
+	if c.adopts {
+		adopters.Store(&c, struct{}{})
+		defer adopters.Delete(&c)
+	}
 	// Whichever of the caller and the work sets this first decides whether the work counts.
 	var settled atomic.Bool
 	outcome := make(chan error, 1)
 	_, err = turns.Do(ctx, c.point, func() (struct{}, error) {
+		adopters.Delete(&c)
 		takeBack, err := work(c, ctx)
 		outcome <- err
-		if !settled.CompareAndSwap(false, true) && takeBack != nil {
+		if !settled.CompareAndSwap(false, true) && takeBack != nil && !c.isAwaited() {
 			logLateMount(ctx, c.point, c.masked(takeBack()))
 		}
 		return struct{}{}, err
 	})
 	if settled.CompareAndSwap(false, true) {
-		err = fmt.Errorf("a mount there has not returned, and will be undone if it lands late: %w", err)
+		err = fmt.Errorf("a mount there has not returned, and will be undone if it lands while no retry waits for it: %w", err)
 	} else {
 		err = spec.masked(<-outcome)
 	}
