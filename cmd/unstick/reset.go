@@ -7,6 +7,7 @@ import (
 
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/reconstruct"
+	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 // Each round can uncover what only the next one sees. The bound is for a node on which something keeps mounting.
@@ -75,6 +76,11 @@ func (r *reset) run(ctx context.Context) error {
 	switch r.report.SafeToDelete = &safe; {
 	case safe:
 		r.report.Then = "Nothing is mounted under " + root + ", and it is safe to delete."
+		for _, spared := range plan.Spared {
+			if spared.Code == codes.RootMount {
+				r.report.Then += " It is itself a mount point: " + spared.Reason + "."
+			}
+		}
 	case !r.dryRun:
 		r.report.Then = "Do not delete " + root + " yet. Deal with what FAILED or is marked KEEP, and run this again."
 	}

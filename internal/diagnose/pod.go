@@ -39,6 +39,8 @@ func (j *Judge) podFindings(p *survey.Pod) []Finding {
 		// Any other advice could end in the kubelet's teardown.
 		if f.Pods = []*survey.Pod{p}; f.IsProblem() && f.Code != codes.DriverMissing && MayLoseData(p) {
 			f.Advice = c.releaseAdvice()
+		} else if f.IsProblem() {
+			c.guardBackings(f)
 		}
 	}
 	sortFindings(findings)

@@ -33,11 +33,15 @@ type applier struct {
 	persistent, ephemeral unmount.Options
 	processes             recent[map[string][]podprocs.Process]
 	kubelet               recent[string]
-	resurvey              recent[*survey.Node]
+	// A deletion's survey still has the pods that a staged volume waits for, so each has its own.
+	resurvey, beforeDeletion recent[*survey.Node]
 }
 
 func (a *applier) take(ctx context.Context, step Step) error {
 	if err := a.checkUnchanged(step); err != nil {
+		return report.PathError(step.Action, step.Path, err)
+	}
+	if err := a.checkNotNeeded(ctx, step); err != nil {
 		return report.PathError(step.Action, step.Path, err)
 	}
 	switch step.Code {

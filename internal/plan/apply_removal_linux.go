@@ -2,11 +2,13 @@ package plan
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/diagnose"
 	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/survey"
@@ -57,6 +59,21 @@ func (a *applier) removeLink(v *survey.Volume) error {
 		return err
 	}
 	return a.unlink(v.Path, 0)
+}
+
+// checkNotNeeded refuses to delete what has become a volume's data since the survey.
+func (a *applier) checkNotNeeded(ctx context.Context, step Step) error {
+	if step.Action != actDelete || a.Node.Partial {
+		return nil // the kubelet applies its plan at once
+	}
+	now, err := a.beforeDeletion.get(func() (*survey.Node, error) { return survey.Take(ctx, a.Node.Root, survey.Options{LayoutOnly: true}) })
+	if err != nil {
+		return err
+	}
+	if b, found := overlapping(a.needed(now, step.Pod), step.Path); found {
+		return errors.New(diagnose.DescribeBacking(b))
+	}
+	return nil
 }
 
 // deletePodDirectory deletes recursively only once rmdir has shown that no volume is left.

@@ -21,6 +21,8 @@ type Plan struct {
 	Options
 	// reset says that the kubelet must stay stopped, and that the root is about to be deleted.
 	reset bool
+	// removing holds the UIDs of the pods whose mounts the plan takes.
+	removing map[string]bool
 }
 
 // Options adjusts a plan.

@@ -117,6 +117,33 @@ func TestPlans(t *testing.T) {
 		"a volume whose files are under the root": {func(n *st.Node, p *survey.Pod) {
 			n.AddVolume(p, "local-volume", st.FS{Type: "ext4", Minor: st.HostDir.Minor, Root: "/kubelet/data"})
 		}, map[string]string{"reset": "KEEP:data-under-root", "remove": "remove-volume delete-pod-directory"}},
+		"a volume in another pod's emptyDir": {func(n *st.Node, p *survey.Pod) {
+			n.AddVolume(n.AddPod(), "csi", bindOf(n.AddVolume(p, "empty-dir").Path+"/v"))
+			n.AddVolume(p, "empty-dir")
+		}, map[string]string{
+			"bypass": "delete-ephemeral-volume KEEP:backs-volume", "reset": "delete-ephemeral-volume KEEP:backs-volume KEEP:data-under-root",
+			"reset, bypass": "delete-ephemeral-volume KEEP:backs-volume KEEP:data-under-root",
+		}},
+		"a volume in the emptyDir of a pod that may be pruned next": {func(n *st.Node, p *survey.Pod) {
+			n.AddVolume(p, "csi", bindOf(n.AddVolume(n.AddPod(), "empty-dir").Path))
+		}, map[string]string{"bypass": "KEEP:data-under-root"}},
+		"a volume in the emptyDir of a pod that runs": {func(n *st.Node, p *survey.Pod) {
+			n.AddVolume(p, "csi", bindOf(n.AddVolume(st.Run(n.AddPod()), "empty-dir").Path))
+		}, map[string]string{"bypass": "remove-csi-volume delete-pod-directory"}},
+		"a staged volume in an emptyDir in memory": {func(n *st.Node, p *survey.Pod) {
+			n.AddVolume(p, "empty-dir", st.FS{Type: "tmpfs", Minor: 9})
+			n.AddStaged(st.FS{Type: "tmpfs", Minor: 9, Root: "/v"})
+		}, map[string]string{"bypass": "KEEP:backs-volume", "reset, bypass": "KEEP:backs-volume KEEP:data-under-root"}},
+		"an emptyDir that another pod has mounted": {func(n *st.Node, p *survey.Pod) {
+			n.Mount(n.AddPod().Path+"/volume-subpaths/host/app/0", bindOf(n.AddVolume(p, "empty-dir").Path))
+		}, map[string]string{"remove": "KEEP:backs-volume", "reset": "delete-ephemeral-volume delete-pod-directory delete-pod-directory"}},
+		"an emptyDir with its own subPath, a container's bind and another view": {func(n *st.Node, p *survey.Pod) {
+			own, view := bindOf(n.AddVolume(p, "empty-dir").Path), n.AddPod().Path+"/volume-subpaths/host/app/0"
+			n.Mount(p.Path+"/volume-subpaths/v0/app/0", own)
+			n.Mount("/run/container/rootfs/scratch", own)
+			n.Mount(view, bindOf(n.Root))
+			n.Mount(view+strings.TrimPrefix(p.Path, n.Root)+"/volume-subpaths/v0/app/0", own)
+		}, map[string]string{"remove": "delete-ephemeral-volume delete-pod-directory"}},
 		"a running kubelet":        {func(n *st.Node, _ *survey.Pod) { n.Kubelet = "pid 1" }, map[string]string{"reset": "refused: the kubelet is running.*"}},
 		"something that is unread": {func(n *st.Node, _ *survey.Pod) { n.Unread = []string{"no"} }, map[string]string{"reset": "delete-pod-directory KEEP:not-understood"}},
 	} {
@@ -126,6 +153,38 @@ func TestPlans(t *testing.T) {
 			c.give(n, p)
 			assert.Regexp(t, "^"+want+"$", outline(requests[request](n.Done(), p.UID)), "%s: %s", name, request)
 		}
+	}
+}
+
+func bindOf(dir string) st.FS { return st.FS{Type: "ext4", Minor: st.HostDir.Minor, Root: dir} }
+
+func TestResetKeepsAVolumeWhoseDataIsUnderTheRoot(t *testing.T) {
+	for fs, kept := range map[st.FS]bool{
+		bindOf("/kubelet/localpv/v"):                                          true,
+		bindOf("/kubelet-data/v"):                                             false,
+		{Type: "ext4", Source: "/dev/loop1"}:                                  true,
+		{Type: "ext4", Source: "/dev/loop2"}:                                  false,
+		{Type: "devtmpfs", Root: "/loop1"}:                                    true,
+		{Type: "fuse", Source: "/kubelet/data/v"}:                             true,
+		{Type: "fuse", Source: "bindfs#/link/data/v"}:                         true,
+		{Type: "fuse", Source: "/view/data/v"}:                                true,
+		{Type: "fuse", Source: "/srv/v"}:                                      false,
+		{Type: "fuse.sshfs", Source: "nas:/kubelet/v"}:                        false,
+		{Type: "overlay", SuperOptions: "lowerdir=/a,upperdir=/kubelet/ov/u"}: true,
+		{Type: "overlay", SuperOptions: "lowerdir=/a:/kubelet/ov/l"}:          true,
+		{Type: "overlay", SuperOptions: "lowerdir=/a,upperdir=/image/u"}:      true,
+		{Type: "overlay", SuperOptions: "lowerdir=/a,upperdir=/b"}:            false,
+	} {
+		n := st.New()
+		n.Files = map[string]string{"/dev/loop1": "/kubelet/images/v.img", "/dev/loop2": "/srv/v.img", "/link": "kubelet"}
+		n.Mount("/view", bindOf(n.Root))
+		n.Mount("/image", st.FS{Type: "ext4", Source: "/dev/loop1"})
+		n.AddStaged(fs)
+		want := "remove-staged-volume"
+		if kept {
+			want = "KEEP:data-under-root"
+		}
+		assert.Equal(t, want, outline(plan.Reset(n.Done(), plan.Options{BypassDriver: true})), "%+v", fs)
 	}
 }
 

@@ -37,6 +37,10 @@ const (
 // removePods returns the pods of which the plan leaves nothing.
 func (p *Plan) removePods(pods []*survey.Pod) map[*survey.Pod]bool {
 	gone := map[*survey.Pod]bool{}
+	p.removing = map[string]bool{}
+	for _, pod := range pods {
+		p.removing[pod.UID] = pod.Idle()
+	}
 	for _, pod := range pods {
 		if !pod.Idle() {
 			p.keep(codes.HasProcesses, pod.Path, "the pod has processes: "+report.NameSome(pod.Processes))
@@ -77,9 +81,10 @@ func (pp podPlanner) removeMounts() {
 }
 
 func (pp podPlanner) removeVolumes() {
+	needed := pp.keepNeeded()
 	for _, v := range pp.pod.Volumes {
-		switch {
-		case v.Plugin == "", pp.reset && pp.keepIfUnderRoot(v):
+		switch _, isNeeded := overlapping(needed, v.Path); {
+		case v.Plugin == "", isNeeded && layout.IsEphemeral(v.Plugin), pp.keepIfUnderRoot(v.Path, v.Path):
 		case v.Metadata.Doubtful:
 			pp.keep(codes.NotUnderstood, v.Dir, v.Metadata.Fault)
 		case v.Block && v.Content == survey.Unreadable:
@@ -167,6 +172,8 @@ func (pp podPlanner) removeCSI(v *survey.Volume) {
 // removeBlock takes a pod's link, its map, or both.
 func (pp podPlanner) removeBlock(v *survey.Volume, m *survey.Map) {
 	switch {
+	case m != nil && pp.keepIfUnderRoot(m.Path, m.Path, m.Published):
+		return
 	case v != nil && v.Plugin == layout.CSIPlugin && v.Staged != "" && !pp.BypassDriver:
 		pp.keepForDriver(v.Dir, diagnose.DriverName(v.Metadata.Driver)+" still has it staged")
 		return

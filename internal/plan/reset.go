@@ -3,7 +3,6 @@ package plan
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/diagnose"
@@ -45,6 +44,8 @@ func Reset(node *survey.Node, options Options) (*Plan, error) {
 	for _, st := range node.Staged {
 		switch {
 		case stillUsed(st, gone):
+		case p.keepStagedIfUnderRoot(st):
+			staying[st.Point().First().Device] = true
 		case st.Plugin == layout.CSIPlugin && !p.BypassDriver && st.Point() != nil:
 			p.keepForDriver(st.Path, diagnose.DriverName(st.Metadata.Driver)+" still has it staged")
 			staying[st.Point().First().Device] = true
@@ -54,6 +55,9 @@ func Reset(node *survey.Node, options Options) (*Plan, error) {
 	}
 	p.removeOthers(staying)
 	p.detachUntied()
+	if m := node.RootMount; m != nil {
+		p.spare(codes.RootMount, node.Root, "this mount stays, and shows "+diagnose.Describe(m)+"; rm -rf deletes all the files there, and cannot remove the mount point")
+	}
 	for _, text := range node.Unread {
 		p.keep(codes.NotUnderstood, node.Root, text)
 	}
@@ -104,19 +108,10 @@ func (p *Plan) detachUntied() {
 }
 
 func (p *Plan) backsAKeptMount(l survey.Loop, staying map[mounttable.Device]bool) bool {
+	for _, backings := range p.Node.BackingsOf {
+		if slices.ContainsFunc(backings, func(b survey.Backing) bool { return b.Persistent && b.Path == l.File }) {
+			return true
+		}
+	}
 	return slices.ContainsFunc(p.Node.Table.Mounts, func(m mounttable.Mount) bool { return m.Source == l.Device && staying[m.Device] })
-}
-
-// keepIfUnderRoot keeps a persistent volume that is a bind of a directory in the root, which is about to be deleted.
-// Once it was unmounted, nothing would tell its files from the kubelet's.
-func (p *Plan) keepIfUnderRoot(v *survey.Volume) bool {
-	if v.Point == nil || v.Point.Role != layout.OnPersistent || v.Metadata.Inline {
-		return false
-	}
-	m, root := v.Point.First(), p.Node.RootPlace
-	if m.Device != root.Device || !at.Within(m.Root, root.Path) || strings.HasSuffix(m.Root, "//deleted") {
-		return false
-	}
-	p.keep(codes.DataUnderRoot, v.Path, "its files are in "+report.Quote(at.Join(p.Node.Root, m.Root[len(root.Path):]))+"; move that out of the root")
-	return true
 }

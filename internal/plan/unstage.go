@@ -25,6 +25,7 @@ func (p *Plan) unstageUnused(gone map[*survey.Pod]bool, all bool, madeBefore tim
 		case len(st.Pods) == 0 && p.Node.Registered[st.Metadata.Driver]:
 			// So it looks while a pod's NodePublishVolume keeps failing, and the kubelet would not stage it again.
 			p.spare(codes.NeedsDriver, st.Path, diagnose.DriverName(st.Metadata.Driver)+" is running, and may have staged it for a pod that has not started")
+		case p.keepStagedIfUnderRoot(st):
 		default:
 			p.unstage(st)
 		}

@@ -19,7 +19,7 @@ type Options struct {
 	PodLogs string
 	// ProbeLimit is how long a mount has to answer.
 	ProbeLimit time.Duration
-	// LayoutOnly leaves out all that can wait: probes, processes, loop devices and sockets.
+	// LayoutOnly leaves out all that can wait: probes, processes, the status of loop devices, and sockets.
 	LayoutOnly bool
 }
 
@@ -27,8 +27,8 @@ type Options struct {
 type Node struct {
 	Options
 	Root, PodsDir, PluginsDir string
-	// RootPlace is where Root is on its file system.
-	RootPlace mounttable.Place
+	// RootMount is the mount on Root itself, or nil.
+	RootMount *mounttable.Mount
 	// Name is the node's name as far as the node itself tells.
 	Name string
 	At   time.Time
@@ -42,6 +42,9 @@ type Node struct {
 	Staged []*Staged
 	// Others holds the mount points that are no pod's and no staged volume's, outer ones first.
 	Others []*Point
+	// BackingsOf holds the backings by their User. BackingsIn holds, by a pod's UID, those in its directory that are
+	// more than its own files.
+	BackingsOf, BackingsIn map[string][]Backing
 	// UntiedLoops have lost their file's path, and are not certainly any pod's.
 	UntiedLoops []Loop
 	// OtherLoops have a file under the root that is no map file.

@@ -104,7 +104,9 @@ func (s *surveyor) look(ctx context.Context) (err error) {
 	if s.Table.ByID(s.pods.Mount) == nil || s.Table.ByID(s.root.Mount) == nil {
 		return errors.New("it belongs to another mount namespace, whose mounts cannot be seen from here")
 	}
-	s.RootPlace = s.Table.ByID(s.root.Mount).PlaceOf(s.Root)
+	if m := s.Table.ByID(s.root.Mount); m.Point == s.Root {
+		s.RootMount = m
+	}
 	if err := s.findPods(); err != nil {
 		return err
 	}
@@ -119,6 +121,7 @@ func (s *surveyor) look(ctx context.Context) (err error) {
 	}
 	s.sortPods()
 	s.tieStaged()
+	s.findBackings()
 	if s.LayoutOnly {
 		return nil
 	}

@@ -60,8 +60,12 @@ const (
 	InUse Kept = "in-use"
 	// HoldsFiles is a persistent volume's mount point or directory with files that are not the kubelet's.
 	HoldsFiles Kept = "holds-files"
-	// DataUnderRoot is for a reset: a persistent volume whose files lie under the kubelet's root.
+	// DataUnderRoot is a persistent volume whose files lie under the kubelet's root, where they are due to be deleted.
 	DataUnderRoot Kept = "data-under-root"
+	// BacksVolume is a path in a pod's directory that holds a persistent volume's data, or that a pod which stays has mounted.
+	BacksVolume Kept = "backs-volume"
+	// RootMount is for a reset: the mount on the root itself.
+	RootMount Kept = "root-mount"
 	// NeedsDriver is a volume that is left to its driver.
 	NeedsDriver Kept = "needs-driver"
 	// NotUnderstood could not be read, or is not as the kubelet makes it.

@@ -30,6 +30,7 @@ var (
 // FS is a mount, and what it answers. Mounts with the same Minor have the same file system; 0 stands for a new one.
 type FS struct {
 	Type, Source, Root string
+	SuperOptions       string
 	Minor              uint32
 	ReadOnly           bool
 	Health             report.Health
@@ -48,6 +49,8 @@ var (
 // Node is a survey in the making, with the root /kubelet.
 type Node struct {
 	*survey.Node
+	// Files holds the targets of symlinks, and the files of loop devices.
+	Files   map[string]string
 	mounts  []mounttable.Mount
 	answers map[string]FS
 }
@@ -58,7 +61,7 @@ func New() *Node {
 	return &Node{
 		Node: &survey.Node{
 			Root: "/kubelet", PodsDir: "/kubelet/pods", PluginsDir: "/kubelet/plugins", At: Now, Points: map[string]*survey.Point{},
-			RootPlace: mounttable.Place{Device: disk, Path: "/kubelet"}, HasRegistry: true, Registered: map[string]bool{Driver: true},
+			HasRegistry: true, Registered: map[string]bool{Driver: true},
 		},
 		mounts:  []mounttable.Mount{{ID: 1, ParentID: 1, Device: disk, Root: "/", Point: "/", Type: "ext4"}},
 		answers: map[string]FS{},
@@ -115,7 +118,7 @@ func (n *Node) Mount(point string, layers ...FS) {
 		}
 		m := mounttable.Mount{
 			ID: id, ParentID: parent, Device: mounttable.Device{Minor: fs.Minor},
-			Root: path.Join("/", fs.Root), Point: point, Type: fs.Type, Source: fs.Source, Options: "rw",
+			Root: path.Join("/", fs.Root), Point: point, Type: fs.Type, Source: fs.Source, Options: "rw", SuperOptions: fs.SuperOptions,
 		}
 		if fs.Minor == 0 {
 			m.Device.Minor = uint32(100 + id)
@@ -148,6 +151,8 @@ func (n *Node) Done() *survey.Node {
 		st.Points = []*survey.Point{n.Points[st.Path]}
 		n.Others = slices.DeleteFunc(n.Others, func(point *survey.Point) bool { return point == st.Point() })
 	}
+	file := func(path string) string { return n.Files[path] }
+	n.FindBackings([]survey.Anchor{{Path: n.Root, Place: n.Table.Root().PlaceOf(n.Root)}}, survey.Lookup{LoopFile: file, Link: file})
 	return n.Node
 }
 
