@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -99,4 +100,33 @@ func TestResetSaysThatAMountOnTheRootStays(t *testing.T) {
 
 	require.Equal(t, codes.RootMount, got.Spared[0].Code)
 	require.Regexp(t, "mount stays.*big-disk", got.Then)
+}
+
+func TestScanFindsARunningPodThatLacksItsVolume(t *testing.T) {
+	for name, c := range map[string]struct {
+		give func(r *rig, staged, target string)
+		want []string
+	}{
+		"nothing is mounted": {func(r *rig, _, target string) { r.Fill(target, "db") }, []string{"data-at-risk files-in-mount-point"}},
+		"a bind of the bare staging point": {func(r *rig, staged, target string) {
+			r.Fill(r.Bind(staged, target), "db")
+		}, []string{"data-at-risk files-in-mount-point"}},
+		"a bind of a deleted directory": {func(r *rig, _, target string) {
+			r.Bind(r.Mkdir(r.Host, "v"), target)
+			r.Must(os.Remove(r.Host + "/v"))
+		}, []string{"degraded unmounted-volume"}},
+		"files beside damaged metadata": {func(r *rig, _, target string) {
+			r.Must(os.Truncate(r.Fill(target, "db")+"/../vol_data.json", 9))
+		}, []string{"data-at-risk files-in-mount-point", "degraded bad-metadata"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			driver, pod := r.Driver(faults.CSIDriver).Register(), r.startedPod("shop", "db-0")
+			c.give(r, driver.Staged("pv"), driver.Target(pod, "pv"))
+			r.RunIn(pod)
+
+			require.Equal(t, c.want, r.scan(exitProblems, "shop/db-0").verdicts())
+		})
+	}
 }

@@ -69,7 +69,7 @@ func (c *change) out() io.Writer {
 // onPods makes the command's work run in the worker, on the node as it is now and the pods that the arguments name.
 func (c *change) onPods(makePlan func(view, []types.UID, []reconstruct.PlanOption) (*reconstruct.Plan, error)) func(*cobra.Command, []string) error {
 	return c.onNode(func(ctx context.Context, args []string) error {
-		node, err := c.look(ctx)
+		node, err := c.look(ctx, args...)
 		if err != nil {
 			return err
 		}

@@ -85,6 +85,7 @@ var gallery = map[string]func(r *rig, pod string){
 	"a driver that only writes files": func(r *rig, pod string) {
 		driver := r.Driver("files.csi.example.com").Register()
 		r.Fill(driver.InlineTarget(pod, "inline"), "token")
+		driver.Placeholder("pvc-1")
 		r.Fill(driver.Target(pod, "pvc-1"), "model")
 	},
 	"a driver that publishes a symlink": func(r *rig, pod string) {

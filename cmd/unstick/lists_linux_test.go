@@ -23,7 +23,7 @@ func TestAListOfOneNamespaceDoesNotPruneTheOthers(t *testing.T) {
 	refusal := r.prune(exitFailed, list).stderr
 	require.Contains(t, refusal, "only namespace shop")
 	require.Contains(t, refusal, uid(nameless))
-	r.run(exitClean, "scan", "--pods", list)
+	require.Contains(t, r.scan(exitClean, "--pods", list).verdicts(), "note partial-list")
 	r.RunIn(ours)
 	require.Contains(t, r.prune(exitFailed, list).stderr, "bank/db-0")
 	r.RequireIntact(files...)
@@ -32,6 +32,31 @@ func TestAListOfOneNamespaceDoesNotPruneTheOthers(t *testing.T) {
 	r.RequireGone(named)
 	r.prune(exitClean, list)
 	r.RequireGone(nameless)
+}
+
+func TestAListThatCannotBeReadAgainIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	orphan := r.Pod()
+	r.PodVolume(orphan, "empty-dir", "scratch")
+	r.Backdate(orphan, day)
+	list, pipe := r.runningList(), r.Base+"/pipe"
+	require.True(t, r.scan(exitProblems, "--pods", list).Pods[0].NextIsSafe)
+
+	for file, script := range map[string]string{"/dev/stdin": "exec <" + list, "/dev/fd/7": "exec 7<" + list, pipe: "mkfifo " + pipe + "; { cat " + list + " >" + pipe + " & }"} {
+		found := decode[scanReport](t, r.runCommand(exitProblems, wrapped(r.command("scan", "-o", "json", "--pods", file), script))).Pods[0]
+		require.False(t, found.NextIsSafe, file)
+		require.NotContains(t, found.Next, file)
+	}
+}
+
+func TestAListedPodWithoutADirectoryIsSaidToHaveNone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	list := r.list(item("11111111-2222-3333-4444-555555555555", "bank", "db-0", ""))
+
+	require.Contains(t, r.run(exitFailed, "scan", "--pods", list, "bank/db-0").stderr, "on node worker-1, and has no directory")
+	require.Contains(t, r.run(exitFailed, "scan", "--pods", list, "shop/db-0").stderr, "no pod on this node")
 }
 
 func TestEachFormOfAList(t *testing.T) {

@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/podlist"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/reconstruct"
@@ -49,7 +52,21 @@ func (a *app) openPodList() (*os.File, error) {
 
 func (a *app) listError(err error) error { return report.PathError("pod list", a.podsFile, err) }
 
-func (a *app) look(ctx context.Context) (view, error) {
+// canRereadList reports whether another command would find the same list at the path that --pods gives.
+func (a *app) canRereadList() bool {
+	if a.podsFile == "" || a.podsFile == "-" {
+		return false
+	}
+	// These name a descriptor of this process, even where that is a regular file.
+	if file := a.absolute(a.podsFile); file == "/dev/stdin" || at.Within(file, "/dev/fd") || at.Within(file, "/proc") && strings.Contains(file, "/fd/") {
+		return false
+	}
+	info, err := a.work.podList.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
+
+// look takes the command's POD arguments.
+func (a *app) look(ctx context.Context, args ...string) (view, error) {
 	listedAt := time.Now()
 	node, err := reconstruct.Scan(ctx, a.work.root, reconstruct.WithPodLogs(a.podLogs), reconstruct.WithProbeTimeout(a.probeTimeout))
 	if err != nil {
@@ -70,8 +87,12 @@ func (a *app) look(ctx context.Context) (view, error) {
 	for _, pod := range v.Pods {
 		here[string(pod.UID)] = true
 	}
+	var asked []string
+	for _, arg := range args {
+		asked = append(asked, strings.ToLower(path.Base(arg)))
+	}
 	v.file, err = interruptibly(ctx, func() (podlist.List, error) {
-		return podlist.Read(a.work.podList, func(uid string) bool { return here[uid] })
+		return podlist.Read(a.work.podList, func(uid string) bool { return here[uid] }, asked...)
 	})
 	v.Name = cmp.Or(v.file.NodeName, v.Name)
 	v.list = reconstruct.PodList{At: listedAt, Pods: map[types.UID]reconstruct.ListedPod{}, Namespaces: v.file.Namespaces, Partial: v.file.Partial != ""}

@@ -30,7 +30,7 @@ func (a *app) resolve(node view, args []string) ([]types.UID, error) {
 		matches := a.match(node.Pods, arg)
 		switch {
 		case len(matches) == 0:
-			return nil, a.unknownPod(node.Pods, arg)
+			return nil, a.unknownPod(node, arg)
 		case len(matches) > 1:
 			var choices []string
 			for _, pod := range matches {
@@ -43,8 +43,18 @@ func (a *app) resolve(node view, args []string) ([]types.UID, error) {
 	return uids, nil
 }
 
-func (a *app) unknownPod(pods []reconstruct.Pod, arg string) error {
-	advice := "unstick scan --all lists them"
+func (a *app) unknownPod(node view, arg string) error {
+	for _, absent := range node.file.Absent {
+		if len(a.match([]reconstruct.Pod{{UID: types.UID(absent.UID), Namespace: absent.Namespace, Name: absent.Name, Path: at.Join(node.Root, layout.PodsDir+"/"+absent.UID)}}, arg)) == 0 {
+			continue
+		}
+		where := "on no node yet"
+		if absent.NodeName != "" {
+			where = "on node " + report.Quote(absent.NodeName)
+		}
+		return fmt.Errorf("pod %s is in the list, %s, and has no directory here, so no volume on this node is in its way", report.Quote(absent.Namespace+"/"+absent.Name), where)
+	}
+	pods, advice := node.Pods, "unstick scan --all lists them"
 	namesakes := (&app{work: a.work}).match(pods, path.Base(arg))
 	switch {
 	case arg != "" && len(namesakes) > 0 && namesakes[0].Namespace != "":

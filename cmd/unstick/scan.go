@@ -59,7 +59,7 @@ With --pods it also knows which pods are deleted, and so finds those that are st
 }
 
 func (a *app) scan(ctx context.Context, args []string, all bool) error {
-	node, err := a.look(ctx)
+	node, err := a.look(ctx, args...)
 	if err != nil {
 		return err
 	}

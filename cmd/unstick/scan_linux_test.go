@@ -45,7 +45,7 @@ func TestScanExplainsABrokenNodeAndChangesNothing(t *testing.T) {
 	text := r.run(exitProblems, "scan").stdout
 	found := decode[scanReport](t, r.run(exitProblems, "scan", "-o", "json"))
 
-	next := "unstick release --root " + r.Root + " " + uid(pod)
+	next := "unstick release --root " + r.Root + " --pod-logs-dir " + r.logs + " " + uid(pod)
 	for _, want := range []string{
 		"pod shop/db-0  " + uid(pod), "transport endpoint is not connected", fmt.Sprintf("held by pid %d", holder.PID),
 		"WARNING: a stock kubelet deletes", next, "cut short", "unstick prune", unused, "2 pods, 2 with problems, 1 unused staged volume",

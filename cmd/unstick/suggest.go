@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -16,6 +17,9 @@ func (a *app) suggest(command string, args ...string) string {
 	words := []string{"unstick", command}
 	if a.rootGiven {
 		words = append(words, "--root", shellQuote(a.root))
+	}
+	if a.podLogs != layout.DefaultPodLogs {
+		words = append(words, "--pod-logs-dir", shellQuote(a.podLogs))
 	}
 	if a.probeTimeout != deadline.Probe {
 		words = append(words, "--probe-timeout", shellQuote(a.probeTimeout.String()))
@@ -35,7 +39,7 @@ type next struct {
 }
 
 func (a *app) nextFor(advice reconstruct.Advice, pods map[types.UID]reconstruct.Pod) next {
-	hasFile := a.podsFile != "" && a.podsFile != "-"
+	hasFile := a.canRereadList()
 	safe := advice.Safe && (hasFile || advice.Remedy != codes.Prune)
 	var args []string
 	switch {

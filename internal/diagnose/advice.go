@@ -84,7 +84,7 @@ const SafeWay = "a stock kubelet would delete the files behind a mount in its vo
 
 // releaseAdvice is for all that a release takes away.
 func (c podCase) releaseAdvice() Advice {
-	p, ended := c.pod, c.fate > live
+	p, ended := c.pod, c.Ended(c.pod)
 	blocked := func(point *survey.Point) bool { return heldFast(point) && len(Faults(point)) > 0 }
 	switch {
 	case p.Running() && MayLoseData(p) && ended:
@@ -135,6 +135,9 @@ func (c podCase) pruneAdvice() Advice {
 	}
 	if slices.ContainsFunc(c.pod.Volumes, needsDriver) {
 		return restartKubelet
+	}
+	if HasLogs(c.pod) {
+		return c.advise(codes.Prune, "if the pod no longer exists: "+StillHasLogs)
 	}
 	advice := c.advise(codes.Prune, "the pod no longer exists")
 	advice.Safe = c.vouched && c.pod.Idle()

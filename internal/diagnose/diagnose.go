@@ -45,6 +45,8 @@ type Judge struct {
 	list List
 	// mounting holds the CSI drivers that are seen to mount their volumes.
 	mounting map[string]bool
+	// staged holds the staged volumes by their paths.
+	staged map[string]*survey.Staged
 	// doubt says why the list cannot show that any pod is gone, and vouched that a listed pod runs.
 	doubt   error
 	vouched bool
@@ -52,7 +54,7 @@ type Judge struct {
 
 // New takes the zero List if there is none.
 func New(node *survey.Node, list List) *Judge {
-	j := &Judge{node: node, list: list, mounting: map[string]bool{}}
+	j := &Judge{node: node, list: list, mounting: map[string]bool{}, staged: map[string]*survey.Staged{}}
 	for _, p := range node.Pods {
 		_, listed := list.Pods[p.UID]
 		j.vouched = j.vouched || listed && p.Running() && !p.Static()
@@ -61,6 +63,7 @@ func New(node *survey.Node, list List) *Judge {
 		}
 	}
 	for _, st := range node.Staged {
+		j.staged[st.Path] = st
 		j.mounting[st.Metadata.Driver] = j.mounting[st.Metadata.Driver] || st.Point() != nil
 	}
 	j.doubt = j.checkList()

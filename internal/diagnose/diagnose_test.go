@@ -50,6 +50,14 @@ func volume(plugin string, layers ...st.FS) func(*st.Node, *survey.Pod) {
 	return func(n *st.Node, p *survey.Pod) { n.AddVolume(p, plugin, layers...) }
 }
 
+func bindOfBareStaged(holdsFiles bool) func(*st.Node, *survey.Pod) {
+	return func(n *st.Node, p *survey.Pod) {
+		staged := n.AddBareStaged(p)
+		staged.HoldsFiles = holdsFiles
+		n.AddVolume(p, "csi", with(st.HostDir, func(fs *st.FS) { fs.Root = staged.Path })).Staged = staged.Path
+	}
+}
+
 // cases holds what a pod has, and the gravest finding in each of its lives, as "SEVERITY CODE REMEDY", with "!" if that is safe.
 var cases = map[string]struct {
 	give func(*st.Node, *survey.Pod)
@@ -100,6 +108,26 @@ var cases = map[string]struct {
 		n.AddVolume(p, "csi", st.Disk)
 		n.AddVolume(p, "csi").Content = survey.Files
 	}, map[string]string{"running": "data-at-risk files-in-mount-point move-files", "new": "stuck files-in-mount-point move-files"}},
+	"files of a driver that stages": {func(n *st.Node, p *survey.Pod) {
+		v := n.AddVolume(p, "csi")
+		v.Content, v.Staged = survey.Files, n.AddBareStaged(p).Path
+	}, map[string]string{"running": "data-at-risk files-in-mount-point move-files"}},
+	"a bind of a bare staging point": {bindOfBareStaged(false), map[string]string{"running": "degraded unmounted-volume recreate-pod"}},
+	"the same, with files":           {bindOfBareStaged(true), map[string]string{"running": "data-at-risk files-in-mount-point move-files"}},
+	"a bind of a deleted directory": {volume("csi", with(st.HostDir, func(fs *st.FS) { fs.Root += "//deleted" })), map[string]string{
+		"running": "degraded unmounted-volume recreate-pod", "alive": "degraded unmounted-volume recreate-pod",
+	}},
+	"files beside damaged metadata": {func(n *st.Node, p *survey.Pod) {
+		v := n.AddVolume(p, "csi")
+		v.Content, v.Metadata = survey.Files, survey.Metadata{Fault: "it is empty"}
+	}, map[string]string{"running": "data-at-risk files-in-mount-point move-files", "gone": "stuck files-in-mount-point move-files"}},
+	"logs": {func(n *st.Node, p *survey.Pod) { n.AddVolume(p, "empty-dir"); p.Name = "web-0" }, map[string]string{"gone": "stuck orphaned-pod prune"}},
+	"logs, and a dead mount": {func(n *st.Node, p *survey.Pod) { n.AddVolume(p, "nfs", st.Dead); p.Name = "web-0" }, map[string]string{
+		"gone": "stuck dead-mount release", "overdue": "stuck dead-mount release!",
+	}},
+	"another pod's volume in an emptyDir": {func(n *st.Node, p *survey.Pod) {
+		n.AddVolume(n.Pods[1], "csi", with(st.HostDir, func(fs *st.FS) { fs.Root = n.AddVolume(p, "empty-dir").Path }))
+	}, map[string]string{"running": "", "gone": "data-at-risk orphaned-pod inspect", "overdue": "data-at-risk stuck-terminating inspect"}},
 	"damaged metadata": {func(n *st.Node, p *survey.Pod) {
 		n.AddVolume(p, "csi", st.Disk).Metadata = survey.Metadata{Fault: "it is empty"}
 	}, map[string]string{

@@ -54,14 +54,24 @@ func (j *Judge) fate(p *survey.Pod) fate {
 		return finished
 	case has:
 		return live
-	case j.doubt != nil, p.Static(), p.Running(), j.MayBeUnlisted(p), p.HasDir && (p.Birth.Time.IsZero() || j.list.At.Sub(p.Birth.Time) < MinAge):
+	case j.doubt != nil, !j.mayBeOrphan(p), j.MayBeUnlisted(p):
 		return unknown
 	}
 	return gone
 }
 
 // Ended reports whether the list shows that a pod will never start another container.
-func (j *Judge) Ended(p *survey.Pod) bool { return j.fate(p) > live }
+func (j *Judge) Ended(p *survey.Pod) bool {
+	fate := j.fate(p)
+	return fate > live && (fate != gone || !HasLogs(p))
+}
+
+// HasLogs reports whether a pod's log directory exists. The kubelet removes a deleted pod's, so an unlisted pod that has
+// one may be between restarts, and only missing from a list that was limited by a label.
+func HasLogs(p *survey.Pod) bool { return p.Name != "" }
+
+// StillHasLogs says why HasLogs matters.
+const StillHasLogs = "it still has logs, as a live pod that a list limited by a label lacks would"
 
 // Doubt says why the list cannot be this node's whole list. It is nil if nothing speaks against it.
 func (j *Judge) Doubt() error { return j.doubt }
@@ -82,6 +92,24 @@ func (j *Judge) checkList() error {
 		}
 	}
 	return nil
+}
+
+// gap says why the list cannot show that some pod here is gone, or returns "".
+func (j *Judge) gap() string {
+	if j.doubt != nil {
+		return j.doubt.Error()
+	}
+	for _, p := range j.node.Pods {
+		if _, listed := j.list.Pods[p.UID]; !listed && j.MayBeUnlisted(p) && j.mayBeOrphan(p) {
+			return j.OneNamespace() + ", and pod " + p.String() + " may be another namespace's"
+		}
+	}
+	return ""
+}
+
+// mayBeOrphan reports whether a whole list would have to name the pod.
+func (j *Judge) mayBeOrphan(p *survey.Pod) bool {
+	return !p.Static() && !p.Running() && (!p.HasDir || !p.Birth.Time.IsZero() && j.list.At.Sub(p.Birth.Time) >= MinAge)
 }
 
 // Vouched reports whether a listed pod runs. The kubelet has then started its pods, and one that the list lacks would show.

@@ -99,8 +99,8 @@ func (j *Judge) nodeFindings() []Finding {
 	for _, path := range j.node.Strays {
 		add(codes.StrayEntry, codes.Note, path, "it is not a pod's directory", "it is left alone")
 	}
-	if !j.list.At.IsZero() && j.doubt != nil {
-		add(codes.PartialList, codes.Note, "", j.doubt.Error(), "with the whole list, a scan also finds orphans")
+	if gap := j.gap(); !j.list.At.IsZero() && gap != "" {
+		add(codes.PartialList, codes.Note, "", gap, "with the whole list, a scan also finds orphans")
 	}
 	return findings
 }

@@ -37,6 +37,9 @@ func (j *Judge) Obstacles(p *survey.Pod) []Obstacle {
 		if state := j.StateOf(p, v); state.Fault != "" && (!explained || state.Fault == codes.BadMetadata) {
 			all = append(all, Obstacle{Code: state.Fault, Path: v.Path, Detail: state.Reason, volume: v})
 		}
+		if v.Metadata.Fault != "" && v.Content == survey.Files {
+			all = append(all, Obstacle{Code: codes.FilesInMountPoint, Path: v.Path, Detail: Occupied(v.Target), volume: v})
+		}
 	}
 	for _, unknown := range p.Unknown {
 		all = append(all, Obstacle{Code: codes.Unreadable, Path: unknown.Path, Detail: unknown.Why})

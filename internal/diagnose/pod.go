@@ -63,7 +63,7 @@ func (c podCase) passes(o Obstacle) bool {
 	either := c.settingUp() || c.tearingDown() && !c.pod.Running()
 	switch o.Code {
 	case codes.UnmountedVolume:
-		return either
+		return either && o.volume.Point == nil
 	case codes.BadMetadata:
 		return either && o.volume.Metadata.Missing && o.volume.Point == nil
 	case codes.FilesInMountPoint:

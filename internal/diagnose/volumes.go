@@ -1,8 +1,7 @@
 package diagnose
 
 import (
-	"strings"
-
+	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/survey"
@@ -29,8 +28,10 @@ func (j *Judge) StateOf(p *survey.Pod, v *survey.Volume) State {
 		return uncertain(codes.BadMetadata, v.Metadata.Fault)
 	case v.Block:
 		return stateOfBlock(v)
-	case v.Point != nil:
+	case v.Point != nil && layout.IsEphemeral(v.Plugin):
 		return stateOfMount(v.Point)
+	case v.Point != nil:
+		return j.stateOfPersistent(v)
 	case v.Content == survey.Unreadable:
 		return uncertain(codes.Unreadable, Occupied(v.Target))
 	case v.Plugin == "", layout.IsEphemeral(v.Plugin) && !layout.AlwaysInMemory(v.Plugin), v.Content == survey.Symlink:
@@ -45,10 +46,42 @@ func (j *Judge) StateOf(p *survey.Pod, v *survey.Volume) State {
 	return stateOfMount(nil)
 }
 
+// stateOfPersistent judges a volume that has a mount, which may answer and yet not show the volume.
+func (j *Judge) stateOfPersistent(v *survey.Volume) State {
+	state, st := stateOfSource(v.Point), j.staged[v.Staged]
+	if !state.Mounted || st == nil || st.Point() != nil && st.Point().SelfBind {
+		return state
+	}
+	for _, b := range j.node.BackingsOf[v.Path] {
+		if b.Bind != v.Point.Top() || !at.Within(b.Path, st.Path) {
+			continue
+		}
+		reason := "it is a bind of the bare staging point " + report.Quote(b.Path) + ", and so shows the node's disk"
+		// A later mount there hides whatever was written.
+		if st.HoldsFiles || st.Point() != nil {
+			return uncertain(codes.FilesInMountPoint, reason)
+		}
+		return uncertain(codes.UnmountedVolume, reason)
+	}
+	return state
+}
+
+// stateOfSource is stateOfMount for a mount of persistent data.
+func stateOfSource(p *survey.Point) State {
+	state := stateOfMount(p)
+	if state.Mounted && survey.IsDeleted(p.Top().Root) {
+		return uncertain(codes.UnmountedVolume, "what was bound there has been deleted: "+Describe(p.Top()))
+	}
+	return state
+}
+
 // mayNeedNoMount reports whether a volume's driver may be one that only writes files.
 func (j *Judge) mayNeedNoMount(v *survey.Volume) bool {
 	if v.Plugin == layout.CSIPlugin {
-		return v.Metadata.Inline || !j.mounting[v.Metadata.Driver]
+		// For a driver that does not stage, a kubelet from 1.34 makes the staged directory without metadata.
+		st := j.staged[v.Staged]
+		stages := st != nil && !st.Metadata.Missing
+		return v.Metadata.Inline || v.Metadata.Fault == "" && !stages && !j.mounting[v.Metadata.Driver]
 	}
 	return !layout.IsInTree(v.Plugin)
 }
@@ -93,7 +126,7 @@ func stateOfBlock(v *survey.Volume) State {
 		return uncertain(codes.BrokenBlockVolume, "its map file is missing")
 	case v.Map.Point.Visible() == nil:
 		return uncertain(codes.BrokenBlockVolume, "nothing is mounted on its map file")
-	case strings.HasSuffix(v.Map.Point.Top().Root, "//deleted"):
+	case survey.IsDeleted(v.Map.Point.Top().Root):
 		return uncertain(codes.BrokenBlockVolume, "the device's node was removed")
 	}
 	return State{Mounted: true}
@@ -107,5 +140,5 @@ func StateOfStaged(st *survey.Staged) State {
 	case st.Block && (st.Point() == nil || st.Point().Path != st.Path):
 		return State{}
 	}
-	return stateOfMount(st.Point())
+	return stateOfSource(st.Point())
 }

@@ -189,6 +189,7 @@ func TestResetKeepsAVolumeWhoseDataIsUnderTheRoot(t *testing.T) {
 }
 
 func TestPrune(t *testing.T) {
+	const restarting = "delete-pod-directory warn:may-be-restarting"
 	const pruned, unvouched, oneNamespace = "delete-pod-directory", "delete-pod-directory warn:no-pod-runs", "refused: .*only namespace shop.*"
 	for name, c := range map[string]struct {
 		namespaces    string
@@ -200,7 +201,8 @@ func TestPrune(t *testing.T) {
 		"one namespace":               {"shop", func(_, _ *survey.Pod) {}, oneNamespace, unvouched},
 		"the orphan's own namespace":  {"shop", func(_, orphan *survey.Pod) { orphan.Namespace = "shop" }, unvouched, unvouched},
 		"one namespace, and it runs":  {"shop", func(listed, _ *survey.Pod) { st.Run(listed) }, pruned, pruned},
-		"logs in another namespace":   {"shop", func(listed, orphan *survey.Pod) { st.Run(listed); orphan.Namespace, orphan.Name = "bank", "db" }, oneNamespace, pruned},
+		"logs in another namespace":   {"shop", func(listed, orphan *survey.Pod) { st.Run(listed); orphan.Namespace, orphan.Name = "bank", "db" }, oneNamespace, restarting},
+		"logs in a listed namespace":  {"shop dev", func(listed, orphan *survey.Pod) { st.Run(listed); orphan.Namespace, orphan.Name = "shop", "db" }, restarting, restarting},
 		"an unlisted pod that runs":   {"shop dev", func(_, orphan *survey.Pod) { st.Run(orphan) }, "refused: the list lacks.*", "refused: .*"},
 		"a pod younger than the list": {"shop dev", func(_, orphan *survey.Pod) { orphan.Birth.Time = st.Now }, "leave:too-young", "KEEP:too-young"},
 		"a static pod":                {"shop dev", func(_, orphan *survey.Pod) { orphan.UID = strings.Repeat("a", 32) }, "leave:static-pod", unvouched},

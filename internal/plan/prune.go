@@ -33,6 +33,11 @@ func Prune(node *survey.Node, minAge time.Duration, only []string, options Optio
 	if len(orphans) > 0 && !judge.Vouched() {
 		p.warn(codes.NoPodRuns, node.PodsDir, "no listed pod is running, so nothing here confirms that the list is whole; a pod that it lacks loses its emptyDirs")
 	}
+	for _, pod := range orphans {
+		if diagnose.HasLogs(pod) {
+			p.warn(codes.MayBeRestarting, pod.Path, "pod "+pod.String()+" may only be between restarts: "+diagnose.StillHasLogs)
+		}
+	}
 	for _, path := range node.Strays {
 		p.spare(codes.NotAPod, path, notAPod)
 	}

@@ -23,10 +23,15 @@ type Pod struct {
 	Finished  bool
 }
 
+// Absent is a listed pod that has no directory on the node.
+type Absent struct{ UID, Namespace, Name, NodeName string }
+
 // List is what Read found.
 type List struct {
 	// Pods holds the wanted ones, by the name of their directory on the node.
 	Pods map[string]Pod
+	// Absent holds the pods that were asked for by name or UID, and are not wanted.
+	Absent []Absent
 	// NodeName is where the wanted pods are scheduled.
 	NodeName string
 	// Namespaces holds the first two of all the pods' namespaces, which is enough to tell one from several.
@@ -59,8 +64,9 @@ type object struct {
 }
 
 // Read checks the whole list, and returns the pods whose directory's name wanted accepts.
-func Read(source io.Reader, wanted func(uid string) bool) (List, error) {
-	c := collector{wanted: wanted, list: List{Pods: map[string]Pod{}}}
+// asked holds the names and UIDs to look for among the others.
+func Read(source io.Reader, wanted func(uid string) bool, asked ...string) (List, error) {
+	c := collector{wanted: wanted, asked: asked, list: List{Pods: map[string]Pod{}}}
 	text, err := newText(source)
 	if err == nil && text.isJSON {
 		err = c.readJSON(text)
@@ -83,6 +89,7 @@ var (
 
 type collector struct {
 	wanted func(string) bool
+	asked  []string
 	list   List
 	count  int
 }
@@ -119,11 +126,13 @@ func (c *collector) add(item object) error {
 	// A static pod's directory has the kubelet's own UID for it, which its mirror only mentions.
 	// Deleting a mirror does not delete the pod.
 	meta, static := item.Metadata, Pod{Namespace: pod.Namespace, Name: pod.Name}
+	found := false
 	for _, uid := range []string{meta.Annotations.Hash, meta.Annotations.Mirror, meta.UID} {
 		for _, spelling := range []string{uid, strings.ToLower(uid)} {
 			if uid == "" || !c.wanted(spelling) {
 				continue
 			}
+			found = true
 			if c.list.Pods[spelling] = static; uid == meta.UID {
 				c.list.Pods[spelling] = pod
 			}
@@ -131,6 +140,9 @@ func (c *collector) add(item object) error {
 				c.list.NodeName = item.Spec.NodeName
 			}
 		}
+	}
+	if !found && (slices.Contains(c.asked, meta.Name) || slices.Contains(c.asked, meta.UID)) {
+		c.list.Absent = append(c.list.Absent, Absent{UID: meta.UID, Namespace: meta.Namespace, Name: meta.Name, NodeName: item.Spec.NodeName})
 	}
 	return nil
 }

@@ -182,7 +182,7 @@ func (t tracer) sourcesOf(m *mounttable.Mount) []string {
 }
 
 // resolve returns the mount that holds a file, and the file's path without symlinks. It looks beneath the mounts in
-// except, which came after their sources were opened, and asks nothing of a server, which may hang.
+// except, which came after their sources were opened, and asks nothing of a server or an automounter, which may hang.
 func (t tracer) resolve(file string, except []*mounttable.Mount) (holder *mounttable.Mount, resolved string) {
 	const mostLinks = 40
 	holder, resolved = t.Table.Root(), "/"
@@ -193,7 +193,7 @@ func (t tracer) resolve(file string, except []*mounttable.Mount) (holder *mountt
 		dir := resolved
 		resolved = at.Join(dir, name)
 		for m := t.Table.ChildAt(holder, resolved); m != nil; m = t.Table.ChildAt(holder, resolved) {
-			if blind = blind || m.HasServer(); slices.Contains(except, m) {
+			if blind = blind || m.HasServer() || m.Type == "autofs"; slices.Contains(except, m) {
 				blind = true
 				break
 			}

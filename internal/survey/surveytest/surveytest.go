@@ -2,6 +2,7 @@
 package surveytest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -94,16 +95,22 @@ func (n *Node) AddVolume(p *survey.Pod, plugin string, layers ...FS) *survey.Vol
 	return v
 }
 
-// AddStaged stages a CSI volume, and binds it into the pods.
-func (n *Node) AddStaged(fs FS, pods ...*survey.Pod) *survey.Staged {
+// AddBareStaged makes a CSI volume's staged directory, and mounts nothing.
+func (n *Node) AddBareStaged(pods ...*survey.Pod) *survey.Staged {
 	st := &survey.Staged{Plugin: layout.CSIPlugin, Pods: pods, Birth: survey.Birth{Time: LongAgo}}
 	st.Dir = at.Join(n.PluginsDir, layout.CSIStagedDir(Driver, fmt.Sprint(len(n.Staged))))
 	st.Path, st.MetadataDir, st.Metadata.Driver = at.Join(st.Dir, layout.CSIStageName), st.Dir, Driver
+	n.Staged = append(n.Staged, st)
+	return st
+}
+
+// AddStaged stages a CSI volume, and binds it into the pods.
+func (n *Node) AddStaged(fs FS, pods ...*survey.Pod) *survey.Staged {
+	st := n.AddBareStaged(pods...)
 	n.Mount(st.Path, fs)
 	for _, p := range pods {
 		n.AddVolume(p, "csi", fs).Staged = st.Path
 	}
-	n.Staged = append(n.Staged, st)
 	return st
 }
 
@@ -118,7 +125,7 @@ func (n *Node) Mount(point string, layers ...FS) {
 		}
 		m := mounttable.Mount{
 			ID: id, ParentID: parent, Device: mounttable.Device{Minor: fs.Minor},
-			Root: path.Join("/", fs.Root), Point: point, Type: fs.Type, Source: fs.Source, Options: "rw", SuperOptions: fs.SuperOptions,
+			Root: cmp.Or(fs.Root, "/"), Point: point, Type: fs.Type, Source: fs.Source, Options: "rw", SuperOptions: fs.SuperOptions,
 		}
 		if fs.Minor == 0 {
 			m.Device.Minor = uint32(100 + id)
@@ -148,7 +155,9 @@ func (n *Node) Done() *survey.Node {
 		}
 	}
 	for _, st := range n.Staged {
-		st.Points = []*survey.Point{n.Points[st.Path]}
+		if point := n.Points[st.Path]; point != nil {
+			st.Points = []*survey.Point{point}
+		}
 		n.Others = slices.DeleteFunc(n.Others, func(point *survey.Point) bool { return point == st.Point() })
 	}
 	file := func(path string) string { return n.Files[path] }
