@@ -40,10 +40,12 @@ func attachUntilExit(file string) error {
 	if err != nil {
 		return err
 	}
-	fd, err := unix.Open(strings.TrimSpace(string(device)), unix.O_RDONLY, 0)
-	if err != nil {
-		return err
+	// While the device is open elsewhere, the ioctl only marks it for the last close. Older kernels do not count its own descriptor.
+	var fd int
+	for range 2 {
+		if fd, err = unix.Open(strings.TrimSpace(string(device)), unix.O_RDONLY, 0); err != nil {
+			return err
+		}
 	}
-	// While the device is open, this only marks it for the last close.
 	return unix.IoctlSetInt(fd, unix.LOOP_CLR_FD, 0)
 }
