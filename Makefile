@@ -2,7 +2,7 @@
 # no password, and otherwise a user namespace, in which the tests that need devices say that they are skipped.
 SUDO := $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo sudo -E)
 # The tests mostly wait for the kernel, so more packages than cores run at once. Vetting is left to lint.
-GO_TEST := go test -count=1 -p 4 -vet=off $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
+GO_TEST := go test -count=1 -p 4 -vet=off -timeout 20m $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
 export PATH := $(PATH):/usr/sbin:/sbin
 
 LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/... ./promises/...

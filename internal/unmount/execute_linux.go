@@ -110,7 +110,9 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 		}
 	case decide.Wait:
 		deadline.Sleep(ctx, step.For)
-		r.facts.Waited += step.For
+		if r.facts.Waited += step.For; r.facts.Aborted {
+			r.facts.Health = nil // the question that was open takes a moment to fail
+		}
 		r.startOver()
 	}
 	return nil
