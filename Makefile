@@ -11,11 +11,12 @@ SEQUENTIAL := unstick-patch|/hack/
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
-.PHONY: help tools test demo bench mutants fuzz lint cross cross-check consumer
+.PHONY: help tools test demo bench mutants fuzz lint shellcheck cross cross-check consumer
 
 # Compiling Kubernetes is most of a first run, and takes a third less without inlining and debug information.
 # These targets share the flags, and so the build cache. Benchmarks and shipped binaries are built in full.
-test demo lint cross cross-check consumer: export GOFLAGS += '-gcflags=all=-l -dwarf=false'
+QUICK_BUILD := '-gcflags=all=-l -dwarf=false'
+test demo lint cross cross-check consumer: export GOFLAGS += $(QUICK_BUILD)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
@@ -58,6 +59,9 @@ lint: ## Run golangci-lint and go vet on both modules
 	cd integration && golangci-lint run --allow-parallel-runners ./... && go vet ./...
 	golangci-lint run --allow-parallel-runners ./...
 	go vet ./...
+
+shellcheck: ## Run shellcheck on the scripts
+	shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $$(find hack -name '*.sh')
 
 cross: ## Build the module for each supported platform
 	@set -e; for platform in $(PLATFORMS); do echo "building for $$platform"; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done

@@ -2,6 +2,9 @@ K8S ?= v1.37.3
 
 .PHONY: kubelet kubelet-stock kubelet-typecheck kubelet-upstream-test kubelet-patch-test kubelet-modules-test
 
+# Kubernetes itself is built in full. These flags are for the patcher and the type checker.
+kubelet kubelet-typecheck kubelet-upstream-test kubelet-patch-test: export GOFLAGS += $(QUICK_BUILD)
+
 kubelet: ## build a patched kubelet in _build/kubelet (K8S=v1.37.3 picks the version, here and below)
 	@hack/kubelet/build.sh '$(K8S)' unstick
 
@@ -14,8 +17,8 @@ kubelet-typecheck: ## type-check the patched Kubernetes tree for Linux and Windo
 kubelet-upstream-test: ## run Kubernetes' unit tests for the patched packages, against stock where they fail
 	@hack/kubelet/upstream-test.sh '$(K8S)'
 
-kubelet-patch-test: ## test the patched volume manager, CSI plugin and orphan pass on real mounts
-	@hack/kubelet/patch-test.sh '$(K8S)' unstick
+kubelet-patch-test: tools ## test the patched volume manager, CSI plugin and orphan pass on real mounts [FLAVOUR=stock RUN=regexp]
+	@hack/kubelet/patch-test.sh '$(K8S)' $(or $(FLAVOUR),unstick) $(if $(RUN),-run '$(value RUN)')
 
 kubelet-modules-test: ## run the commands that unstick-patch prints on a tree with vendor/
 	@hack/kubelet/modules-test.sh '$(K8S)'

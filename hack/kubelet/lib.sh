@@ -1,5 +1,5 @@
 # Shared by the scripts in this directory. Expects the Kubernetes version in $version.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # those scripts use the variables
 
 if [[ ! ${version:-} =~ ^v1\.([0-9]+)\.[0-9]+(-[a-z]+\.[0-9]+)?$ ]]; then
 	echo "'${version:-}' is not a Kubernetes version: give one like K8S=v1.37.3" >&2
@@ -9,6 +9,8 @@ minor=${BASH_REMATCH[1]}
 
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 out=$repo/_build/kubelet/$version
+
+caller_cgo=$(go env CGO_ENABLED) caller_flags=${GOFLAGS:-}
 
 # With -trimpath a package's cache key leaves out its directory, so the stock
 # and the patched tree share every package that the patch does not reach.
@@ -29,13 +31,19 @@ staging_modules() { awk '$3 ~ /^\.\/staging\// { print $1 }' "$1"; }
 
 # Builds the program in this repository's directory DIR as FILE, for this machine.
 build_tool() (
-	cd "$repo"
-	GOFLAGS="-trimpath -buildvcs=false" GOOS='' GOARCH='' go build -o "$2" "./$1"
+	cd "$repo" || exit
+	CGO_ENABLED=$caller_cgo GOFLAGS="$caller_flags -buildvcs=false" GOOS='' GOARCH='' go build -o "$2" "./$1"
 )
+
+# Puts the tests that compile only inside Kubernetes into the tree DIR.
+copy_tests() {
+	rm -rf "$1/pkg/volume/unsticktest"
+	cp -R "$repo/hack/kubelet/_tests/." "$1"
+}
 
 # Runs go test with each package in a mount namespace of its own, as root.
 isolated_test() {
 	local isolate="unshare --mount --propagation private"
-	[[ $EUID -eq 0 ]] || isolate="sudo $isolate"
+	[[ $EUID -eq 0 ]] || isolate="sudo --preserve-env=FEATURE_GATES $isolate"
 	go test -vet=off -count=1 -timeout=20m -exec "$isolate" "$@"
 }

@@ -10,12 +10,16 @@ source "$(dirname "$0")/lib.sh"
 tree=$out/$flavour/src
 shift 2
 
-# The tests of the added code itself carry the build tag, so the stock tree leaves them out.
-rm -rf "$tree/pkg/volume/unsticktest"
-cp -R "$(dirname "$0")/_tests/." "$tree"
+copy_tests "$tree"
 cd "$tree"
+# The tests of the added code itself carry the build tag, so the stock tree leaves them out.
 if [[ $flavour == stock ]]; then
 	isolated_test -run '^TestUnstick' "$@" ./pkg/volume/unsticktest
 else
-	isolated_test -tags unstick -run '^TestUnstick' "$@" ./pkg/volume/unsticktest ./pkg/volume/util/unstick ./pkg/kubelet
+	isolated_test -tags unstick -run '^TestUnstick' "$@" ./pkg/volume/unsticktest ./pkg/volume/util/unstick{,io} ./pkg/kubelet
+	# With this gate Kubernetes looks for staged volumes too, and the two must agree.
+	if grep -q CSIGlobalMountReconstruction pkg/features/kube_features.go; then
+		say "again with CSIGlobalMountReconstruction"
+		FEATURE_GATES=CSIGlobalMountReconstruction=true isolated_test -tags unstick -run '^TestUnstick' "$@" ./pkg/volume/unsticktest
+	fi
 fi

@@ -102,7 +102,7 @@ func (n *node) mount(c claim) string {
 func (n *node) requireClean() {
 	n.Helper()
 	require.EventuallyWithT(n, func(t *assert.CollectT) {
-		if assert.Zero(t, len(n.actual.GetAttachedVolumes()), "volumes in the actual state of the world") {
+		if assert.Zero(t, len(n.actual.GetAttachedVolumes()), "volumes in the actual state of the world") { //nolint:testifylint // Empty would print each volume whole
 			assert.Empty(t, n.leftovers())
 		}
 	}, patience, tick)

@@ -41,7 +41,7 @@ func readIdentity(dir string) (volumeIdentity, error) {
 	}
 	var data map[string]string
 	if json.Unmarshal(content, &data) != nil {
-		return volumeIdentity{}, nil
+		return volumeIdentity{}, nil //nolint:nilerr // a damaged file names no volume
 	}
 	return volumeIdentity{data[volDataKey.driverName], data[volDataKey.volHandle]}, nil
 }
