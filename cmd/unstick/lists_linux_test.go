@@ -72,7 +72,8 @@ func TestEachFormOfAList(t *testing.T) {
 		yaml: "", "[" + one + "," + elsewhere + "]": "", "Warning: the version is old\n" + podList(one): "",
 		one: "single pod", crictl: "gives names only",
 	} {
-		list, orphan := r.Write(content, r.Base, "pods"), r.Pod()
+		// In this order, since a pod that is newer than the list is no orphan.
+		orphan, list := r.Pod(), r.Write(content, r.Base, "pods")
 
 		found := r.scan(exitProblems, "--pods", list, "shop/db-0")
 		require.Equal(t, "db-0", found.Findings[0].Pods[0].Name)

@@ -161,7 +161,7 @@ func (r *rig) killedIn(pod, target string) *faults.Process {
 		calls, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/syscall", process.PID))
 		for _, file := range calls {
 			first, _ := os.ReadFile(file)
-			time.Sleep(50 * time.Millisecond)
+			time.Sleep(250 * time.Millisecond)
 			if again, _ := os.ReadFile(file); strings.HasPrefix(string(first), fmt.Sprint(unix.SYS_STATFS, " ")) && string(first) == string(again) {
 				return true
 			}
