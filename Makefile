@@ -29,12 +29,14 @@ test: tools ## Run all tests with the race detector, then the library's again on
 	@mkdir -p _build && : >"$$UNSTICK_TEST_SKIPS"
 	$(GO_TEST) -race $$(go list ./... | grep -vE '$(SEQUENTIAL)')
 	$(GO_TEST) $$(go list ./... | grep -E '$(SEQUENTIAL)')
-	UNSTICK_DISABLE=statmount $(GO_TEST) -short -race $(LIBRARY)
-	UNSTICK_DISABLE=all $(GO_TEST) -short -race $(LIBRARY)
+	@$(MAKE) --no-print-directory --jobs --output-sync test-without-statmount test-without-all
 	cd integration && $(GO_TEST) -race ./csidriver/...
 	@# Without the race detector, which would compile all of Kubernetes a second time.
 	cd integration && $(GO_TEST) $$(go list ./... | grep -v /csidriver)
 	@sort -u "$$UNSTICK_TEST_SKIPS"
+
+test-without-%:
+	UNSTICK_DISABLE=$* $(GO_TEST) -short -race $(LIBRARY)
 
 demo: tools ## Run the stock kubelet's code and ours on the same faults
 	@echo "Building the demo against k8s.io/kubernetes. A first build downloads and compiles it, which takes a few minutes."
