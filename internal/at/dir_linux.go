@@ -2,6 +2,7 @@ package at
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"strings"
 
@@ -103,21 +104,11 @@ func (d Dir) Names() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer Close(fd)
-	// Not os.File, whose set-up costs more than listing a small directory does, and a scan lists thousands.
-	var buffer [4096]byte
-	var names []string
-	for {
-		size, err := unix.Getdents(fd, buffer[:])
-		if errors.Is(err, unix.EINTR) {
-			continue
-		}
-		if err != nil || size == 0 {
-			slices.Sort(names)
-			return names, err
-		}
-		_, _, names = unix.ParseDirent(buffer[:size], -1, names)
-	}
+	file := os.NewFile(uintptr(fd), d.Path)
+	defer file.Close()
+	names, err := file.Readdirnames(-1)
+	slices.Sort(names)
+	return names, err
 }
 
 // Close closes the directory.
