@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
@@ -99,7 +100,7 @@ type placed struct {
 // mountsOn returns, by ID, the mounts on the places and their descendants, and the places that each table has mounts on.
 // It finds a copy in another namespace by its place, since that has an ID of its own.
 func (v *views) mountsOn(places map[mounttable.Place]bool) (map[int]placed, map[*mounttable.Table][]mounttable.Place) {
-	found, concerned := map[int]placed{}, map[*mounttable.Table][]mounttable.Place{}
+	found, concerned := make(map[int]placed, len(places)), map[*mounttable.Table][]mounttable.Place{}
 	add := func(table *mounttable.Table, top *mounttable.Mount, place mounttable.Place) {
 		concerned[table] = append(concerned[table], place)
 		for _, m := range table.Subtrees(top) {
@@ -121,16 +122,19 @@ func (v *views) mountsOn(places map[mounttable.Place]bool) (map[int]placed, map[
 		}
 	}
 	// A process whose root is a copy cannot see where that is mounted, so any mount of the same directory counts.
-	shown := map[mounttable.Place][]mounttable.Place{}
-	for _, p := range found {
-		if content := p.PlaceOf(p.Point); p.Table == v.tables[0] {
-			shown[content] = append(shown[content], p.places...)
+	shown := sync.OnceValue(func() map[mounttable.Place][]mounttable.Place {
+		byContent := map[mounttable.Place][]mounttable.Place{}
+		for _, p := range found {
+			if p.Table == v.tables[0] {
+				byContent[p.Content()] = append(byContent[p.Content()], p.places...)
+			}
 		}
-	}
+		return byContent
+	})
 	ownRoot := v.tables[0].Root()
 	for _, table := range v.tables[1:] {
 		if root := table.Root(); root != nil && ownRoot != nil && !root.Shows(ownRoot) {
-			for _, place := range shown[root.PlaceOf("/")] {
+			for _, place := range shown()[root.Content()] {
 				add(table, root, place)
 			}
 		}

@@ -112,6 +112,9 @@ func (t *Table) Beneath(place Place) []*Mount {
 
 // Subtrees returns the mounts and all their descendants, each once.
 func (t *Table) Subtrees(roots ...*Mount) []*Mount {
+	if len(roots) == 1 && len(t.Children(roots[0])) == 0 {
+		return []*Mount{roots[0]} // nearly every mount is such a leaf, and a scan asks about them all
+	}
 	var all []*Mount
 	seen := map[int]bool{}
 	for queue := roots[:len(roots):len(roots)]; len(queue) > 0; queue = queue[1:] {
