@@ -12,6 +12,18 @@ const (
 	Unmount = 30 * time.Second
 )
 
+// Silence is how long a server must have answered nothing to count as hung, and LastMountSilence how long before a
+// FUSE daemon loses its last mount. Only Shorten changes them.
+var (
+	Silence          = 10 * time.Second
+	LastMountSilence = 2 * time.Minute
+)
+
+// Shorten is for tests, which call it before anything else of the library.
+func Shorten(silence, lastMountSilence time.Duration) {
+	Silence, LastMountSilence = silence, lastMountSilence
+}
+
 // Default gives ctx the limit, unless it has a deadline of its own.
 func Default(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	if _, has := ctx.Deadline(); has {

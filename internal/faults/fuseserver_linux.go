@@ -17,10 +17,12 @@ type Server struct {
 	UID int
 	// Delay passes before each answer. Requests do not wait for each other.
 	Delay time.Duration
-	// Errno is the answer to everything, and StatfsErrno that to statfs.
-	Errno, StatfsErrno unix.Errno
-	// Mute leaves all requests unanswered, and MuteStatfs those for statfs. Their callers wait until Kill.
-	Mute, MuteStatfs bool
+	// Errno is the answer to everything, and the others that to one kind of request.
+	Errno, StatfsErrno, GetattrErrno unix.Errno
+	// Mute leaves all requests unanswered, and the others one kind. Their callers wait until Kill.
+	Mute, MuteStatfs, MuteGetattr bool
+	// StallUntil holds back all answers until that time.
+	StallUntil time.Time
 }
 
 // Become changes how a ServedFUSE answers from now on.
@@ -51,15 +53,15 @@ func (f *FUSE) answer() error {
 		return err
 	}
 	server, op := f.server.Load(), order.Uint32(request[4:])
-	if op == opForget || op == opBatchForget || op == opInterrupt || server.Mute || server.MuteStatfs && op == opStatfs {
+	if op == opForget || op == opBatchForget || op == opInterrupt || server.Mute || server.MuteStatfs && op == opStatfs || server.MuteGetattr && op == opGetattr {
 		return nil
 	}
 	body, errno := server.reply(op, request[:size])
 	reply := order.AppendUint32(nil, uint32(16+len(body)))
 	reply = order.AppendUint32(reply, -uint32(errno))
 	reply = append(append(reply, request[8:16]...), body...)
-	if server.Delay > 0 {
-		time.AfterFunc(server.Delay, func() { _, _ = f.device.Write(reply) }) // the mount may be gone by then
+	if delay := max(server.Delay, time.Until(server.StallUntil)); delay > 0 {
+		time.AfterFunc(delay, func() { _, _ = f.device.Write(reply) }) // the mount may be gone by then
 		return nil
 	}
 	if _, err := f.device.Write(reply); !errors.Is(err, unix.ENOENT) {
@@ -79,6 +81,8 @@ func (s *Server) reply(op uint32, request []byte) ([]byte, unix.Errno) {
 		return body, 0
 	case s.Errno != 0, op == opReaddir, op == opReleasedir:
 		return nil, s.Errno
+	case op == opGetattr && s.GetattrErrno != 0:
+		return nil, s.GetattrErrno
 	case op == opGetattr:
 		return append(make([]byte, 16), directoryAttributes(order.Uint64(request[nodeAt:]))...), 0
 	case op == opStatfs && s.StatfsErrno != 0:

@@ -35,12 +35,12 @@ func ProbeMountPoint(ctx context.Context, path string) (Result, error) {
 	case err != nil:
 		return Result{Health: report.Unknown}, err
 	case mount.health == report.Dead:
-		return judge(unix.ESTALE), nil
+		return Result{Health: report.Dead, Cause: unix.ESTALE, Permanent: true}, nil
 	case mount.health != "":
 		return Result{Health: mount.health}, nil
 	}
 	end, _ := ctx.Deadline()
-	result := probePath(ctx, mount.path, mount.mount, time.Until(end))
+	result := probe(ctx, mount.mount, Wait{Limit: time.Until(end)}, byPath(mount.path, mount.mount))
 	if errors.Is(result.Cause, context.Canceled) {
 		return result, result.Cause
 	}

@@ -15,11 +15,20 @@ import (
 	"github.com/unstick/unstick/internal/report"
 )
 
-// Probe probes m, which is on top at the entry. It is hung once a question has been open for limit,
-// which may be at once if an earlier call asked it.
-func Probe(ctx context.Context, e at.Entry, m *mounttable.Mount, limit time.Duration) Result {
-	return probe(ctx, m, limit, func(q question) func() error {
-		// The question can outlive the caller, and so the caller's descriptor.
+// Wait says how long a probe waits, and for what.
+type Wait struct {
+	// Limit is the silence after which the mount is hung. That may be at once, if an earlier call has asked already.
+	Limit time.Duration
+	// EveryQuestion asks each kind even of a server that has answered, for a caller who must know whether any would block.
+	EveryQuestion bool
+}
+
+// route prepares a question on the caller's goroutine. What it returns asks it, and can outlive the caller.
+type route func(question) func() error
+
+// Probe probes m, which is on top at the entry.
+func Probe(ctx context.Context, e at.Entry, m *mounttable.Mount, wait Wait) Result {
+	return probe(ctx, m, wait, func(q question) func() error {
 		dir, err := at.Dup(e.Dir)
 		return func() error {
 			if err != nil {
@@ -30,9 +39,23 @@ func Probe(ctx context.Context, e at.Entry, m *mounttable.Mount, limit time.Dura
 	})
 }
 
+// ProbeOpened is Probe for a mount that no path leads to. open returns a descriptor of a copy of it.
+func ProbeOpened(ctx context.Context, open func() (int, error), m *mounttable.Mount, limit time.Duration) Result {
+	return probe(ctx, m, Wait{Limit: limit}, func(q question) func() error {
+		return func() error {
+			fd, err := open()
+			if err != nil {
+				return fmt.Errorf("%w: %s", errElsewhere, err.Error()) // without its errno, which is not the server's
+			}
+			defer at.Close(fd)
+			return q(at.ProcPath(fd))
+		}
+	})
+}
+
 var routes = deadline.Group[bool]{ReadOnly: true}
 
-// ProbePath is Probe for any path that leads into the mount, such as a holder's link under /proc.
+// ProbePath is Probe for any path that leads into the mount.
 func ProbePath(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) Result {
 	// A hung mount on the way must not count against this one's server.
 	limited, cancel := context.WithTimeout(ctx, max(limit, deadline.Probe))
@@ -43,51 +66,53 @@ func ProbePath(ctx context.Context, path string, m *mounttable.Mount, limit time
 	case !leads:
 		return Result{Health: report.Unknown, Cause: errElsewhere, Mount: m}
 	}
-	return probePath(ctx, path, m, limit)
+	return probe(ctx, m, Wait{Limit: limit}, byPath(path, m))
 }
 
-func probePath(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) Result {
-	return probe(ctx, m, limit, func(q question) func() error {
+func byPath(path string, m *mounttable.Mount) route {
+	return func(q question) func() error {
 		return func() error { return ask(q, path, m, func() {}) }
-	})
+	}
 }
-
-// A server that takes longer than this is not asked a second question, which would still be open when the probe ends.
-const slow = deadline.Probe / 4
 
 var errElsewhere = errors.New("the path no longer leads to the mount")
 
-func probe(ctx context.Context, m *mounttable.Mount, limit time.Duration, prepare func(question) func() error) (result Result) {
+func probe(ctx context.Context, m *mounttable.Mount, wait Wait, by route) (result Result) {
 	defer func() { result.Mount = m }()
-	var took time.Duration
-	put := func(t topic, q question) Result {
-		for {
-			ours := false
-			answered, waited := await(ctx, m.Device, t, limit, func() func() error { ours = true; return prepare(q) })
-			switch {
-			case answered == nil && errors.Is(ctx.Err(), context.Canceled):
-				return Result{Health: report.Unknown, Cause: ctx.Err()}
-			case answered == nil:
-				cause := errors.New("no answer within " + min(limit, waited.unanswered).Round(time.Millisecond).String())
-				return Result{Health: report.Hung, Cause: cause, Unanswered: waited.unanswered, Silent: waited.silent}
-			case ours || !errors.Is(answered.answer, errElsewhere):
-				took = time.Since(answered.began)
-				return judge(answered.answer)
-			}
-			// The mount through which another caller asked has gone, and ours has not been asked.
-		}
+	all, began := questionsFor(m), time.Now()
+	first := inquiry{device: m.Device, topic: topic{root: m.Root}, ask: all.first, by: by}
+	if all.secondReachesServer {
+		first.alternative = all.second
 	}
-	first, second := questionsFor(m)
-	began := time.Now()
-	if result = put(topic{root: m.Root}, first); result.Health != report.Healthy || took > slow {
+	heard := first.await(ctx, wait.Limit)
+	result = heard.judge(ctx, m, wait.Limit)
+	// A slow server is spared the second question, which would still be open when the probe ends.
+	if result.Health != report.Healthy || heard.took > slow || !all.secondFindsMore && !wait.EveryQuestion {
 		return result
 	}
-	ctx, cancel := context.WithDeadline(ctx, began.Add(limit))
+	ctx, cancel := context.WithDeadline(ctx, began.Add(wait.Limit))
 	defer cancel()
-	if result = put(topic{root: m.Root, second: true}, second); result.Health == report.Hung && result.Unanswered < 2*took {
-		return Result{Health: report.Healthy} // it answers, and is only too slow for two questions
+	second := inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: all.second, by: by}.await(ctx, wait.Limit)
+	switch {
+	case !second.answered && (m.HasServer() || second.took < 2*heard.took):
+		return Result{Health: report.Healthy, Unanswered: second.took} // it has just answered the first
+	case all.secondFindsMore:
+		return second.judge(ctx, m, wait.Limit)
 	}
 	return result
+}
+
+func (h hearing) judge(ctx context.Context, m *mounttable.Mount, limit time.Duration) Result {
+	switch {
+	case h.answered:
+		return judge(m, h.answer)
+	case h.answersOtherwise:
+		return Result{Health: report.Healthy, Unanswered: h.took}
+	case errors.Is(ctx.Err(), context.Canceled):
+		return Result{Health: report.Unknown, Cause: ctx.Err()}
+	}
+	cause := errors.New("no answer within " + min(limit, h.took).Round(time.Millisecond).String())
+	return Result{Health: report.Hung, Cause: cause, Unanswered: h.took, Silent: h.silent}
 }
 
 // ask puts a question to m, and calls done once it no longer needs the path.

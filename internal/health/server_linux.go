@@ -2,9 +2,11 @@ package health
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/mounttable"
 )
 
@@ -30,107 +32,134 @@ type topic struct {
 
 type call struct {
 	began  time.Time
-	done   chan struct{}
+	ended  bool
 	answer error
 }
 
 // One directory can hang while the server answers for the others, so a second one is asked. Any more wait for an answer.
 const openAtOnce = 2
 
-// wait is how long a question has gone unanswered, and how long the server has been silent.
-type wait struct{ unanswered, silent time.Duration }
+// A question that has been open for this long is joined by one of the other kind.
+const slow = deadline.Probe / 4
 
-// await returns the answer to a topic, and asks only if nobody else is asking. It gives up when the question
-// has been open for limit, whoever asked it, or when ctx ends. prepare runs on the caller's goroutine.
-func await(ctx context.Context, device mounttable.Device, t topic, limit time.Duration, prepare func() func() error) (answered *call, waited wait) {
+// inquiry is one caller's wait for the answer to a topic.
+type inquiry struct {
+	device mounttable.Device
+	topic  topic
+	ask    question
+	// alternative, if set, is asked when the answer is slow. A server that answers either is not silent.
+	alternative question
+	by          route
+
+	// own and other are the calls for the two questions, and asked says that this caller began own.
+	own, other *call
+	asked      bool
+}
+
+// hearing is how an inquiry ended.
+type hearing struct {
+	answered bool
+	answer   error
+	// answersOtherwise says that the server has meanwhile answered the alternative, or about another directory.
+	answersOtherwise bool
+	// took is how long the question was open, and silent how long the server has answered nothing.
+	took, silent time.Duration
+}
+
+// await asks only if nobody else is asking. It gives up when the server has been silent for limit,
+// counting from whoever asked first, or when ctx ends.
+func (q inquiry) await(ctx context.Context, limit time.Duration) hearing {
 	for arrived := time.Now(); ; {
-		s, c, news, waited := join(device, t, arrived, prepare)
-		next := news
-		if c != nil {
-			next = c.done
+		h, news := q.advance(arrived)
+		pause := limit - max(h.silent, time.Since(arrived))
+		switch {
+		case h.answered, ctx.Err() != nil:
+			return h
+		case h.answersOtherwise:
+			// The answer itself may be about to come: when a connection ends, both questions fail.
+			pause = min(limit-time.Since(arrived), slow-h.silent)
+		case q.alternative != nil && q.other == nil:
+			pause = min(pause, slow-h.took)
 		}
-		timer := time.NewTimer(limit - waited.unanswered)
+		if pause <= 0 {
+			return h
+		}
+		timer := time.NewTimer(pause)
 		select {
-		case <-next:
+		case <-news:
 		case <-timer.C:
 		case <-ctx.Done():
 		}
 		timer.Stop()
-		servers.Lock()
-		waited, heard := s.waitFor(c, t), isClosed(next)
-		servers.Unlock()
-		if !heard {
-			return nil, waited
-		}
-		if c != nil {
-			return c, wait{}
-		}
 	}
 }
 
-// join returns the open call for a topic. It is nil if the caller has to wait for news first.
-func join(device mounttable.Device, t topic, arrived time.Time, prepare func() func() error) (*server, *call, chan struct{}, wait) {
+// advance asks what is due, and says how things stand. The channel is closed at the server's next answer.
+func (q *inquiry) advance(arrived time.Time) (hearing, chan struct{}) {
 	servers.Lock()
 	defer servers.Unlock()
-	s := servers.byDevice[device]
+	if q.own != nil && q.own.ended {
+		if q.asked || !errors.Is(q.own.answer, errElsewhere) {
+			return hearing{answered: true, answer: q.own.answer, took: time.Since(q.own.began)}, nil
+		}
+		q.own = nil // the mount through which another caller asked has gone, and ours has not been asked
+	}
+	s := servers.byDevice[q.device]
 	if s == nil {
 		s = &server{open: map[topic]*call{}, news: make(chan struct{})}
-		servers.byDevice[device] = s
+		servers.byDevice[q.device] = s
 	}
-	c := s.open[t]
-	if count, _ := s.openLike(t); c == nil && (count < openAtOnce || !t.second && s.heard.After(arrived)) {
-		c = &call{began: time.Now(), done: make(chan struct{})}
-		s.open[t] = c
-		go s.run(device, t, c, prepare())
+	count, oldest := s.openOfKind(q.topic.second)
+	if q.own = s.open[q.topic]; q.own == nil && (count < openAtOnce || !q.topic.second && s.heard.After(arrived)) {
+		q.own, q.asked = s.start(q.device, q.topic, q.by(q.ask)), true
 	}
-	return s, c, s.news, s.waitFor(c, t)
+	if q.own != nil {
+		oldest = q.own
+	}
+	h := hearing{took: time.Since(oldest.began)}
+	if h.silent = h.took; !q.topic.second {
+		h.silent, h.answersOtherwise = min(h.took, time.Since(s.heard)), q.own != nil && s.heard.After(arrived) && s.heard.After(q.own.began)
+	}
+	if q.alternative == nil || h.took < slow {
+		return h, s.news
+	}
+	if q.other == nil {
+		if _, q.other = s.openOfKind(true); q.other == nil {
+			q.other = s.start(q.device, topic{root: q.topic.root, second: true}, q.by(q.alternative))
+		}
+	}
+	// Time in which only one kind was open is no silence, apart from the short start of an inquiry.
+	h.silent = min(h.silent, time.Since(q.other.began)+slow)
+	return h, s.news
 }
 
-func (s *server) run(device mounttable.Device, t topic, c *call, ask func() error) {
-	answer := ask()
-	servers.Lock()
-	defer servers.Unlock()
-	delete(s.open, t)
-	if len(s.open) == 0 {
-		delete(servers.byDevice, device)
-	}
-	c.answer, s.heard = answer, time.Now()
-	close(c.done)
-	close(s.news)
-	s.news = make(chan struct{})
+func (s *server) start(device mounttable.Device, t topic, ask func() error) *call {
+	c := &call{began: time.Now()}
+	s.open[t] = c
+	go func() {
+		answer := ask()
+		servers.Lock()
+		defer servers.Unlock()
+		if delete(s.open, t); len(s.open) == 0 {
+			delete(servers.byDevice, device)
+		}
+		if c.ended, c.answer = true, answer; !errors.Is(answer, errElsewhere) {
+			s.heard = time.Now()
+		}
+		close(s.news)
+		s.news = make(chan struct{})
+	}()
+	return c
 }
 
-// openLike counts the open first questions, or the second ones, and returns when the oldest was asked.
-func (s *server) openLike(t topic) (count int, oldest time.Time) {
-	oldest = time.Now()
-	for other, c := range s.open {
-		if other.second == t.second {
-			count++
-			if c.began.Before(oldest) {
-				oldest = c.began
+// openOfKind counts the open first questions, or the second ones, and returns the oldest.
+func (s *server) openOfKind(second bool) (count int, oldest *call) {
+	for t, c := range s.open {
+		if t.second == second {
+			if count++; oldest == nil || c.began.Before(oldest.began) {
+				oldest = c
 			}
 		}
 	}
 	return count, oldest
-}
-
-func (s *server) waitFor(c *call, t topic) wait {
-	_, began := s.openLike(t)
-	if c != nil {
-		began = c.began
-	}
-	w := wait{unanswered: time.Since(began)}
-	if !t.second {
-		w.silent = min(w.unanswered, time.Since(s.heard))
-	}
-	return w
-}
-
-func isClosed(c chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

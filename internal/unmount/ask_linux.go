@@ -14,7 +14,7 @@ import (
 // asked through a holder's link, or through another mount of the same directory.
 func (r *removal) askByAnyPath(ctx context.Context, m *mounttable.Mount, limit time.Duration) health.Result {
 	if m.ID == r.top {
-		return health.Probe(ctx, r.entry, m, limit)
+		return health.Probe(ctx, r.entry, m, health.Wait{Limit: limit, EveryQuestion: r.facts.Delegated})
 	}
 	if r.facts.Holders != nil {
 		for _, hold := range r.facts.Holders.Holds {
@@ -22,7 +22,7 @@ func (r *removal) askByAnyPath(ctx context.Context, m *mounttable.Mount, limit t
 				// Another file's error says nothing about the mount, but a connection that has ended does.
 				held := *m
 				held.Root = hold.Link
-				if result := health.ProbePath(ctx, hold.Link, &held, limit); result.Disconnected() {
+				if result := health.ProbePath(ctx, hold.Link, &held, limit); result.IsDead() && held.IsFUSE() {
 					return result
 				}
 				break

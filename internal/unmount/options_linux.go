@@ -21,6 +21,10 @@ type Options struct {
 	DelegateFor func(m *mounttable.Mount) Delegate
 	// Ephemeral allows evicting a busy mount that keeps no device in use.
 	Ephemeral bool
+	// SubPath marks a subPath's target, from which whatever keeps no device in use goes without a wait.
+	SubPath bool
+	// Confirmed says that a person has accepted that a silent FUSE daemon loses its last mount at once.
+	Confirmed bool
 	// Force allows aborting a mount that will not go otherwise, once its server has answered nothing for ForceAfter.
 	// That cuts off everybody who shares its connection.
 	Force      bool

@@ -202,7 +202,7 @@ func (s *situation) unmount(targets ...Target) Step {
 			return s.probe(t.Mount, s.Left/3)
 		}
 		// A mounter that has failed on a dead mount gets no second turn.
-		targets[i].Direct = result.Health == report.Hung || result.Health == report.Dead && s.Waited > 0
+		targets[i].Direct = result.Stalls() || result.Health == report.Dead && s.Waited > 0
 	}
 	return Step{Op: Unmount, Targets: targets}
 }
