@@ -88,17 +88,55 @@ func TestASlowServersAnswerReachesALaterCall(t *testing.T) {
 	assert.Equal(t, report.Healthy, probe(t, path, patient).Health)
 }
 
-func TestAServerThatOnlyLeavesStatfsUnansweredIsNotSilent(t *testing.T) {
-	node := faults.NewNode(t)
-	path := node.ServedFUSE(faults.Server{MuteStatfs: true}, node.MountPoint()).Path
+func TestOneKindOfQuestionThatHangsIsNoSilence(t *testing.T) {
+	for name, server := range map[string]faults.Server{"statfs": {MuteStatfs: true}, "getattr": {MuteGetattr: true}} {
+		t.Run(name, func(t *testing.T) {
+			node := faults.NewNode(t)
+			path := node.ServedFUSE(server, node.MountPoint()).Path
 
-	node.Eventually("statfs has been open for a while", func() bool {
-		result := probe(t, path, time.Second)
-		return result.Health == report.Hung && result.Silent == 0
-	})
+			for range 2 {
+				result := probe(t, path, patient)
+
+				assert.Equal(t, report.Healthy, result.Health)
+				assert.Zero(t, result.Silent)
+			}
+		})
+	}
 }
 
-func TestTheBindsOfAHungServerBlockTwoThreadsBetweenThem(t *testing.T) {
+func TestOnlyWhatCannotBeRevivedIsDead(t *testing.T) {
+	for name, c := range map[string]struct {
+		mount func(node *faults.Node, path string)
+		dead  bool
+	}{
+		"no server":           {func(node *faults.Node, path string) { node.DeadFUSE(path) }, true},
+		"an I/O error":        {func(node *faults.Node, path string) { node.ErringFUSE(unix.EIO, path) }, false},
+		"a missing bucket":    {func(node *faults.Node, path string) { node.ErringFUSE(unix.ENOENT, path) }, false},
+		"a host that is down": {func(node *faults.Node, path string) { node.ErringFUSE(unix.EHOSTDOWN, path) }, false},
+		"a backend that is absent": {func(node *faults.Node, path string) {
+			node.ServedFUSE(faults.Server{GetattrErrno: unix.ENOTCONN}, path)
+		}, false},
+		"XFS that has shut down": {func(node *faults.Node, path string) { node.XFSDisk(path); node.ShutDownDisk(path) }, true},
+		"a deleted directory": {func(node *faults.Node, path string) {
+			source := node.HostDir()
+			node.Bind(source, path)
+			node.Must(unix.Rmdir(source))
+		}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			node := faults.NewNode(t)
+			path := node.MountPoint()
+			c.mount(node, path)
+
+			result := probe(t, path, patient)
+
+			assert.Equal(t, c.dead, result.IsDead(), "%+v", result)
+			assert.Equal(t, !c.dead, result.IsFailing(), "%+v", result)
+		})
+	}
+}
+
+func TestTheBindsOfAHungServerBlockThreeThreadsBetweenThem(t *testing.T) {
 	node := faults.NewNode(t)
 	fuse := node.HealthyFUSE(node.MountPoint())
 	var binds []string
@@ -113,12 +151,12 @@ func TestTheBindsOfAHungServerBlockTwoThreadsBetweenThem(t *testing.T) {
 		probes.Add(1)
 		go func() {
 			defer probes.Done()
-			assert.Equal(t, report.Hung, probe(t, bind, 100*time.Millisecond).Health)
+			assert.Equal(t, report.Hung, probe(t, bind, time.Second).Health)
 		}()
 	}
 	probes.Wait()
 
-	node.Eventually("two questions are left", func() bool { return runtime.NumGoroutine() <= before+2 })
+	node.Eventually("two questions of one kind and one of the other are left", func() bool { return runtime.NumGoroutine() <= before+3 })
 }
 
 func TestOneHungDirectoryDoesNotSilenceItsServer(t *testing.T) {
