@@ -86,6 +86,8 @@ mutant "the check of which layer a late mount is" internal/ensure/mount_linux.go
 	mountutil TestUndoingALateMountTakesNoOtherLayer
 mutant "the check that only a server is aborted" internal/mounter/abort_linux.go 'case !m.HasServer():' 'case false:' \
 	mountutil TestAbortCutsOnlyAServersMountPoint
+mutant "the guard's being the default" mountutil/format.go 'copied.Exec = blank.Around(m.Exec)' '' \
+	mountutil TestGuardFormatRefusesADamagedFileSystem
 mutant "the guard against formatting" internal/blank/exec.go 'refusal != nil' 'false' \
 	mountutil TestGuardFormatRefusesADiskThatCannotBeRead
 mutant "the warning before a pod's deletion" internal/diagnose/pod.go '&& MayLoseData(p) {' '&& false {' \

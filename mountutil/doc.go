@@ -3,12 +3,13 @@
 //
 //	import mount "github.com/unstick/unstick/mountutil"
 //
-// The types are aliases of upstream's, so values pass freely to code that still imports upstream.
+// All types but [Mounter], [SafeFormatAndMount] and its [Option] are aliases of upstream's, so values pass freely
+// to code that still imports upstream.
 // On other systems than Linux, upstream does the work.
 //
 // The additions replace what drivers write by hand:
 //
-//   - [EnsureMounted] and [MountContext] stage and publish, and [GuardFormat] keeps mkfs off a disk with data.
+//   - [EnsureMounted] and [MountContext] stage and publish, also by starting a FUSE daemon.
 //   - [Stats], [Probe] and [Exists] ask about a volume that may be hung.
 //   - [Cleanup] unpublishes and unstages, [Abort] cuts a connection, and [DeviceReleased] clears a detach.
 package mountutil

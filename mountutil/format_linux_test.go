@@ -1,16 +1,20 @@
 package mountutil_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
 	"k8s.io/utils/exec"
 	testingexec "k8s.io/utils/exec/testing"
 
@@ -31,7 +35,7 @@ func (w *mkfsWatcher) Command(name string, args ...string) exec.Cmd {
 
 func guardedMounter() (*mountutil.SafeFormatAndMount, *mkfsWatcher) {
 	watcher := &mkfsWatcher{Interface: exec.New()}
-	return mountutil.NewSafeFormatAndMount(mountutil.NewWithoutSystemd(""), mountutil.GuardFormat(watcher)), watcher
+	return &mountutil.SafeFormatAndMount{Interface: mountutil.NewWithoutSystemd(""), Exec: watcher}, watcher
 }
 
 func overwrite(t *testing.T, device string, data []byte) {
@@ -101,13 +105,13 @@ func TestGuardFormatRefusesADamagedFileSystem(t *testing.T) {
 			device := node.Losetup(image)
 			overwrite(t, device, make([]byte, c.zeroed))
 
-			assert.ErrorContains(t, requireRefusal(t, node, device), "damaged or wiped")
+			assert.ErrorContains(t, requireRefusal(t, node, device), "damaged file system")
 		})
 	}
 }
 
 func TestGuardFormatsAdviceBringsTheFilesBack(t *testing.T) {
-	for _, fstype := range []string{"ext4", "xfs"} {
+	for _, fstype := range []string{"ext4", "xfs", "btrfs"} {
 		t.Run(fstype, func(t *testing.T) {
 			node := faults.NewNode(t)
 			faults.NeedProgram(t, "mkfs."+fstype)
@@ -116,11 +120,11 @@ func TestGuardFormatsAdviceBringsTheFilesBack(t *testing.T) {
 			require.NoError(t, mounter.FormatAndMount(device, path, fstype, nil))
 			node.Fill(path, "orders.db")
 			node.Must(unix.Unmount(path, 0))
-			node.Run("wipefs", "--all", device)
+			overwrite(t, device, make([]byte, map[string]int{"ext4": 2048, "xfs": 512, "btrfs": 68 << 10}[fstype]))
 
 			advice := strings.Fields(regexp.MustCompile(`run "(.*?)"`).FindStringSubmatch(requireRefusal(t, node, device).Error())[1])
-			if fstype == "ext4" {
-				advice = append(advice, "-y")
+			if fstype != "xfs" {
+				advice = slices.Insert(advice, len(advice)-1, "-y")
 			}
 			output, _ := exec.New().Command(advice[0], advice[1:]...).CombinedOutput() // e2fsck exits with 1 after a repair
 
@@ -176,4 +180,115 @@ func TestGuardFormatLeavesOtherCommandsAlone(t *testing.T) {
 	var exit exec.ExitError
 	require.ErrorAs(t, err, &exit)
 	assert.Equal(t, 2, exit.ExitStatus())
+}
+
+// usedDevice returns a device with a file system that is not mounted.
+func usedDevice(node *faults.Node, fstype string) string {
+	device := node.Device(300)
+	node.Run("mkfs."+fstype, "-q", device)
+	return device
+}
+
+func TestADiskThatWipefsHasClearedIsFormatted(t *testing.T) {
+	for _, fstype := range []string{"ext2", "ext4", "xfs", "btrfs"} {
+		t.Run(fstype, func(t *testing.T) {
+			node := faults.NewNode(t)
+			device, path := usedDevice(node, fstype), node.MountPoint()
+			node.Run("wipefs", "--all", device)
+
+			format, err := mount.NewSafeFormatAndMount(nil, mountutil.GuardFormat(nil)).GetDiskFormat(device)
+			require.NoError(t, err)
+			assert.Empty(t, format)
+			mounter, watcher := guardedMounter()
+			require.NoError(t, mounter.FormatAndMount(device, path, "ext4", nil))
+
+			assert.True(t, watcher.ran)
+			node.RequireMounted(1, path)
+		})
+	}
+}
+
+func TestANewVolumeIsFormattedDespiteAnEarlierOwnersTraces(t *testing.T) {
+	node := faults.NewNode(t)
+	device, path := usedDevice(node, "ext4"), node.MountPoint()
+	overwrite(t, device, make([]byte, 4096))
+	for _, e := range []exec.Interface{exec.New(), mountutil.GuardFormat(nil)} {
+		mounter := mountutil.NewSafeFormatAndMount(mountutil.New(""), e, mountutil.WithMaxConcurrentFormat(1, time.Minute))
+
+		_, err := mounter.AssumeNew().GetDiskFormat(device)
+		require.NoError(t, err)
+		_, err = mounter.GetDiskFormat(device)
+		require.ErrorIs(t, err, mountutil.ErrNotBlank, "the original stays guarded")
+		_, err = mounter.AssumeNew().GetDiskFormat(device + "-missing")
+		require.ErrorIs(t, err, mountutil.ErrNotBlank)
+	}
+	mounter, _ := guardedMounter()
+	require.NoError(t, mounter.AssumeNew().FormatAndMount(device, path, "ext4", nil))
+	node.Fill(path, "orders.db")
+	node.Must(unix.Unmount(path, 0))
+
+	require.NoError(t, mounter.AssumeNew().FormatAndMount(device, path, "ext4", nil))
+	node.RequireIntact(path)
+}
+
+func TestALogicalVolumeIsFormattedDespiteTheTracesInItsExtents(t *testing.T) {
+	node := faults.NewNode(t)
+	device := usedDevice(node, "ext4")
+	overwrite(t, device, make([]byte, 4096)) // as lvcreate does
+	mounter, _ := guardedMounter()
+
+	// Not every kernel has the device mapper, so the loop device gets its entry in sysfs.
+	var st unix.Stat_t
+	node.Must(unix.Stat(device, &st))
+	entry := node.Mkdir(node.Base, "sysfs")
+	sysfs := fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(st.Rdev), unix.Minor(st.Rdev))
+	node.Must(unix.Mount(entry, sysfs, "", unix.MS_BIND, ""))
+	defer func() { node.Must(unix.Unmount(sysfs, unix.MNT_DETACH)) }()
+
+	node.Write("mpath-3600\n", entry, "dm", "uuid")
+	_, err := mounter.GetDiskFormat(device)
+	require.ErrorIs(t, err, mountutil.ErrNotBlank)
+	node.Write("LVM-Zx81\n", entry, "dm", "uuid")
+	_, err = mounter.GetDiskFormat(device)
+	require.NoError(t, err)
+}
+
+// ownCommands wraps each command in a type of its own, as a driver's logging does.
+type ownCommands struct{ exec.Interface }
+
+func (o ownCommands) Command(name string, args ...string) exec.Cmd {
+	return struct{ exec.Cmd }{o.Interface.Command(name, args...)}
+}
+
+func TestAnExecWithItsOwnCommandsIsGuardedOnARealDevice(t *testing.T) {
+	node := faults.NewNode(t)
+	device := usedDevice(node, "ext4")
+	overwrite(t, device, make([]byte, 4096))
+
+	_, err := mountutil.NewSafeFormatAndMount(nil, ownCommands{exec.New()}).GetDiskFormat(device)
+
+	assert.ErrorIs(t, err, mountutil.ErrNotBlank)
+}
+
+func TestAFakeExecSeesUpstreamsCalls(t *testing.T) {
+	node := faults.NewNode(t)
+	script := func(calls *[][]string) exec.Interface {
+		fake := new(testingexec.FakeExec)
+		for _, exit := range []error{testingexec.FakeExitError{Status: 2}, nil} {
+			fake.CommandScript = append(fake.CommandScript, func(name string, args ...string) exec.Cmd {
+				*calls = append(*calls, append([]string{name}, args...))
+				return &testingexec.FakeCmd{CombinedOutputScript: []testingexec.FakeAction{func() ([]byte, []byte, error) { return nil, nil, exit }}}
+			})
+		}
+		return fake
+	}
+	// A test's made-up device, such as /dev/sda, may well exist on the machine that runs it.
+	for _, device := range []string{"/dev/made-up", "relative", node.Write("", node.Host, "empty"), unmountedDisk(node)} {
+		var theirs, ours [][]string
+		require.NoError(t, (&mount.SafeFormatAndMount{Interface: mount.NewFakeMounter(nil), Exec: script(&theirs)}).FormatAndMount(device, "/mnt", "", nil))
+		require.NoError(t, (&mountutil.SafeFormatAndMount{Interface: mount.NewFakeMounter(nil), Exec: script(&ours)}).FormatAndMount(device, "/mnt", "", nil))
+
+		assert.Len(t, theirs, 2)
+		assert.Equal(t, theirs, ours)
+	}
 }

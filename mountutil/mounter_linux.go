@@ -22,6 +22,10 @@ func init() {
 		if public, ours := m.(*Mounter); ours && public != nil {
 			return &public.own
 		}
+		if formatter, ours := m.(*SafeFormatAndMount); ours && formatter != nil {
+			inner, _ := mounter.Own(formatter.Interface)
+			return inner
+		}
 		return nil
 	}
 }

@@ -1,8 +1,6 @@
 package mountutil
 
 import (
-	"time"
-
 	mount "k8s.io/mount-utils"
 	utilexec "k8s.io/utils/exec"
 )
@@ -19,10 +17,6 @@ type (
 	MountError = mount.MountError
 	// MountErrorType is the kind of a MountError.
 	MountErrorType = mount.MountErrorType
-	// SafeFormatAndMount formats a blank disk before it mounts it.
-	SafeFormatAndMount = mount.SafeFormatAndMount
-	// Option adjusts NewSafeFormatAndMount.
-	Option = mount.Option
 	// ResizeFs grows a file system to the size of its disk.
 	ResizeFs = mount.ResizeFs
 	// FakeMounter is an Interface for tests.
@@ -55,16 +49,6 @@ func NewFakeMounter(mps []MountPoint) *FakeMounter { return mount.NewFakeMounter
 // NewMountError returns a MountError with a formatted message.
 func NewMountError(mountErrorValue MountErrorType, format string, args ...any) error {
 	return mount.NewMountError(mountErrorValue, format, args...)
-}
-
-// NewSafeFormatAndMount returns a mounter that formats a blank disk before it mounts it.
-func NewSafeFormatAndMount(mounter Interface, exec utilexec.Interface, opts ...Option) *SafeFormatAndMount {
-	return mount.NewSafeFormatAndMount(mounter, exec, opts...)
-}
-
-// WithMaxConcurrentFormat lets n formats run at once. One that takes longer than timeout no longer counts.
-func WithMaxConcurrentFormat(n int, timeout time.Duration) Option {
-	return mount.WithMaxConcurrentFormat(n, timeout)
 }
 
 // NewResizeFs returns a resizer of file systems.

@@ -9,3 +9,8 @@ type MountInfo = mount.MountInfo
 
 // ParseMountInfo reads a file in the format of /proc/PID/mountinfo.
 func ParseMountInfo(filename string) ([]MountInfo, error) { return mount.ParseMountInfo(filename) }
+
+// IsMountPoint is upstream's, which on this system does not ask the embedded Interface.
+func (m *SafeFormatAndMount) IsMountPoint(file string) (bool, error) {
+	return m.guarded().IsMountPoint(file)
+}

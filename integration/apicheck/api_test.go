@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,17 +45,24 @@ func TestEveryUpstreamNameIsThereWithItsType(t *testing.T) {
 	}
 }
 
-func TestEveryTypeButTheMounterIsUpstreamsOwn(t *testing.T) {
+// ownTypes are those whose behaviour differs from upstream's, so that they cannot be aliases.
+var ownTypes = []string{"Mounter", "SafeFormatAndMount", "Option"}
+
+func TestEveryOtherTypeIsUpstreamsOwn(t *testing.T) {
 	compiled := compiledPackages(t, "linux", "amd64")
 	ours, err := compiled.Import(ourPath)
 	require.NoError(t, err)
 	upstream, err := compiled.Import(upstreamPath)
 	require.NoError(t, err)
 	for _, name := range upstream.Scope().Names() {
-		if theirs, isType := upstream.Scope().Lookup(name).(*types.TypeName); isType && theirs.Exported() && name != "Mounter" {
+		if theirs, isType := upstream.Scope().Lookup(name).(*types.TypeName); isType && theirs.Exported() && !slices.Contains(ownTypes, name) {
 			assert.True(t, types.Identical(theirs.Type(), ours.Scope().Lookup(name).Type()), name)
 		}
 	}
+	pointer := func(pkg *types.Package) types.Type {
+		return types.NewPointer(pkg.Scope().Lookup("SafeFormatAndMount").Type())
+	}
+	assert.True(t, types.ConvertibleTo(pointer(ours), pointer(upstream)), "the changelog promises this conversion")
 }
 
 // goCommand runs in the root module, so that mountutil is built with the oldest upstream that it supports.

@@ -73,10 +73,15 @@ var stateless = map[string][2]string{
 	"StartsWithBackstep": both(mount.StartsWithBackstep, mountutil.StartsWithBackstep, func(f func(string) bool) string {
 		return results(f("../a"), f("..a"))
 	}),
-	"WithMaxConcurrentFormat": both(mount.WithMaxConcurrentFormat, mountutil.WithMaxConcurrentFormat, func(f func(int, time.Duration) mount.Option) string {
-		adjusted := reflect.ValueOf(mountutil.NewSafeFormatAndMount(nil, nil, f(3, time.Hour))).Elem()
-		return results(int64(adjusted.FieldByName("formatSem").Cap()), adjusted.FieldByName("formatTimeout").Int())
-	}),
+	"WithMaxConcurrentFormat": {
+		formatLimit(mount.NewSafeFormatAndMount(nil, nil, mount.WithMaxConcurrentFormat(3, time.Hour))),
+		formatLimit((*mount.SafeFormatAndMount)(mountutil.NewSafeFormatAndMount(nil, nil, mountutil.WithMaxConcurrentFormat(3, time.Hour)))),
+	},
+}
+
+func formatLimit(m *mount.SafeFormatAndMount) string {
+	adjusted := reflect.ValueOf(m).Elem()
+	return results(int64(adjusted.FieldByName("formatSem").Cap()), adjusted.FieldByName("formatTimeout").Int())
 }
 
 func TestStatelessFunctionsMatch(t *testing.T) {

@@ -21,7 +21,11 @@ type library struct {
 	ListProcMounts         func(string) ([]mount.MountPoint, error)
 	ParseMountInfo         func(string) ([]mount.MountInfo, error)
 	SearchMountPoints      func(string, string) ([]string, error)
-	NewSafeFormatAndMount  func(mount.Interface, exec.Interface, ...mount.Option) *mount.SafeFormatAndMount
+	NewSafeFormatAndMount  func(mount.Interface, exec.Interface) formatter
+}
+
+type formatter interface {
+	FormatAndMount(source, target, fstype string, options []string) error
 }
 
 func (l library) forcer() mount.MounterForceUnmounter { return l.Mounter.(mount.MounterForceUnmounter) }
@@ -29,11 +33,13 @@ func (l library) forcer() mount.MounterForceUnmounter { return l.Mounter.(mount.
 var stock = sync.OnceValue(func() library {
 	return library{
 		kubelets.Stock(), mount.PathExists, mount.IsNotMountPoint, mount.GetDeviceNameFromMount, //nolint:staticcheck // drivers call it
-		mount.CleanupMountWithForce, mount.ListProcMounts, mount.ParseMountInfo, mount.SearchMountPoints, mount.NewSafeFormatAndMount,
+		mount.CleanupMountWithForce, mount.ListProcMounts, mount.ParseMountInfo, mount.SearchMountPoints,
+		func(m mount.Interface, e exec.Interface) formatter { return mount.NewSafeFormatAndMount(m, e) },
 	}
 })
 
 var ours = library{
 	kubelets.Unstick(), mountutil.PathExists, mountutil.IsNotMountPoint, mountutil.GetDeviceNameFromMount, //nolint:staticcheck // drivers call it
-	mountutil.CleanupMountWithForce, mountutil.ListProcMounts, mountutil.ParseMountInfo, mountutil.SearchMountPoints, mountutil.NewSafeFormatAndMount,
+	mountutil.CleanupMountWithForce, mountutil.ListProcMounts, mountutil.ParseMountInfo, mountutil.SearchMountPoints,
+	func(m mount.Interface, e exec.Interface) formatter { return mountutil.NewSafeFormatAndMount(m, e) },
 }

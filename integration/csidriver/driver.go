@@ -5,7 +5,7 @@
 // because these calls do that work:
 //
 //   - [mountutil.EnsureMounted] stages and publishes, however often it is asked.
-//   - [mountutil.GuardFormat] keeps mkfs off a disk that cannot be read or is damaged.
+//   - [mountutil.SafeFormatAndMount] keeps mkfs off a disk that cannot be read or is damaged.
 //   - [mountutil.MountContext] makes a passing mount, and leaves none behind when the call times out.
 //   - [mountutil.Stats] measures a volume, and says what is wrong with it even if it hangs.
 //   - [mountutil.Cleanup] returns nil only when nothing is mounted on a path and the path is gone.
@@ -57,7 +57,7 @@ type Driver struct {
 func New(config Config) *Driver {
 	return &Driver{
 		config:    config,
-		formatter: formatter{mountutil.NewSafeFormatAndMount(config.Mounter, mountutil.GuardFormat(exec.New()))},
+		formatter: formatter{mountutil.NewSafeFormatAndMount(config.Mounter, exec.New())},
 		loops:     volumepathhandler.NewBlockVolumePathHandler(),
 	}
 }

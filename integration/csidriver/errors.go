@@ -25,7 +25,7 @@ func rpcError(err error) error {
 	case errors.Is(err, mountutil.ErrMismatch):
 		code = codes.AlreadyExists
 	case errors.As(err, &mountErr) && mountErr.Type == mountutil.GetDiskFormatFailed:
-		code = codes.FailedPrecondition // GuardFormat has refused the disk
+		code = codes.FailedPrecondition // the disk may hold data, and was not formatted
 	case errors.As(err, &busy), errors.Is(err, syscall.ENOTEMPTY):
 		code = codes.FailedPrecondition // a retry helps only after somebody has acted
 	case errors.Is(err, mountutil.ErrPending):

@@ -17,12 +17,13 @@ import (
 var ErrNotBlank = errors.New("the disk is not known to be blank")
 
 // Check returns nil if the device can be read and shows no trace of a file system. It writes nothing.
-func Check(device string) error {
+// On a volume that is known to be new, only an intact file system counts: other traces are an earlier owner's.
+func Check(device string, isNew bool) error {
 	found, err := inspectDevice(device)
 	switch {
 	case err != nil:
 		return fmt.Errorf("%s: %w: it cannot be read (%w); check its attachment and the kernel's log", report.Quote(device), ErrNotBlank, err)
-	case found != nil:
+	case found != nil && (found.isIntact() || !isNew && !isLogicalVolume(device)):
 		return fmt.Errorf("%s: %w: %s", report.Quote(device), ErrNotBlank, found.explain(report.Quote(device)))
 	}
 	return nil
@@ -52,11 +53,13 @@ type trace struct {
 	repair string
 }
 
+func (t *trace) isIntact() bool { return t.repair == "" }
+
 func (t *trace) explain(device string) string {
-	if t.repair == "" {
+	if t.isIntact() {
 		return fmt.Sprintf("it has %s, which blkid missed; try again, and check the kernel's log for read errors", t.what)
 	}
-	return fmt.Sprintf("it has %s, so it holds a damaged or wiped file system; to keep the data, take a snapshot and run \"%s %s\"; "+
+	return fmt.Sprintf("it has %s, so it holds a damaged file system; to keep the data, take a snapshot and run \"%s %s\"; "+
 		"if the data is not wanted, run mkfs on it by hand", t.what, t.repair, device)
 }
 
@@ -77,8 +80,12 @@ func inspect(disk io.ReaderAt, size int64) (*trace, error) {
 	if found := firstSuperblock(head); found != nil {
 		return found, nil
 	}
+	// Every mkfs overwrites the place of these two superblocks, so the one that was wiped was the disk's last file system.
+	if isWipedExt(head) || isWipedXFS(head) {
+		return nil, nil
+	}
 	sector := make([]byte, sectorSize)
-	for _, place := range backupPlaces(size) {
+	for _, place := range backupPlaces(size, !isWipedBtrfs(head)) {
 		if _, err := disk.ReadAt(sector, place.offset); err != nil {
 			return nil, err
 		}

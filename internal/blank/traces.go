@@ -9,9 +9,13 @@ import (
 
 const sectorSize = 512
 
+// These are the places of the first superblocks. That of XFS is at 0.
+const extAt, btrfsAt = 1024, 64 << 10
+
+const btrfsMagic, btrfsMagicAt, btrfsOwnOffsetAt = "_BHRfS_M", 0x40, 0x30
+
 // firstSuperblock finds an intact file system, which blkid misses if a read fails once.
 func firstSuperblock(head []byte) *trace {
-	const extAt, btrfsMagicAt = 1024, 0x10040
 	has := func(offset int, magic string) bool {
 		return len(head) > offset && bytes.HasPrefix(head[offset:], []byte(magic))
 	}
@@ -20,7 +24,7 @@ func firstSuperblock(head []byte) *trace {
 		return &trace{what: "an ext4 superblock"}
 	case has(0, "XFSB"):
 		return &trace{what: "an XFS superblock"}
-	case has(btrfsMagicAt, "_BHRfS_M"):
+	case has(btrfsAt+btrfsMagicAt, btrfsMagic):
 		return &trace{what: "a btrfs superblock"}
 	case has(0, "LUKS\xba\xbe"):
 		return &trace{what: "a LUKS header"}
@@ -34,7 +38,7 @@ type place struct {
 	recognise func(sector []byte, offset int64) *trace
 }
 
-func backupPlaces(size int64) (places []place) {
+func backupPlaces(size int64, withBtrfs bool) (places []place) {
 	add := func(offsets []int64, recognise func([]byte, int64) *trace) {
 		for _, offset := range offsets {
 			if offset > 0 && offset+sectorSize <= size {
@@ -44,7 +48,21 @@ func backupPlaces(size int64) (places []place) {
 	}
 	add(extBackupOffsets(), extBackup)
 	add(xfsBackupOffsets(size), xfsBackup)
+	if withBtrfs {
+		add([]int64{64 << 20, 256 << 30}, btrfsBackup)
+	}
 	return places
+}
+
+func btrfsBackup(sector []byte, offset int64) *trace {
+	if !isBtrfsSuperblock(sector, offset, btrfsMagic) {
+		return nil
+	}
+	return &trace{what: fmt.Sprintf("a backup superblock of btrfs at byte %d", offset), repair: "btrfs rescue super-recover"}
+}
+
+func isBtrfsSuperblock(sector []byte, offset int64, magic string) bool {
+	return bytes.HasPrefix(sector[btrfsMagicAt:], []byte(magic)) && binary.LittleEndian.Uint64(sector[btrfsOwnOffsetAt:]) == uint64(offset)
 }
 
 // extBackupOffsets returns the starts of the first groups that have a backup, for each block size, also with bigalloc.
@@ -62,16 +80,21 @@ func extBackupOffsets() (offsets []int64) {
 }
 
 type extSuperblock struct {
-	valid                                 bool
+	// valid and wiped differ only in the magic number, which wipefs zeroes.
+	valid, wiped                          bool
 	blockSize, firstBlock, blocksPerGroup int64
 }
 
 // parseExt checks more than the magic number, whose two bytes turn up in noise.
 func parseExt(sector []byte) extSuperblock {
-	const firstBlockAt, logBlockSizeAt, perGroupAt, magicAt, revisionAt = 0x14, 0x18, 0x20, 0x38, 0x4c
+	const inodesAt, firstBlockAt, logBlockSizeAt, perGroupAt, magicAt, revisionAt = 0, 0x14, 0x18, 0x20, 0x38, 0x4c
 	word := func(at int) int64 { return int64(binary.LittleEndian.Uint32(sector[at:])) }
+	magic := binary.LittleEndian.Uint16(sector[magicAt:])
+	plausible := word(logBlockSizeAt) <= 6 && word(revisionAt) <= 1 && word(perGroupAt) > 0
 	return extSuperblock{
-		valid:     binary.LittleEndian.Uint16(sector[magicAt:]) == 0xef53 && word(logBlockSizeAt) <= 6 && word(revisionAt) <= 1 && word(perGroupAt) > 0,
+		valid: plausible && magic == 0xef53,
+		// Damage that zeroes a range also takes the fields before or after the magic number.
+		wiped:     plausible && magic == 0 && word(inodesAt) > 0 && word(revisionAt) == 1,
 		blockSize: 1024 << min(word(logBlockSizeAt), 6), firstBlock: word(firstBlockAt), blocksPerGroup: word(perGroupAt),
 	}
 }
@@ -110,9 +133,10 @@ func xfsBackupOffsets(size int64) []int64 {
 	return slices.Compact(offsets)
 }
 
+const xfsBlockSizeAt, xfsGroupBlocksAt, xfsLogBlockSizeAt = 4, 84, 120
+
 func xfsBackup(sector []byte, offset int64) *trace {
-	const blockSizeAt, groupBlocksAt = 4, 84
-	groupSize := uint64(binary.BigEndian.Uint32(sector[blockSizeAt:])) * uint64(binary.BigEndian.Uint32(sector[groupBlocksAt:]))
+	groupSize := uint64(binary.BigEndian.Uint32(sector[xfsBlockSizeAt:])) * uint64(binary.BigEndian.Uint32(sector[xfsGroupBlocksAt:]))
 	if !bytes.HasPrefix(sector, []byte("XFSB")) || groupSize == 0 || uint64(offset)%groupSize != 0 {
 		return nil
 	}

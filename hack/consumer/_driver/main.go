@@ -10,8 +10,23 @@ import (
 	"k8s.io/utils/exec"
 )
 
+// These are the ways in which drivers hold a SafeFormatAndMount.
+type (
+	byPointer struct{ *mount.SafeFormatAndMount }
+	byValue   struct{ mount.SafeFormatAndMount }
+	formatter interface {
+		mount.Interface
+		FormatAndMount(source, target, fstype string, options []string) error
+		GetDiskFormat(disk string) (string, error)
+	}
+)
+
+var _, _ formatter = byPointer{}, new(byValue)
+
 func main() {
-	mounter := mount.NewSafeFormatAndMount(mount.NewFakeMounter(nil), exec.New())
+	var literal mount.Interface = &mount.SafeFormatAndMount{Interface: mount.NewFakeMounter(nil), Exec: exec.New()}
+	_ = mount.NewResizeFs(literal.(*mount.SafeFormatAndMount).Exec)
+	mounter := mount.NewSafeFormatAndMount(mount.NewFakeMounter(nil), exec.New(), []mount.Option{mount.WithMaxConcurrentFormat(1, 0)}...)
 	var _ mount.MounterForceUnmounter = new(mount.Mounter)
 	exists, err := mount.PathExists("/")
 	fmt.Println(exists, err, mount.IsCorruptedMnt(err), mounter.Mount("source", "/", "", nil), types.UID("uid"), homedir.HomeDir())

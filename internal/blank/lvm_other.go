@@ -1,0 +1,5 @@
+//go:build !linux
+
+package blank
+
+func isLogicalVolume(string) bool { return false }
