@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,6 +50,12 @@ var (
 // unqualified drops this module's package names. A caller cannot tell where a type is declared if an alias keeps its name.
 func unqualified(text string) string { return ownQualifier.ReplaceAllString(text, "") }
 
+// announced holds the incompatible changes for which CHANGELOG.md gives the upgrade step.
+var announced = []string{
+	"Option: changed from k8s.io/mount-utils.Option to Option",
+	"SafeFormatAndMount: changed from k8s.io/mount-utils.SafeFormatAndMount to SafeFormatAndMount",
+}
+
 func TestThePublicAPIStillHasAllOfTheLastRelease(t *testing.T) {
 	old := lastRelease(t)
 	var public []string
@@ -64,7 +71,7 @@ func TestThePublicAPIStillHasAllOfTheLastRelease(t *testing.T) {
 		require.NoError(t, err)
 		after, err := current.Import(path)
 		require.NoError(t, err)
-		assert.Empty(t, incompatible(before, after), path)
+		assert.Empty(t, slices.DeleteFunc(incompatible(before, after), func(change string) bool { return slices.Contains(announced, change) }), path)
 	}
 }
 
