@@ -2,23 +2,53 @@ package reconstruct
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
+	"github.com/unstick/unstick/internal/plan"
 	"github.com/unstick/unstick/internal/report"
 )
 
 // Apply takes each pod's steps in order, and goes on with the next pod while one is slow. Each step checks its reason
 // again before it acts. A failure holds back only the steps that depend on it, and all failures are returned.
 // After an error or a crash, scan and plan again. What is in Kept is no error.
+// A step that was taken out of Steps does not run, and holds back what its failure would. Any other change of Steps,
+// or a Plan that no Node has made, is an error, and nothing is done.
 // If the kubelet's own directories do not answer for 30 s, Apply stops.
 func (p *Plan) Apply(ctx context.Context) error {
-	if p.err != nil || p.plan == nil {
-		return p.err
+	chosen, err := p.chosen()
+	if err != nil {
+		return err
 	}
 	observer := report.NewObserver(p.options.observe)
 	defer observer.Stop()
-	return p.plan.Apply(ctx, p.options.mounter, observer, func(index int, err error) {
+	return chosen.Apply(ctx, p.options.mounter, observer, func(index int, err error) {
 		if p.options.observeStep != nil {
-			p.options.observeStep(publicStep(p.plan.Steps[index]), err)
+			p.options.observeStep(publicStep(chosen.Steps[index]), err)
 		}
 	})
+}
+
+// chosen returns the plan with the steps that the caller has left in it.
+func (p *Plan) chosen() (*plan.Plan, error) {
+	switch {
+	case p != nil && p.err != nil:
+		return nil, p.err
+	case p == nil || p.plan == nil:
+		return nil, errors.New("the plan was not made from a Scan in this process, and cannot be applied; scan and plan again")
+	}
+	wanted, rest := make([]bool, len(p.plan.Steps)), p.Steps
+	for i, step := range p.plan.Steps {
+		if len(rest) > 0 && rest[0].isSameChange(publicStep(step)) {
+			wanted[i], rest = true, rest[1:]
+		}
+	}
+	if len(rest) > 0 {
+		return nil, fmt.Errorf("the step at %s was added, changed or moved, so nothing was done; steps may only be taken out of a plan", report.Quote(rest[0].Path))
+	}
+	return p.plan.Only(wanted), nil
+}
+
+func (s Step) isSameChange(other Step) bool {
+	return s.Code == other.Code && s.Pod == other.Pod && s.Action == other.Action && s.Path == other.Path
 }

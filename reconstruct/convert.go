@@ -58,7 +58,10 @@ func publicPod(judge *diagnose.Judge, p *survey.Pod) Pod {
 		if kind == "" {
 			kind = UncertainVolume
 		}
-		pod.Obstacles = append(pod.Obstacles, Obstacle{Kind: kind, Path: o.Path, Detail: o.Detail, Holders: report.ConvertHolders[mountutil.Holder](o.Holders), DataAtRisk: o.Code == codes.ExposedData})
+		pod.Obstacles = append(pod.Obstacles, Obstacle{
+			Kind: kind, Path: o.Path, Detail: o.Detail, Holders: report.ConvertHolders[mountutil.Holder](o.Holders),
+			DataAtRisk: o.Code == codes.ExposedData, Failure: o.Failure, Persistent: o.Persistent,
+		})
 	}
 	return pod
 }

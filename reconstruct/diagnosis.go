@@ -55,6 +55,9 @@ type Finding struct {
 	Pods    []PodRef           `json:"pods"`
 	Holders []mountutil.Holder `json:"holders,omitempty"`
 	Advice  Advice             `json:"advice"`
+	// Failure and Persistent are as in Obstacle.
+	Failure    codes.Failure `json:"failure,omitempty"`
+	Persistent bool          `json:"persistent,omitempty"`
 }
 
 // PodRef names a pod as far as the node or the list can.
@@ -91,7 +94,7 @@ func (n *Node) Diagnose(list *PodList) Diagnosis {
 	found := diagnose.New(n.survey, list.internal()).Diagnose()
 	for _, f := range found.Findings {
 		public := Finding{
-			Code: f.Code, Severity: f.Severity, Path: f.Path, Detail: f.Detail, Driver: f.Driver,
+			Code: f.Code, Severity: f.Severity, Path: f.Path, Detail: f.Detail, Driver: f.Driver, Failure: f.Failure, Persistent: f.Persistent,
 			Pods: []PodRef{}, Holders: report.ConvertHolders[mountutil.Holder](f.Holders), Advice: publicAdvice(f.Advice),
 		}
 		for _, p := range f.Pods {

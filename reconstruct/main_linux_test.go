@@ -3,15 +3,20 @@ package reconstruct_test
 import (
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/faults"
 	"github.com/unstick/unstick/reconstruct"
 )
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) {
+	deadline.Shorten(2*time.Second, deadline.LastMountSilence)
+	faults.Main(m)
+}
 
 func uidOf(pod string) types.UID { return types.UID(filepath.Base(pod)) }
 

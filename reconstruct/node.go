@@ -9,6 +9,7 @@ import (
 	"github.com/unstick/unstick/internal/podprocs"
 	"github.com/unstick/unstick/internal/survey"
 	"github.com/unstick/unstick/mountutil"
+	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 // Node is what Scan found. Its paths have their symlinks resolved. Changing its fields changes no plan.
@@ -118,6 +119,11 @@ type Obstacle struct {
 	Holders []mountutil.Holder `json:"holders,omitempty"`
 	// DataAtRisk says that a stock kubelet deletes the files behind this mount when it tears the volume down.
 	DataAtRisk bool `json:"dataAtRisk,omitempty"`
+	// Failure is set for a dead or hung mount, and tells one that is dead for good from one that may recover.
+	Failure codes.Failure `json:"failure,omitempty"`
+	// Persistent says that the mount is, or lies in, a persistent or inline CSI volume, staged or published, or is a
+	// driver's own. It is false in an ephemeral volume such as an emptyDir, and on a subPath.
+	Persistent bool `json:"persistent,omitempty"`
 }
 
 // ObstacleKind says what an Obstacle is. More kinds may be added.

@@ -2,6 +2,7 @@ package reconstruct
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -16,8 +17,9 @@ var ErrNeedsForce = plan.ErrNeedsForce
 // PlanRemoval plans to remove the directories of pods that the caller knows to be gone for good.
 // It keeps a CSI volume whose driver must still be called, files in a persistent volume's mount point,
 // and a pod that Scan saw processes of. A pod that is not on the node needs no step.
+// If no plan can be made, as with an option that is not for it, the result has no steps and its Apply says why.
 func (n *Node) PlanRemoval(uids []types.UID, opts ...PlanOption) *Plan {
-	return n.plan(opts, func(options plan.Options) (*plan.Plan, error) {
+	return n.plan(forRemoval, opts, func(options plan.Options) (*plan.Plan, error) {
 		return plan.Removal(n.survey, asStrings(uids), options), nil
 	})
 }
@@ -25,7 +27,7 @@ func (n *Node) PlanRemoval(uids []types.UID, opts ...PlanOption) *Plan {
 // PlanRelease plans to take away what blocks the kubelet's teardown of these pods, and leaves the teardown itself
 // to the kubelet: no healthy volume is unmounted, and no metadata removed. It refuses a pod that has processes.
 func (n *Node) PlanRelease(uids []types.UID, opts ...PlanOption) (*Plan, error) {
-	return n.plan(opts, func(options plan.Options) (*plan.Plan, error) {
+	return n.plan(forRelease, opts, func(options plan.Options) (*plan.Plan, error) {
 		return plan.Release(n.survey, asStrings(uids), options)
 	}).orError()
 }
@@ -37,7 +39,8 @@ type Prune struct {
 	// ListedAt is when that list was made. A directory stays unless it was MinAge old by then.
 	ListedAt time.Time
 	MinAge   time.Duration
-	// Only, if it is not empty, limits the plan to these pods. A static pod is only removed if it is among them.
+	// Only, unless it is nil, limits the plan to these pods, and so to none if it is empty.
+	// A static pod is only removed if it is among them.
 	Only []types.UID
 	// Namespaces is as in PodList.
 	Namespaces []string
@@ -45,7 +48,7 @@ type Prune struct {
 
 // PlanPrune is PlanRemoval for the pods that are not listed. It refuses a list that cannot be this node's whole list.
 func (n *Node) PlanPrune(prune Prune, opts ...PlanOption) (*Plan, error) {
-	return n.plan(opts, func(options plan.Options) (*plan.Plan, error) {
+	return n.plan(forPrune, opts, func(options plan.Options) (*plan.Plan, error) {
 		options.List = diagnose.List{At: prune.ListedAt, Pods: map[string]diagnose.Listed{}, Namespaces: prune.Namespaces}
 		for _, uid := range prune.Listed {
 			options.List.Pods[string(uid)] = diagnose.Listed{}
@@ -58,20 +61,25 @@ func (n *Node) PlanPrune(prune Prune, opts ...PlanOption) (*Plan, error) {
 // would. It refuses while the kubelet or a pod runs. One mount can hide or hold another, so scan and plan again
 // after Apply: the root is safe to delete once a plan has no Steps and nothing Kept.
 func (n *Node) PlanReset(opts ...PlanOption) (*Plan, error) {
-	return n.plan(opts, func(options plan.Options) (*plan.Plan, error) { return plan.Reset(n.survey, options) }).orError()
+	return n.plan(forReset, opts, func(options plan.Options) (*plan.Plan, error) { return plan.Reset(n.survey, options) }).orError()
 }
 
 var errNotScanned = errors.New("the node did not come from Scan")
 
-func (n *Node) plan(opts []PlanOption, planner func(plan.Options) (*plan.Plan, error)) *Plan {
+func (n *Node) plan(kind planner, opts []PlanOption, makePlan func(plan.Options) (*plan.Plan, error)) *Plan {
 	p := &Plan{Steps: []Step{}, Kept: []Kept{}, Spared: []Kept{}, Warnings: []Warning{}, err: errNotScanned}
+	p.options.planner = kind
 	for _, opt := range opts {
 		opt(&p.options)
+	}
+	if p.options.misuse != nil {
+		p.err = p.options.misuse
+		return p
 	}
 	if n == nil || n.survey == nil {
 		return p
 	}
-	if p.plan, p.err = planner(p.options.Options); p.err != nil {
+	if p.plan, p.err = makePlan(p.options.Options); p.err != nil {
 		return p
 	}
 	for _, step := range p.plan.Steps {
@@ -90,7 +98,7 @@ func (n *Node) plan(opts []PlanOption, planner func(plan.Options) (*plan.Plan, e
 }
 
 func publicStep(step plan.Step) Step {
-	public := Step{Action: step.Action, Path: step.Path, Reason: step.Reason, Shared: step.Shared, Code: step.Code}
+	public := Step{Action: step.Action, Path: step.Path, Reason: step.Reason, Shared: slices.Clone(step.Shared), Code: step.Code, Persistent: step.Persistent}
 	if step.Pod != nil {
 		public.Pod = types.UID(step.Pod.UID)
 	}
@@ -104,8 +112,12 @@ func (p *Plan) orError() (*Plan, error) {
 	return p, nil
 }
 
+// asStrings keeps the difference between nil and empty.
 func asStrings(uids []types.UID) []string {
-	var all []string
+	if uids == nil {
+		return nil
+	}
+	all := []string{}
 	for _, uid := range uids {
 		all = append(all, string(uid))
 	}

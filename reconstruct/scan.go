@@ -25,13 +25,14 @@ func OnlyPods(uids ...types.UID) Option {
 // WithPodLogs has Scan take the pods' names from the kubelet's log directory, which is usually /var/log/pods.
 func WithPodLogs(dir string) Option { return func(o *options) { o.PodLogs = dir } }
 
-// WithProbeTimeout gives each mount that long to answer before it counts as hung. A timeout that is not positive is ignored.
+// WithProbeTimeout has a mount count as hung once it has answered nothing for that long, in place of 10 s.
+// A timeout that is not positive is ignored.
 func WithProbeTimeout(timeout time.Duration) Option {
 	return func(o *options) { o.ProbeLimit = max(timeout, 0) }
 }
 
 // Scan lists every volume of every pod under the kubelet's root directory, and the staged mounts.
-// It changes nothing and enters no persistent volume. It gives each mount 2 s to answer, and asks many at once.
+// It changes nothing and enters no persistent volume. It asks many mounts at once, and waits up to 10 s for a silent one.
 // A caller who is not root, and may not read all of it, gets an error that wraps os.ErrPermission.
 func Scan(ctx context.Context, kubeletRoot string, opts ...Option) (*Node, error) {
 	var chosen options

@@ -235,7 +235,7 @@ func declaredCodes(t *testing.T) map[string][]string {
 			}
 		}
 	}
-	require.Len(t, found, 6)
+	require.Len(t, found, 7)
 	return found
 }
 

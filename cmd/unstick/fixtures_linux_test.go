@@ -16,6 +16,9 @@ import (
 
 const day = 24 * time.Hour
 
+// briefly spares a test of a hung mount the 10 s of silence.
+const briefly = "--probe-timeout=1s"
+
 // startedPod makes what every pod has once it has run, and no process. Backdate it last.
 func (r *rig) startedPod(namespace, name string) string {
 	pod := r.name(r.UniquePod(), namespace, name)

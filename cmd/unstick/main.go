@@ -81,7 +81,7 @@ Run it as root on the node, or from kubectl debug node/NAME --profile=sysadmin. 
 	flags.StringVar(&a.podLogs, "pod-logs-dir", layout.DefaultPodLogs, "the kubelet's log `directory`, which has the pods' names")
 	flags.StringVarP(&a.output, "output", "o", "text", "the output's `format`: text or json")
 	flags.DurationVar(&a.timeout, "timeout", 0, "stop after this long (by default only each probe and unmount has a limit)")
-	flags.DurationVar(&a.probeTimeout, "probe-timeout", deadline.Probe, "call a mount hung if it does not answer for this long")
+	flags.DurationVar(&a.probeTimeout, "probe-timeout", deadline.Silence, "call a mount hung if it answers nothing for this long")
 	// These fail only for a flag that does not exist.
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	_ = cmd.MarkPersistentFlagDirname("root")

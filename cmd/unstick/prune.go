@@ -45,6 +45,7 @@ It shows its plan and asks, unless --yes is given.`,
 			}
 			prune.Only, prune.ListedAt, prune.Namespaces = uids, node.list.At, node.list.Namespaces
 			prune.Listed = slices.Collect(maps.Keys(node.list.Pods))
+			options = append(options, reconstruct.Confirmed())
 			if bypassDriver {
 				options = append(options, reconstruct.BypassDriver())
 			}

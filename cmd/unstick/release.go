@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,8 @@ type release struct {
 	// pods are those that are being released, and allDeleted says that the list shows each as deleted.
 	pods       []types.UID
 	allDeleted bool
+	// confirmed says that a person has given --yes, or will be asked before anything may be lost.
+	confirmed bool
 }
 
 func (a *app) releaseCommand() *cobra.Command {
@@ -75,12 +78,28 @@ func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOp
 		options = append(options, reconstruct.WithStaged(r.pathOnNode(node, path)))
 	}
 	r.allDeleted = !slices.ContainsFunc(r.pods, func(uid types.UID) bool { return node.list.Pods[uid].DeletedAt.IsZero() })
-	r.yes = r.yes || r.allDeleted && len(r.staged) == 0
+	// The list can show that the pods are over, but only a person can accept the loss of a daemon's writes.
+	listSuffices := r.allDeleted && len(r.staged) == 0
+	if r.confirmed = r.yes || !listSuffices || isTerminal(os.Stdin); r.confirmed {
+		options = append(options, reconstruct.Confirmed())
+	}
 	plan, err = node.PlanRelease(r.pods, append(options, reconstruct.WithPodList(&node.list))...)
 	if errors.Is(err, reconstruct.ErrNeedsForce) {
 		return nil, fmt.Errorf("%w; --force shows who shares its connection, and aborts it", err)
 	}
-	return plan, err
+	if err != nil {
+		return nil, err
+	}
+	if r.confirmed && warnsOf(plan, codes.MayLoseWrites) {
+		r.question = "This may lose what a silent FUSE daemon has not stored yet. Release?"
+	} else if listSuffices {
+		r.yes = true
+	}
+	return plan, nil
+}
+
+func warnsOf(plan *reconstruct.Plan, code codes.Warning) bool {
+	return slices.ContainsFunc(plan.Warnings, func(w reconstruct.Warning) bool { return w.Code == code })
 }
 
 func (r *release) deletedPods(node view) ([]types.UID, error) {
@@ -103,7 +122,7 @@ func (r *release) whatHappensNext() string {
 	const retry = "The kubelet tries again within about two minutes, and then "
 	check := " To check: " + r.suggest("scan")
 	switch {
-	case slices.ContainsFunc(r.report.Warnings, func(w reconstruct.Warning) bool { return w.Code == codes.StillNeedsDriver }):
+	case warnsOf(r.report.Plan, codes.StillNeedsDriver):
 		return "The kubelet can only finish once the missing CSI driver is back." + check
 	case len(r.staged) > 0:
 		return retry + "unstages the volume if its pods are deleted. If a new pod of it does not start here, restart the kubelet." + check

@@ -181,11 +181,11 @@ func TestForceFreesKilledProcessesAndNamesWhoElsePays(t *testing.T) {
 	shared := r.Bind(target, r.CSIVolume(neighbour, "pv"))
 	unrelated := r.HungFUSE(r.CSIVolume(neighbour, "other"))
 
-	require.Contains(t, r.run(exitProblems, "scan").stdout, "--force "+uid(pod))
-	require.Contains(t, r.run(exitFailed, "release", "--yes", uid(pod)).stderr, "--force")
+	require.Contains(t, r.run(exitProblems, "scan", briefly).stdout, "--force "+uid(pod))
+	require.Contains(t, r.run(exitFailed, "release", "--yes", briefly, uid(pod)).stderr, "--force")
 	r.RequireMounted(1, target)
 
-	text := r.run(exitClean, "release", "--yes", "--force", uid(pod)).stdout
+	text := r.run(exitClean, "release", "--yes", "--force", briefly, uid(pod)).stdout
 
 	require.Regexp(t, "(?s)also cuts off "+shared+" of pod shop/web-0.*done +abort", text)
 	require.ErrorContains(t, process.Wait(), "killed")
@@ -201,7 +201,7 @@ func TestForceAbortsNothingThatCanGoWithoutIt(t *testing.T) {
 	staged := r.HungFUSE(r.CSIStaged("pv"))
 	r.Bind(staged.Path, r.CSIVolume(pod, "pv"))
 
-	r.run(exitClean, "release", "--yes", "--force", uid(pod))
+	r.run(exitClean, "release", "--yes", "--force", briefly, uid(pod))
 
 	require.Empty(t, r.Mounts(pod))
 	require.True(t, staged.Connected())

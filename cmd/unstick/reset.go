@@ -43,7 +43,7 @@ func (r *reset) plan(ctx context.Context) (view, *reconstruct.Plan, error) {
 	if err != nil {
 		return node, nil, err
 	}
-	options := r.observers()
+	options := append(r.observers(), reconstruct.Confirmed())
 	if r.bypassDriver {
 		options = append(options, reconstruct.BypassDriver())
 	}

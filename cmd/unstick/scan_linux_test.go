@@ -67,14 +67,14 @@ func TestScanAndReleaseExitWhileAServerSitsOnTheProbe(t *testing.T) {
 	memory := r.Tmpfs(r.PodVolume(pod, "empty-dir", "memory"))
 	inside, volume := r.SilentFUSE(memory, "bucket").Path, r.SilentFUSE(r.CSIVolume(pod, "pv")).Path
 
-	found := decode[scanReport](t, r.run(exitProblems, "scan", "-o", "json"))
+	found := decode[scanReport](t, r.run(exitProblems, "scan", "-o", "json", briefly))
 	require.Len(t, found.Pods[0].Obstacles, 2)
 	for _, obstacle := range found.Pods[0].Obstacles {
 		require.Equal(t, reconstruct.HungMount, obstacle.Kind)
 	}
 	require.Contains(t, r.run(exitFailed, "scan", "--timeout=100ms").stderr, "timeout")
 
-	r.run(exitClean, "release", "--yes", uid(pod))
+	r.run(exitClean, "release", "--yes", briefly, uid(pod))
 
 	r.RequireGone(inside)
 	r.RequireMounted(0, volume)

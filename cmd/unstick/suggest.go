@@ -21,7 +21,7 @@ func (a *app) suggest(command string, args ...string) string {
 	if a.podLogs != layout.DefaultPodLogs {
 		words = append(words, "--pod-logs-dir", shellQuote(a.podLogs))
 	}
-	if a.probeTimeout != deadline.Probe {
+	if a.probeTimeout != deadline.Silence {
 		words = append(words, "--probe-timeout", shellQuote(a.probeTimeout.String()))
 	}
 	for _, arg := range args {

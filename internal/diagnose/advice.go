@@ -103,6 +103,8 @@ func (c podCase) releaseAdvice() Advice {
 		return c.advise(codes.Release, "once the holder has let go")
 	case !ended && MayLoseData(p):
 		return c.advise(codes.Release, "do not delete it yet, if it still exists; release it first")
+	case slices.ContainsFunc(p.Points, mayRecover):
+		return c.advise(codes.Release, "release the pod once it is deleted, and "+ifServerIsLost)
 	case !ended:
 		return c.advise(codes.Release, "if the pod is deleted, and not just between restarts")
 	}
@@ -140,6 +142,6 @@ func (c podCase) pruneAdvice() Advice {
 		return c.advise(codes.Prune, "if the pod no longer exists: "+StillHasLogs)
 	}
 	advice := c.advise(codes.Prune, "the pod no longer exists")
-	advice.Safe = c.vouched && c.pod.Idle()
+	advice.Safe = c.vouched && c.pod.Idle() && !slices.ContainsFunc(c.pod.Points, mayRecover)
 	return advice
 }

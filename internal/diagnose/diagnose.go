@@ -23,6 +23,9 @@ type Finding struct {
 	Pods         []*survey.Pod
 	Holders      []report.Holder
 	Advice       Advice
+	// Failure and Persistent are as in Obstacle.
+	Failure    codes.Failure
+	Persistent bool
 
 	// point is the pod's mount point that the finding is about, if there is one.
 	point *survey.Point

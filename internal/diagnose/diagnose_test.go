@@ -91,10 +91,19 @@ var cases = map[string]struct {
 	"a dead disk that is held": {volume("csi", with(held(st.Disk, "backup"), func(fs *st.FS) { fs.Health = report.Dead })), map[string]string{
 		"overdue": "stuck dead-mount release",
 	}},
-	"two layers":     {volume("csi", st.Disk, st.Disk), map[string]string{"deleted": "stuck stacked-mount release!"}},
-	"a holder":       {volume("csi", held(st.Disk, "backup")), map[string]string{"new": "stuck held-mount stop-holder"}},
-	"the kubelet's":  {volume("csi", held(st.Disk, "kubelet")), map[string]string{"new": "note starting wait", "idle": "stuck held-mount stop-holder"}},
-	"a closed mount": {volume("csi", st.FS{Type: "fuse", Health: report.Unknown}), map[string]string{"running": "note unprobed-mount inspect"}},
+	"a silent FUSE volume":            {volume("csi", st.Silent), map[string]string{"overdue": "stuck hung-mount release", "gone": "stuck hung-mount release"}},
+	"a failing volume":                {volume("csi", st.Failing), map[string]string{"overdue": "stuck dead-mount release"}},
+	"a dead volume":                   {volume("csi", st.Dead), map[string]string{"overdue": "stuck dead-mount release!"}},
+	"a silent daemon in an emptyDir":  {inEmptyDir(st.Silent), map[string]string{"overdue": "stuck hung-mount release!"}},
+	"a failing server in an emptyDir": {inEmptyDir(st.Failing), map[string]string{"overdue": "stuck dead-mount release!", "running": "degraded dead-mount stop-then-release"}},
+	"a silent daemon on a subPath": {func(n *st.Node, p *survey.Pod) { n.Mount(p.Path+"/volume-subpaths/v/app/0", st.Silent) }, map[string]string{
+		"overdue": "stuck hung-mount release!",
+	}},
+	"a failing staged mount": {func(n *st.Node, p *survey.Pod) { n.AddStaged(st.Failing, p) }, map[string]string{"overdue": "stuck dead-staged-mount release-staged"}},
+	"two layers":             {volume("csi", st.Disk, st.Disk), map[string]string{"deleted": "stuck stacked-mount release!"}},
+	"a holder":               {volume("csi", held(st.Disk, "backup")), map[string]string{"new": "stuck held-mount stop-holder"}},
+	"the kubelet's":          {volume("csi", held(st.Disk, "kubelet")), map[string]string{"new": "note starting wait", "idle": "stuck held-mount stop-holder"}},
+	"a closed mount":         {volume("csi", st.FS{Type: "fuse", Health: report.Unknown}), map[string]string{"running": "note unprobed-mount inspect"}},
 	"the server's own submount": {func(n *st.Node, p *survey.Pod) {
 		n.Mount(n.AddVolume(p, "nfs", st.FS{Type: "nfs4", Source: "nas:/home"}).Path+"/ann", st.FS{Type: "nfs4", Source: "nas:/home/ann"})
 	}, map[string]string{"running": "", "idle": ""}},

@@ -16,6 +16,8 @@ type cause struct {
 	code   codes.Finding
 	device mounttable.Device
 	driver string
+	// One file system can be dead in one directory and failing in another.
+	failure codes.Failure
 }
 
 // Source is a broken node-wide mount: a staged volume's, or a driver's own.
@@ -61,7 +63,7 @@ func (j *Judge) group(own []Finding) []Finding {
 	var order []cause
 	shared := map[cause][]Finding{}
 	for _, f := range own {
-		key := cause{code: f.Code, driver: f.Driver}
+		key := cause{code: f.Code, driver: f.Driver, failure: f.Failure}
 		switch {
 		case f.Code == codes.DriverMissing:
 		// The advice to a pod that has files behind the mount must not drown among the others'.
@@ -77,7 +79,7 @@ func (j *Judge) group(own []Finding) []Finding {
 		shared[key] = append(shared[key], f)
 	}
 	for _, source := range BrokenSources(j.node) {
-		f, key := j.sourceFinding(source), cause{code: codes.DeadMount, device: source.Top().Device}
+		f, key := j.sourceFinding(source), cause{code: codes.DeadMount, device: source.Top().Device, failure: failureOf(source.Point)}
 		if source.Health == report.Hung {
 			f.Code, key.code = codes.HungStagedMount, codes.HungMount
 		}
@@ -121,6 +123,7 @@ func merge(members []Finding) []Finding {
 			continue
 		}
 		f.absorb(member)
+		f.Persistent = f.Persistent || member.Persistent
 		f.Pods = append(f.Pods, member.Pods...)
 		if member.Advice.Text == f.Advice.Text {
 			f.Advice.Pods = append(f.Advice.Pods, member.Advice.Pods...)
@@ -139,6 +142,7 @@ func (j *Judge) sourceFinding(s Source) Finding {
 	f := Finding{
 		Code: codes.DeadStagedMount, Severity: codes.Stuck, Path: s.Path, Detail: describeBroken(s.Point), Pods: s.Pods,
 		Holders: slices.Clone(s.Holders), Advice: Advice{Remedy: codes.ReleaseStaged, Staged: s.Path},
+		Failure: failureOf(s.Point), Persistent: true,
 	}
 	if s.Staged != nil {
 		f.Driver = s.Staged.Metadata.Driver
@@ -153,8 +157,8 @@ func (j *Judge) sourceFinding(s Source) Finding {
 		f.Advice.Text = "once its pods' killed processes have ended, which may take a release with --force"
 	case heldFast(s.Point):
 		f.Advice.Text = "once the holder has let go"
-	case s.Health == report.Hung:
-		f.Advice.Text = "if its server will not come back"
+	case !s.Dead():
+		f.Advice.Text = "release it " + ifServerIsLost
 	case anyPod(func(p *survey.Pod) bool { return !j.Ended(p) }):
 		f.Advice.Text = "if its pods are deleted, and not just between restarts"
 	default:

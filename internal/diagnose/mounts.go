@@ -22,9 +22,9 @@ func Faults(p *survey.Point) []Obstacle {
 	switch top := p.Top(); {
 	case top == nil:
 	case p.Health == report.Dead:
-		found = append(found, obstacleAt(p, codes.DeadMount, describeBroken(p)))
+		found = append(found, brokenObstacle(p, codes.DeadMount))
 	case p.Health == report.Hung:
-		found = append(found, obstacleAt(p, codes.HungMount, describeBroken(p)))
+		found = append(found, brokenObstacle(p, codes.HungMount))
 	case ExposesData(p):
 		found = append(found, obstacleAt(p, codes.ExposedData, Describe(top)+", which the kubelet did not mount"))
 	case !p.Role.ExpectsMount() && !isServersSubmount(p), p.Role == layout.OnEphemeral && !p.Own && len(p.Layers) == 1:
@@ -34,7 +34,7 @@ func Faults(p *survey.Point) []Obstacle {
 }
 
 func obstacleAt(p *survey.Point, code codes.Finding, detail string) Obstacle {
-	return Obstacle{Code: code, Path: p.Path, Detail: detail, point: p}
+	return Obstacle{Code: code, Path: p.Path, Detail: detail, Persistent: p.Persistent(), point: p}
 }
 
 // stackFaults lists what is wrong with a mount point wherever it is.
@@ -56,8 +56,6 @@ func Describe(m *mounttable.Mount) string {
 	}
 	return report.Quote(m.Root) + " of " + m.String()
 }
-
-func describeBroken(p *survey.Point) string { return fmt.Sprintf("%s: %s", p.Top(), p.Cause) }
 
 // isServersSubmount reports whether the kernel made the mount, where a server's export crosses into another of its
 // file systems. An unmount of the volume takes such a mount with it.
@@ -93,15 +91,15 @@ func wouldExposeData(p *survey.Point) bool {
 	return inVolume && !readOnly && (p.Outer == nil || !p.Outer.Own)
 }
 
-// MayLoseData reports whether deleting the pod could lose files behind a mount. A hung server can come back meanwhile.
+// MayLoseData reports whether deleting the pod could lose files behind a mount. A server can recover meanwhile.
 func MayLoseData(p *survey.Pod) bool { return slices.ContainsFunc(p.Points, mayLoseData) }
 
-func mayLoseData(p *survey.Point) bool { return p.Health != report.Dead && wouldExposeData(p) }
+func mayLoseData(p *survey.Point) bool { return !p.Dead() && wouldExposeData(p) }
 
 // heldFast reports whether the unmount loop refuses the mount for as long as its holders stay: it takes a busy mount
-// only if that keeps no disk in use, and is broken or in the pod's own storage.
+// only if that keeps no disk in use, and is dead or no persistent volume.
 func heldFast(p *survey.Point) bool {
-	return len(p.Holders) > 0 && (p.First().MayHoldDisk() || !p.Broken() && !p.Role.IsEphemeral())
+	return len(p.Holders) > 0 && (p.First().MayHoldDisk() || !p.Dead() && p.Persistent())
 }
 
 // AbortCandidates returns one mount point for each hung connection that keeps a pod's processes or a holder waiting.

@@ -14,6 +14,9 @@ type Obstacle struct {
 	Code         codes.Finding
 	Path, Detail string
 	Holders      []report.Holder
+	// Failure is set for a broken mount, and Persistent for any mount that survey.Point calls so.
+	Failure    codes.Failure
+	Persistent bool
 
 	point  *survey.Point
 	volume *survey.Volume

@@ -28,7 +28,10 @@ func (j *Judge) podFindings(p *survey.Pod) []Finding {
 			continue
 		}
 		severity, advice := c.weigh(o)
-		findings = append(findings, Finding{Code: o.Code, Severity: severity, Path: o.Path, Detail: o.Detail, Holders: o.Holders, Advice: advice, point: o.point})
+		findings = append(findings, Finding{
+			Code: o.Code, Severity: severity, Path: o.Path, Detail: o.Detail, Holders: o.Holders, Advice: advice,
+			Failure: o.Failure, Persistent: o.Persistent, point: o.point,
+		})
 	}
 	findings = append(append(findings, c.missingDrivers()...), c.doubtfulLoops()...)
 	if !slices.ContainsFunc(findings, Finding.IsProblem) {

@@ -10,6 +10,7 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/hold"
+	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/podprocs"
@@ -21,7 +22,7 @@ import (
 
 // Apply takes the steps, and tells observe how each ended. Plain unmounts go through the mounter, unless it is nil.
 func (p *Plan) Apply(ctx context.Context, m mount.Interface, observer *report.Observer, observe func(index int, err error)) error {
-	a := &applier{Plan: p, persistent: unmount.Options{DelegateFor: mounter.DelegateFor(m), Observer: observer}}
+	a := &applier{Plan: p, lookups: &lookups{}, persistent: unmount.Options{DelegateFor: mounter.DelegateFor(m), Observer: observer}}
 	a.ephemeral = a.persistent
 	a.ephemeral.Ephemeral = true
 	return run(ctx, p.Steps, a, observe)
@@ -30,15 +31,31 @@ func (p *Plan) Apply(ctx context.Context, m mount.Interface, observer *report.Ob
 // applier is one call of Apply.
 type applier struct {
 	*Plan
+	*lookups
 	// persistent is for a mount point of the layout, and ephemeral for the pod's own storage.
 	persistent, ephemeral unmount.Options
-	processes             recent[map[string][]podprocs.Process]
-	kubelet               recent[string]
+}
+
+// lookups holds what the steps of one call have asked about the whole node.
+type lookups struct {
+	processes recent[map[string][]podprocs.Process]
+	kubelet   recent[string]
 	// A deletion's survey still has the pods that a staged volume waits for, so each has its own.
 	resurvey, beforeDeletion recent[*survey.Node]
 }
 
 func (a *applier) take(ctx context.Context, step Step) error {
+	if step.heldBack != nil {
+		return report.PathError(step.Action, step.Path, step.heldBack)
+	}
+	own := *a
+	// A person has only confirmed the losses that the plan showed, and not that of a daemon which fell silent later.
+	own.persistent.Confirmed = a.Confirmed && step.warned
+	own.persistent.SubPath = step.Code == codes.RemoveSubPath || step.point != nil && step.point.Role == layout.OnSubPath
+	return own.checkAndTake(ctx, step)
+}
+
+func (a *applier) checkAndTake(ctx context.Context, step Step) error {
 	if err := a.checkUnchanged(step); err != nil {
 		return report.PathError(step.Action, step.Path, err)
 	}

@@ -59,8 +59,12 @@ func (a *applier) stillInTheWay(ctx context.Context, point *survey.Point, e at.E
 		return false, survey.ErrChanged
 	case len(point.Layers) > 1 || len(point.Hidden) > 0 || len(point.Inner) > 0:
 		return true, nil
-	case survey.Probe(ctx, e.Path, top, a.Node.ProbeLimit).Health == report.Healthy:
+	}
+	switch now := survey.Probe(ctx, e.Path, point.Top(), a.Node.ProbeLimit); {
+	case now.Health == report.Healthy:
 		return false, errors.New("the mount answers again, and was left")
+	case now.IsFailing() && !point.Failing:
+		return false, fmt.Errorf("its server answers again, if only with an error (%s), so the mount was left; scan again", now.Cause.Error())
 	}
 	return true, nil
 }

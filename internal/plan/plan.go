@@ -4,8 +4,11 @@ package plan
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 
 	"github.com/unstick/unstick/internal/diagnose"
+	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/survey"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -28,6 +31,8 @@ type Plan struct {
 // Options adjusts a plan.
 type Options struct {
 	BypassDriver, Force bool
+	// Confirmed says that a person accepts the plan's warnings.
+	Confirmed bool
 	// SkipRefused turns a release's refusal of a pod into a Kept.
 	SkipRefused bool
 	// Staged holds the broken node-wide mounts that a release is to take.
@@ -44,8 +49,14 @@ type Step struct {
 	Action, Path, Reason string
 	// Shared lists the other mounts that an abort cuts off.
 	Shared []string
+	// Persistent says that the step unmounts or aborts a persistent volume, or a driver's own mount.
+	Persistent bool
 
 	phase phase
+	// warned says that the plan warns of the writes that this step may lose.
+	warned bool
+	// heldBack is why the step must not be taken, if the caller has left out one that it depends on.
+	heldBack error
 	// The Code says which of these the step acts on.
 	point  *survey.Point
 	volume *survey.Volume
@@ -108,6 +119,26 @@ func (p *Plan) spare(code codes.Kept, path, reason string) {
 
 func (p *Plan) warn(code codes.Warning, path, reason string) {
 	p.Warnings = append(p.Warnings, Warning{Code: code, Path: path, Reason: reason})
+}
+
+// Only returns the plan with just the steps that wanted marks. A step that is left out holds back what its failure would.
+func (p *Plan) Only(wanted []bool) *Plan {
+	only := *p
+	only.Steps, only.removing = nil, maps.Clone(p.removing)
+	firstLeftOut := map[*survey.Pod]*Step{}
+	for i, step := range p.Steps {
+		switch earlier := firstLeftOut[step.Pod]; {
+		case wanted[i]:
+			if earlier != nil && step.phase > earlier.phase {
+				step.heldBack = fmt.Errorf("not tried, because the step at %s was taken out of the plan", report.Quote(earlier.Path))
+			}
+			only.Steps = append(only.Steps, step)
+		case step.Pod != nil && earlier == nil:
+			firstLeftOut[step.Pod] = &p.Steps[i]
+			delete(only.removing, step.Pod.UID)
+		}
+	}
+	return &only
 }
 
 // podPlanner adds one pod's steps to a plan.

@@ -13,7 +13,7 @@ import (
 )
 
 // Prune is Removal for the pods that are not in options.List and were minAge old when it was made, or for those of
-// them that are in only. It refuses a list that cannot be this node's whole list.
+// them that are in only, unless that is nil. It refuses a list that cannot be this node's whole list.
 func Prune(node *survey.Node, minAge time.Duration, only []string, options Options) (*Plan, error) {
 	p, judge := &Plan{Node: node, Options: options}, diagnose.New(node, options.List)
 	switch {
@@ -25,7 +25,7 @@ func Prune(node *survey.Node, minAge time.Duration, only []string, options Optio
 		return nil, judge.Doubt()
 	}
 	orphans := p.findOrphans(minAge, only)
-	if len(only) == 0 {
+	if only == nil {
 		if unproven := slices.DeleteFunc(slices.Clone(orphans), func(pod *survey.Pod) bool { return !judge.MayBeUnlisted(pod) }); len(unproven) > 0 {
 			return nil, fmt.Errorf("%s, and these pods may be another namespace's: %s; name them if they are gone", judge.OneNamespace(), report.NameSome(unproven))
 		}
@@ -41,8 +41,8 @@ func Prune(node *survey.Node, minAge time.Duration, only []string, options Optio
 	for _, path := range node.Strays {
 		p.spare(codes.NotAPod, path, notAPod)
 	}
-	p.unstageUnused(p.removePods(orphans), len(only) == 0, p.List.At.Add(-minAge))
-	return p, nil
+	p.unstageUnused(p.removePods(orphans), only == nil, p.List.At.Add(-minAge))
+	return p.weighVolumes(), nil
 }
 
 func (p *Plan) findOrphans(minAge time.Duration, only []string) []*survey.Pod {
@@ -53,7 +53,7 @@ func (p *Plan) findOrphans(minAge time.Duration, only []string) []*survey.Pod {
 			leave = p.keep
 		}
 		switch _, listed := p.List.Pods[pod.UID]; {
-		case len(only) > 0 && !named, listed && !named:
+		case only != nil && !named, listed && !named:
 		case listed:
 			leave(codes.Listed, pod.Path, "the pod is in the list")
 		case pod.Static() && !named:

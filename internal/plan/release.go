@@ -52,7 +52,7 @@ func Release(node *survey.Node, uids []string, options Options) (*Plan, error) {
 		return nil, err
 	}
 	p.warnOfRestarts(judge)
-	return p, nil
+	return p.weighVolumes(), nil
 }
 
 func firstIf(condition bool) int {

@@ -26,7 +26,7 @@ func Removal(node *survey.Node, uids []string, options Options) *Plan {
 		}
 	}
 	p.unstageUnused(p.removePods(pods), false, node.At)
-	return p
+	return p.weighVolumes()
 }
 
 const (

@@ -61,7 +61,7 @@ func Reset(node *survey.Node, options Options) (*Plan, error) {
 	for _, text := range node.Unread {
 		p.keep(codes.NotUnderstood, node.Root, text)
 	}
-	return p, nil
+	return p.weighVolumes(), nil
 }
 
 func kubeletRuns(which string) error {

@@ -17,7 +17,7 @@ type Options struct {
 	Only    []string
 	// PodLogs is the kubelet's log directory, which has the pods' names.
 	PodLogs string
-	// ProbeLimit is how long a mount has to answer.
+	// ProbeLimit is the silence after which a mount is hung.
 	ProbeLimit time.Duration
 	// LayoutOnly leaves out all that can wait: probes, processes, the status of loop devices, and sockets.
 	LayoutOnly bool

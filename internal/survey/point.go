@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/layout"
@@ -34,8 +35,14 @@ type Point struct {
 
 	Health report.Health
 	// Cause says why the mount is not healthy. It is nil if the mount was not asked.
-	Cause   error
-	Holders []report.Holder
+	Cause error
+	// Failing says of a mount whose Health is report.Dead that its error may pass. Its server is alive.
+	Failing bool
+	// Slow is how long a healthy mount left a question open, if that is worth a word.
+	Slow time.Duration
+	// ReadOnly says why the file system takes no writes although its mount would, or is empty.
+	ReadOnly string
+	Holders  []report.Holder
 }
 
 // Visible returns the mount that the path leads to. It is nil if there is none, and for a nil Point.
@@ -56,6 +63,18 @@ func (p *Point) First() *mounttable.Mount {
 
 // Broken reports whether the mount is dead or hung.
 func (p *Point) Broken() bool { return p.Health == report.Dead || p.Health == report.Hung }
+
+// Dead reports whether nothing can revive the mount.
+func (p *Point) Dead() bool { return p.Health == report.Dead && !p.Failing }
+
+// SilentFUSE reports whether the mount's daemon is alive and answers nothing.
+func (p *Point) SilentFUSE() bool { return p.Health == report.Hung && p.Top().IsFUSE() }
+
+// Persistent reports whether removing the mount takes a persistent volume, staged or published, or a driver's own mount.
+func (p *Point) Persistent() bool {
+	role := p.Outermost().Role
+	return !role.IsEphemeral() && role != layout.OnSubPath
+}
 
 // Outermost returns the mount point at which p can be removed. Removing one inside somebody else's mount would remove
 // their directory, so there it is the outer mount that has to go.

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/health"
 	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounttable"
@@ -26,9 +27,9 @@ func (s *surveyor) probe(ctx context.Context, points []*Point) {
 		switch top, outer := p.Visible(), p.Outermost(); {
 		case top == nil, p.SelfBind, outer != p && outer.Visible() != nil && outer.Visible().HasServer():
 			// The path leads elsewhere, or to no volume, or through a mount that can itself hang.
-		case !top.HasServer() && !top.MayHoldDisk():
-			p.Health = report.Healthy // the kernel's memory always answers, and asking would set off an automount
-			p.noteType()
+		case !top.HasServer() && !top.MayHoldDisk() && !IsDeleted(top.Root):
+			// The kernel's memory always answers, and asking would set off an automount.
+			p.record(health.Result{Health: report.Healthy})
 		default:
 			byDevice[top.Device] = append(byDevice[top.Device], p)
 		}
@@ -51,24 +52,26 @@ func (s *surveyor) probe(ctx context.Context, points []*Point) {
 // directory, as when the server has removed it.
 func probeBinds(ctx context.Context, binds []*Point, limit time.Duration) {
 	var running sync.WaitGroup
-	set := func(p *Point, result health.Result) {
-		if p.Health, p.Cause = result.Health, result.Cause; p.Health == report.Healthy {
-			p.noteType()
-		}
-	}
 	first := Probe(ctx, binds[0].Path, binds[0].Top(), limit)
 	for _, p := range binds {
 		if first.Health == report.Hung || first.Health != report.Unknown && p.Top().Shows(binds[0].Top()) {
-			set(p, first)
+			p.record(first)
 			continue
 		}
 		running.Add(1)
 		go func() {
 			defer running.Done()
-			set(p, Probe(ctx, p.Path, p.Top(), limit))
+			p.record(Probe(ctx, p.Path, p.Top(), limit))
 		}()
 	}
 	running.Wait()
+}
+
+func (p *Point) record(result health.Result) {
+	if p.Health, p.Cause, p.Failing = result.Health, result.Cause, result.IsFailing(); p.Health == report.Healthy {
+		p.Slow, p.ReadOnly = result.Unanswered, health.ReadOnlyAfterErrors(p.Top())
+		p.noteType()
+	}
 }
 
 // noteType only matters where the kubelet would delete recursively.
@@ -79,12 +82,16 @@ func (p *Point) noteType() {
 	}
 }
 
-// Probe asks the mount at a path whether it answers.
+// Probe asks the mount at a path whether it answers. An answer that came late counts as Unanswered for that long.
 func Probe(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) health.Result {
 	if m.IsFUSE() && !takeTurn(ctx, m.Device, limit) {
 		return health.Result{Health: report.Hung, Cause: errors.New("no answer to an earlier probe, nor within " + limit.String() + " more")}
 	}
+	began := time.Now()
 	result := health.ProbePath(ctx, path, m, limit)
+	if took := time.Since(began); took >= deadline.Probe {
+		result.Unanswered = max(result.Unanswered, took)
+	}
 	if m.IsFUSE() && result.Health != report.Hung && ctx.Err() == nil {
 		endTurn(m.Device)
 	}

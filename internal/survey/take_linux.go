@@ -44,7 +44,7 @@ func Take(ctx context.Context, kubeletRoot string, options Options) (*Node, erro
 			return nil, err
 		}
 	}
-	options.ProbeLimit = cmp.Or(options.ProbeLimit, deadline.Probe)
+	options.ProbeLimit = cmp.Or(options.ProbeLimit, deadline.Silence)
 	// A probe may first wait for another process's.
 	ctx, cancel := deadline.Default(ctx, deadline.Unmount+2*options.ProbeLimit)
 	defer cancel()

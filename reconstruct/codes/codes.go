@@ -26,7 +26,7 @@ const (
 	ExposedData Finding = "exposed-data"
 	// ForeignMount is any other mount in a pod's directory that neither the kubelet nor a driver made.
 	ForeignMount Finding = "foreign-mount"
-	// DeadMount answers with an error.
+	// DeadMount answers with an error. The finding's Failure says whether that may pass.
 	DeadMount Finding = "dead-mount"
 	// HungMount does not answer.
 	HungMount Finding = "hung-mount"
@@ -84,6 +84,19 @@ const (
 	PartialList Finding = "partial-list"
 	// Unreadable is something that could not be read.
 	Unreadable Finding = "unreadable"
+)
+
+// Failure says in what way a mount is broken.
+type Failure string
+
+// The failures.
+const (
+	// Dead means that nothing can revive the mount.
+	Dead Failure = "dead"
+	// Failing means that it answers with an error that may pass. Its server is alive, and may hold unwritten data.
+	Failing Failure = "failing"
+	// Silent means that it has answered nothing for the probe's whole timeout. Its server may hold unwritten data too.
+	Silent Failure = "silent"
 )
 
 // Remedy says what to do about a finding.

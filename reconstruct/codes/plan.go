@@ -95,6 +95,8 @@ type Warning string
 const (
 	// MayBeRestarting is a pod that has no processes, and is not known to be deleted.
 	MayBeRestarting Warning = "may-be-restarting"
+	// MayLoseWrites is a silent FUSE volume, whose daemon ends with its last mount.
+	MayLoseWrites Warning = "may-lose-writes"
 	// NoPodRuns says that nothing on the node confirms that the list is whole.
 	NoPodRuns Warning = "no-pod-runs"
 	// StillNeedsDriver is a pod that stays after its release, until its CSI driver is back.

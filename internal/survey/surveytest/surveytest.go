@@ -33,7 +33,7 @@ type FS struct {
 	Type, Source, Root string
 	SuperOptions       string
 	Minor              uint32
-	ReadOnly           bool
+	ReadOnly, Failing  bool
 	Health             report.Health
 	HeldBy             string
 }
@@ -45,6 +45,8 @@ var (
 	HostDir = FS{Type: "ext4", Source: "/dev/sda", Root: "/srv/data", Minor: 1}
 	Dead    = FS{Type: "fuse.s3fs", Minor: 2, Health: report.Dead}
 	Hung    = FS{Type: "nfs4", Source: "nas:/export", Minor: 3, Health: report.Hung}
+	Failing = FS{Type: "fuse.sshfs", Minor: 4, Health: report.Dead, Failing: true}
+	Silent  = FS{Type: "fuse.rclone", Minor: 5, Health: report.Hung}
 )
 
 // Node is a survey in the making, with the root /kubelet.
@@ -170,6 +172,7 @@ func (n *Node) record(points []*survey.Point) {
 		fs := n.answers[point.Path]
 		if n.Points[point.Path], point.Health = point, report.Healthy; fs.Health != "" {
 			point.Health, point.Cause = fs.Health, errors.New("it is "+string(fs.Health))
+			point.Failing = fs.Failing
 		}
 		if fs.HeldBy != "" {
 			point.Holders = []report.Holder{{PID: 77, Name: fs.HeldBy, Use: "open file"}}

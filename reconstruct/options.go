@@ -1,0 +1,91 @@
+package reconstruct
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/unstick/unstick/internal/plan"
+	"github.com/unstick/unstick/mountutil"
+)
+
+// PlanOption adjusts a plan. A planner refuses one that would have no effect on its kind of plan.
+type PlanOption func(*planOptions)
+
+type planOptions struct {
+	planner planner
+	// misuse is the refusal of an option that the planner would ignore.
+	misuse      error
+	mounter     mountutil.Interface
+	observe     func(mountutil.Event)
+	observeStep func(Step, error)
+	plan.Options
+}
+
+// planner is the name of a method that makes a plan.
+type planner string
+
+const (
+	forRemoval planner = "PlanRemoval"
+	forRelease planner = "PlanRelease"
+	forPrune   planner = "PlanPrune"
+	forReset   planner = "PlanReset"
+)
+
+// limitedTo makes an option that only some planners take.
+func limitedTo(planners []planner, name string, set PlanOption) PlanOption {
+	return func(o *planOptions) {
+		if set(o); !slices.Contains(planners, o.planner) {
+			o.misuse = fmt.Errorf("%s has no use for %s, which is for %v; leave it out", o.planner, name, planners)
+		}
+	}
+}
+
+// WithMounter has the plain unmounts of volumes and subPaths go through mounter.
+func WithMounter(mounter mountutil.Interface) PlanOption {
+	return func(o *planOptions) { o.mounter = mounter }
+}
+
+// WithObserver has observe told of each mount that is removed, and of a long deletion's progress:
+// one event at a time, and none after Apply has returned.
+func WithObserver(observe func(mountutil.Event)) PlanOption {
+	return func(o *planOptions) { o.observe = observe }
+}
+
+// WithStepObserver has observe told how each step ended, in order. A step that was not tried has an error too.
+func WithStepObserver(observe func(Step, error)) PlanOption {
+	return func(o *planOptions) { o.observeStep = observe }
+}
+
+// Confirmed says that a person will have accepted the plan's Warnings by the time it is applied. A FUSE volume that has
+// the warning codes.MayLoseWrites then loses its last mount at once. Without it, that step fails with
+// mountutil.ErrPending until this process has seen the daemon silent for 2 minutes.
+func Confirmed() PlanOption { return func(o *planOptions) { o.Confirmed = true } }
+
+// BypassDriver lets PlanRemoval, PlanPrune and PlanReset take CSI volumes, and the staged mounts that no pod uses then,
+// without their driver. It is for a driver that is gone for good.
+func BypassDriver() PlanOption {
+	return limitedTo([]planner{forRemoval, forPrune, forReset}, "BypassDriver", func(o *planOptions) { o.BypassDriver = true })
+}
+
+// WithForce lets PlanRelease abort the hung mounts that killed processes are stuck in, or that something holds.
+// That cuts off everybody who shares the connection, in other pods too.
+func WithForce() PlanOption {
+	return limitedTo([]planner{forRelease}, "WithForce", func(o *planOptions) { o.Force = true })
+}
+
+// WithPodList tells PlanRelease which pods have ended, and it warns of any other pod that it changes.
+// It tells PlanRemoval which pods stay, so that it can take a volume whose data is in one of those.
+func WithPodList(list *PodList) PlanOption {
+	return limitedTo([]planner{forRelease, forRemoval}, "WithPodList", func(o *planOptions) { o.List = list.internal() })
+}
+
+// SkipRefused has PlanRelease go on past a pod that it must refuse, and put that pod in Kept.
+func SkipRefused() PlanOption {
+	return limitedTo([]planner{forRelease}, "SkipRefused", func(o *planOptions) { o.SkipRefused = true })
+}
+
+// WithStaged has PlanRelease also take the dead or hung node-wide mounts at these paths, with their pods' binds of them.
+// It refuses one whose pods have processes. The metadata stays, so that the kubelet still calls the driver.
+func WithStaged(paths ...string) PlanOption {
+	return limitedTo([]planner{forRelease}, "WithStaged", func(o *planOptions) { o.Staged = append(o.Staged, paths...) })
+}
