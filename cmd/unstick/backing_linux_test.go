@@ -114,7 +114,7 @@ func TestScanFindsARunningPodThatLacksItsVolume(t *testing.T) {
 		"a bind of a deleted directory": {func(r *rig, _, target string) {
 			r.Bind(r.Mkdir(r.Host, "v"), target)
 			r.Must(os.Remove(r.Host + "/v"))
-		}, []string{"degraded unmounted-volume"}},
+		}, []string{"degraded dead-mount"}},
 		"files beside damaged metadata": {func(r *rig, _, target string) {
 			r.Must(os.Truncate(r.Fill(target, "db")+"/../vol_data.json", 9))
 		}, []string{"data-at-risk files-in-mount-point", "degraded bad-metadata"}},
