@@ -80,3 +80,8 @@ func Stats(_ context.Context, path string) (Usage, error) {
 func Abort(_ context.Context, path string) error {
 	return report.PathError("abort", path, errors.ErrUnsupported)
 }
+
+// CleanupBroken needs Linux.
+func CleanupBroken(path string, _ Interface) (bool, error) {
+	return false, report.PathError("probe", path, errors.ErrUnsupported)
+}
