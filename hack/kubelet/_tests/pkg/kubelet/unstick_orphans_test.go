@@ -194,3 +194,22 @@ func TestUnstickRemovesAStaticPodWhoseManifestChoseItsUID(t *testing.T) {
 
 	require.NoDirExists(t, r.kl.getPodDir(pod.UID))
 }
+
+type panickingMounter struct{ mountutil.Interface }
+
+func (panickingMounter) Unmount(string) error { panic("bug") }
+
+func TestUnstickAMountersPanicOnlyFailsAnOrphansRemoval(t *testing.T) {
+	r := newOrphanRig(t)
+	target := r.kl.getPodVolumeDir(orphanUID, "kubernetes.io~nfs", "pv")
+	require.NoError(t, os.MkdirAll(target, 0o750))
+	require.NoError(t, unix.Mount(t.TempDir(), target, "", unix.MS_BIND, ""))
+	working := r.kl.mounter
+	r.kl.mounter = panickingMounter{working}
+
+	require.ErrorContains(t, r.kl.orphanSweeper.removeIfOrphaned(orphanUID), "bug")
+
+	r.kl.mounter = working
+	r.sweep()
+	require.NoDirExists(t, r.kl.getPodDir(orphanUID))
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/unstick/unstick/reconstruct"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	kubecontainer "k8s.io/kubernetes/pkg/kubelet/container"
@@ -107,7 +108,9 @@ func (s *orphanSweeper) attempt(uid types.UID, o *orphan) {
 	klog.FromContext(s.ctx).Error(err, "Could not remove an orphaned pod's directory", "podUID", uid, "retryIn", o.delay)
 }
 
-func (s *orphanSweeper) removeIfOrphaned(uid types.UID) error {
+func (s *orphanSweeper) removeIfOrphaned(uid types.UID) (err error) {
+	// This calls the mounter, whose panic the kubelet turns into an error in each of its own volume operations.
+	defer utilruntime.RecoverFromPanic(&err)
 	release, ok := unstick.ClaimPod(uid)
 	if !ok {
 		return nil

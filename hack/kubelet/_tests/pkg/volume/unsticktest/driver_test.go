@@ -26,7 +26,9 @@ type driver struct {
 	csipb.UnimplementedNodeServer
 	name, storage string
 
-	noStaging, leavesMounts, refusesPublish, refusesRelease atomic.Bool
+	noStaging, leavesMounts, leavesTargets, refusesPublish, refusesRelease atomic.Bool
+	// refusals counts the releases that were refused.
+	refusals atomic.Int32
 
 	mu    sync.Mutex
 	calls []string
@@ -82,7 +84,7 @@ func (d *driver) NodePublishVolume(_ context.Context, r *csipb.NodePublishVolume
 
 func (d *driver) NodeUnpublishVolume(_ context.Context, r *csipb.NodeUnpublishVolumeRequest) (*csipb.NodeUnpublishVolumeResponse, error) {
 	err := d.release("unpublish "+r.VolumeId, r.TargetPath)
-	if err == nil {
+	if err == nil && !d.leavesTargets.Load() {
 		_ = os.Remove(r.TargetPath) // the kubelet removes what is left
 	}
 	return &csipb.NodeUnpublishVolumeResponse{}, err
@@ -94,6 +96,7 @@ func (d *driver) NodeUnstageVolume(_ context.Context, r *csipb.NodeUnstageVolume
 
 func (d *driver) release(call, path string) error {
 	if d.refusesRelease.Load() {
+		d.refusals.Add(1)
 		return status.Error(codes.Unavailable, "refused")
 	}
 	if _, err := os.Stat(path); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -1,6 +1,7 @@
 package unsticktest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"os"
@@ -41,7 +42,10 @@ func (n *node) bindHostDir(target string) string {
 }
 
 // mountSlowFUSE mounts an empty directory that caches nothing, and answers each request late.
-func (n *node) mountSlowFUSE(path string, delay time.Duration) {
+func (n *node) mountSlowFUSE(path string, delay time.Duration) { n.mountServedFUSE(path, delay, 0) }
+
+// mountServedFUSE is mountSlowFUSE whose answers, unless failure is 0, are that error.
+func (n *node) mountServedFUSE(path string, delay time.Duration, failure unix.Errno) {
 	const opInit, opGetattr, header = 26, 3, 16
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	require.NoError(n, err)
@@ -54,15 +58,15 @@ func (n *node) mountSlowFUSE(path string, delay time.Duration) {
 				return // it has been unmounted
 			}
 			reply := make([]byte, header)
-			switch order.Uint32(request[4:]) {
-			case opInit:
+			switch op := order.Uint32(request[4:]); {
+			case op == opInit:
 				reply = append(order.AppendUint32(order.AppendUint32(reply, 7), 31), make([]byte, 56)...)
-			case opGetattr:
+			case op == opGetattr && failure == 0:
 				time.Sleep(delay)
 				reply = append(reply, make([]byte, 104)...)
 				order.PutUint32(reply[header+76:], unix.S_IFDIR|0o755)
 			default:
-				errno := -int32(unix.ENOSYS)
+				errno := -int32(cmp.Or(failure, unix.ENOSYS))
 				order.PutUint32(reply[4:], uint32(errno))
 			}
 			order.PutUint32(reply, uint32(len(reply)))

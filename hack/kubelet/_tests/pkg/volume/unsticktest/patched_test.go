@@ -3,6 +3,9 @@
 package unsticktest
 
 import (
+	"time"
+	_ "unsafe" // for go:linkname
+
 	"github.com/unstick/unstick/mountutil"
 	"k8s.io/kubernetes/pkg/volume/util/unstick"
 	"k8s.io/kubernetes/pkg/volume/util/unstickio"
@@ -15,4 +18,12 @@ var (
 	newHostUtil     = unstick.NewHostUtil
 )
 
-func init() { unstickio.Silence = silence }
+// The library offers its users no way to shorten its waits, and a test in this tree cannot import its internal packages.
+//
+//go:linkname shorten github.com/unstick/unstick/internal/deadline.Shorten
+func shorten(silence, lastMountSilence time.Duration)
+
+func init() {
+	unstickio.Silence = silence
+	shorten(silence, 2*silence)
+}

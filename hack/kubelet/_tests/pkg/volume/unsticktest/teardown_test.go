@@ -1,6 +1,7 @@
 package unsticktest
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/kubernetes/pkg/volume"
 )
@@ -88,6 +90,42 @@ func TestUnstickLeavesAHealthyMountToItsDriver(t *testing.T) {
 	require.Never(t, func() bool { return !slices.Contains(mountsUnder(path), path) }, 2*time.Second, tick)
 	n.driver.refusesRelease.Store(false)
 	n.requireClean()
+}
+
+func TestUnstickLeavesAMountThatAnswersToItsDriver(t *testing.T) {
+	for name, mount := range map[string]func(n *node, path string){
+		"slowly":        func(n *node, path string) { n.mountSlowFUSE(path, 2500*time.Millisecond) },
+		"with an error": func(n *node, path string) { n.mountServedFUSE(path, 0, unix.EIO) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			pod := newClaim("pod", n.csiVolume())
+			path := n.mount(pod)
+			require.NoError(t, unix.Unmount(path, 0))
+			mount(n, path)
+			n.driver.refusesRelease.Store(true)
+
+			n.drop(pod)
+
+			require.Eventually(t, func() bool { return n.driver.refusals.Load() > 0 }, patience, tick)
+			require.Equal(t, []string{path}, mountsUnder(path))
+		})
+	}
+}
+
+func TestUnstickADriversSymlinkGoesWithoutTheMountThatItLeadsTo(t *testing.T) {
+	n := newNode(t)
+	pod := newClaim("pod", n.csiVolume())
+	path, shared := n.mount(pod), n.dir("shared")
+	n.bindHostDir(shared)
+	require.NoError(t, errors.Join(unix.Unmount(path, 0), os.Remove(path), os.Symlink(shared, path)))
+	n.driver.leavesMounts.Store(true)
+	n.driver.leavesTargets.Store(true)
+
+	n.drop(pod)
+
+	n.requireClean()
+	require.Equal(t, []string{shared}, mountsUnder(shared))
 }
 
 func TestUnstickEmptyDirTeardown(t *testing.T) {

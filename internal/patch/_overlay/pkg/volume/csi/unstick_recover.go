@@ -162,7 +162,7 @@ func (u *recoveringUnmounter) identifyByName() (volumeIdentity, error) {
 func (u *recoveringUnmounter) removeWithoutDriver(path string) error {
 	logger := klog.Background().WithValues("path", path)
 	logger.Info("Removing a CSI volume without its driver, because nothing says which driver that is")
-	if err := mountutil.Cleanup(context.Background(), path, u.plugin.host.GetMounter()); err != nil {
+	if err := unstick.RemoveMountPoint(u.plugin.host.GetMounter(), path); err != nil {
 		return err
 	}
 	err := removeMetadataAndDir(filepath.Dir(path))

@@ -3,7 +3,6 @@ package csi
 import (
 	"context"
 
-	"github.com/unstick/unstick/mountutil"
 	"k8s.io/kubernetes/pkg/volume/util/unstick"
 )
 
@@ -18,7 +17,7 @@ func (c *csiMountMgr) dropBrokenMount(dir string) {
 // Set-up must not use it: a failed set-up may be a retry under running containers.
 func removeAfterDriver(plugin *csiPlugin, path string) error {
 	if unstick.Enabled {
-		if err := mountutil.Cleanup(context.Background(), path, plugin.host.GetMounter()); err != nil {
+		if err := unstick.RemoveMountPoint(plugin.host.GetMounter(), path); err != nil {
 			return err
 		}
 	}

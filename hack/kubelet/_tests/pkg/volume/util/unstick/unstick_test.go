@@ -3,6 +3,7 @@
 package unstick
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -124,4 +125,19 @@ func TestUnstickRemovePluginDirFailsWhileAMountIsInside(t *testing.T) {
 
 	require.FileExists(t, filepath.Join(inside, "data"))
 	require.NoError(t, unix.Unmount(inside, 0))
+}
+
+func TestUnstickNothingIsUnmountedThroughASymlink(t *testing.T) {
+	shared, link := t.TempDir(), filepath.Join(t.TempDir(), "mount")
+	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	require.NoError(t, err)
+	require.NoError(t, unix.Mount("dead", shared, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", fd)))
+	require.NoError(t, unix.Close(fd))
+	require.NoError(t, os.Symlink(shared, link))
+
+	DropBrokenMount(mount.New(""), link, "driver")
+	require.NoError(t, RemovePluginDir(link))
+
+	require.NoFileExists(t, link)
+	require.NoError(t, unix.Unmount(shared, 0), "it is no longer mounted")
 }

@@ -113,3 +113,21 @@ func TestUnstickAServersSubmountBelongsToItsVolume(t *testing.T) {
 		require.Equal(t, want, onlyShowsItsParent(table, "/v/"+name), name)
 	}
 }
+
+func TestUnstickAPanicReachesTheCaller(t *testing.T) {
+	dir := t.TempDir()
+	onAFakeClock(t, func(t *testing.T) {
+		require.PanicsWithValue(t, "bug", func() { _ = Do("stat", dir, func() error { panic("bug") }) })
+		require.PanicsWithValue(t, "bug", func() { _ = Walk(dir, func(string, fs.FileInfo, error) error { panic("bug") }) })
+		require.PanicsWithValue(t, "bug", func() { _ = ChangeOwners(dir, func(*Walker) error { panic("bug") }) })
+		require.NoError(t, Do("stat", dir, func() error { return nil }))
+	})
+}
+
+func TestUnstickAPanicOfAbandonedWorkEndsOnlyThatWork(t *testing.T) {
+	onAFakeClock(t, func(t *testing.T) {
+		require.ErrorIs(t, Do("stat", "/slow", func() error { time.Sleep(2 * Silence); panic("bug") }), ErrNoAnswer)
+		time.Sleep(2 * Silence)
+		require.NoError(t, Do("stat", "/slow", func() error { return nil }))
+	})
+}

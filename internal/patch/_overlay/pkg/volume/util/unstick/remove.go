@@ -27,8 +27,7 @@ func RemovePluginDir(dir string, metadata ...string) error {
 	if !Enabled {
 		return os.RemoveAll(dir)
 	}
-	ctx := context.Background()
-	err := mountutil.Cleanup(ctx, dir, nil)
+	err := RemoveMountPoint(nil, dir)
 	if !errors.Is(err, mountutil.ErrNotEmpty) {
 		return err
 	}
@@ -38,7 +37,7 @@ func RemovePluginDir(dir string, metadata ...string) error {
 			return err
 		}
 	}
-	if err = mountutil.Cleanup(ctx, dir, nil); errors.Is(err, mountutil.ErrNotEmpty) {
+	if err = RemoveMountPoint(nil, dir); errors.Is(err, mountutil.ErrNotEmpty) {
 		// The device is released. An error would keep it attached to this node for as long as the files exist.
 		klog.Background().Error(err, "Keeping unknown files in a volume plugin's directory", "path", dir)
 		return nil

@@ -2,6 +2,7 @@ package unstick
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"os"
 
@@ -10,27 +11,41 @@ import (
 	"k8s.io/mount-utils"
 )
 
-// DropBrokenMount removes a pod's mount if it is dead or hung, since a driver
-// that looks at it would fail or block. The driver is still called afterwards.
+// DropBrokenMount removes a pod's mount if it is dead or stays silent, since a driver that looks at it would fail or
+// block. The driver is still called afterwards. A mount that is slow or gives errors may have a daemon with unwritten
+// data, which only the driver knows how to save.
 func DropBrokenMount(mounter mount.Interface, dir, driver string) {
-	if !Enabled {
-		return
-	}
-	ctx := context.Background()
-	// Whatever the probe cannot tell is left to the driver.
-	if health, _ := mountutil.Probe(ctx, dir); health != mountutil.Dead && health != mountutil.Hung {
+	if !Enabled || isSymlink(dir) {
 		return
 	}
 	logger := klog.Background().WithValues("path", dir, "driver", driver)
-	if err := mountutil.Cleanup(ctx, dir, mounter); err != nil {
-		logger.Error(err, "Leaving a broken mount to its driver")
+	removed, err := mountutil.CleanupBroken(dir, mounter)
+	if err != nil {
+		logger.Error(err, "Leaving a mount that may be broken to its driver")
+	}
+	if !removed {
 		return
 	}
 	logger.Info("Removed a broken mount before calling its driver")
 	// The driver then finds what it finds after a reboot. Some take a missing target for an error.
-	if err := os.Mkdir(dir, 0o750); err != nil {
+	if err := os.Mkdir(dir, 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
 		logger.Error(err, "Could not put back the mount point")
 	}
+}
+
+// RemoveMountPoint is mountutil.Cleanup, except that of a symlink it removes only the link. Some drivers publish
+// a volume as a link to a staged or shared mount, which other pods still use.
+func RemoveMountPoint(mounter mount.Interface, path string) error {
+	if isSymlink(path) {
+		return os.Remove(path)
+	}
+	return mountutil.Cleanup(context.Background(), path, mounter)
+}
+
+// isSymlink does not use lstat, which would wait for a file system that is mounted on path.
+func isSymlink(path string) bool {
+	_, err := os.Readlink(path)
+	return err == nil
 }
 
 // IsBare is IsLikelyNotMountPoint for a teardown, to which a file system that has failed is just a mount.

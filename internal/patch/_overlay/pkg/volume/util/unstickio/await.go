@@ -9,9 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"k8s.io/klog/v2"
 )
 
 // Enabled is false where the kubelet keeps its own code.
@@ -52,7 +55,8 @@ var late = struct {
 }{calls: map[step]*call{}}
 
 // Await returns the result of work, or ErrNoAnswer if that takes longer than Silence. Work that is
-// abandoned runs on. However often its step is retried, it blocks one thread.
+// abandoned runs on. However often its step is retried, it blocks one thread. A panic of work's is the caller's,
+// or is only logged if the caller has stopped waiting.
 func Await[T any](verb, path string, work func() (T, error)) (T, error) {
 	return awaitProgress(step{verb, path}, func(func()) (T, error) { return work() })
 }
@@ -76,15 +80,26 @@ func awaitProgress[T any](s step, work func(progress func()) (T, error)) (T, err
 	var result struct {
 		value T
 		err   error
+		// panicked is what work gave to panic.
+		panicked any
 	}
 	c := &call{step: s, began: time.Now(), limit: limit, done: make(chan struct{})}
 	go func() {
 		defer c.end()
+		defer func() {
+			// The kubelet recovers from a volume operation's panic, but only on the operation's own goroutine.
+			if result.panicked = recover(); result.panicked != nil {
+				klog.Background().Error(nil, "A step panicked", "step", s.verb, "path", s.path, "panic", result.panicked, "stack", string(debug.Stack()))
+			}
+		}()
 		result.value, result.err = work(c.progress)
 	}()
 	if err := c.wait(); err != nil {
 		c.abandon()
 		return none, err
+	}
+	if result.panicked != nil {
+		panic(result.panicked)
 	}
 	return result.value, result.err
 }
