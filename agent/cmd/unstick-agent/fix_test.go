@@ -22,7 +22,7 @@ func TestADeadVolumeGoesOnlyOnceItsPodHasEnded(t *testing.T) {
 	r.DeadFUSE(target)
 	r.DeadFUSE(other)
 	restarting.container.Stop()
-	agent := r.fix()
+	agent := r.fix("--driver-grace=1s")
 
 	agent.awaitMetric(`unstick_findings{code="dead-mount",driver="s3.csi.example.com",severity="degraded"} 1`)
 	r.Eventually("the running pod's Event", func() (found bool) {
