@@ -77,6 +77,7 @@ spec:
           args:
             - --mode=observe
             - --listen=:9847
+            - --driver-grace=2m
           env:
             - name: NODE_NAME
               valueFrom:

@@ -4,6 +4,9 @@ mode: observe
 # The kubelet's --root-dir. Empty means the running kubelet's.
 kubeletRoot: ""
 
+# How long fix leaves an ended pod's dead or silent persistent volume to its driver.
+driverGrace: 2m
+
 # More flags, such as --min-age=5m.
 extraArgs: []
 

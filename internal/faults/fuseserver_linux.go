@@ -17,6 +17,8 @@ type Server struct {
 	UID int
 	// Delay passes before each answer. Requests do not wait for each other.
 	Delay time.Duration
+	// StatfsDelay takes its place for statfs, if it is longer.
+	StatfsDelay time.Duration
 	// Errno is the answer to everything, and the others that to one kind of request.
 	Errno, StatfsErrno, GetattrErrno unix.Errno
 	// Mute leaves all requests unanswered, and the others one kind. Their callers wait until Kill.
@@ -60,7 +62,11 @@ func (f *FUSE) answer() error {
 	reply := order.AppendUint32(nil, uint32(16+len(body)))
 	reply = order.AppendUint32(reply, -uint32(errno))
 	reply = append(append(reply, request[8:16]...), body...)
-	if delay := max(server.Delay, time.Until(server.StallUntil)); delay > 0 {
+	delay := max(server.Delay, time.Until(server.StallUntil))
+	if op == opStatfs {
+		delay = max(delay, server.StatfsDelay)
+	}
+	if delay > 0 {
 		time.AfterFunc(delay, func() { _, _ = f.device.Write(reply) }) // the mount may be gone by then
 		return nil
 	}

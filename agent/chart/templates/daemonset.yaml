@@ -36,6 +36,9 @@ spec:
           args:
             - --mode={{ .Values.mode }}
             - --listen=:{{ .Values.port }}
+            {{- with .Values.driverGrace }}
+            - --driver-grace={{ . }}
+            {{- end }}
             {{- with .Values.kubeletRoot }}
             - {{ print "--root=" . | quote }}
             {{- end }}

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/unstick/unstick/internal/deadline"
 )
 
 // version is set by the build.
@@ -24,6 +26,7 @@ var version = "unknown"
 type options struct {
 	mode, node, root, listen, server, credentials string
 	interval, probeTimeout, minAge, stuckAfter    time.Duration
+	driverGrace                                   time.Duration
 }
 
 const (
@@ -65,8 +68,9 @@ func parse(args []string) (o options, err error) {
 	flags.StringVar(&o.server, "api-server", server, "the API server's `URL`; the default is the cluster's own")
 	flags.StringVar(&o.credentials, "credentials", "/var/run/secrets/kubernetes.io/serviceaccount", "the `directory` of token and ca.crt")
 	flags.DurationVar(&o.interval, "interval", time.Minute, "the time between two scans while nothing happens")
-	flags.DurationVar(&o.probeTimeout, "probe-timeout", 2*time.Second, "the time that a mount has to answer")
+	flags.DurationVar(&o.probeTimeout, "probe-timeout", deadline.Silence, "how long a mount has to answer nothing before it counts as hung")
 	flags.DurationVar(&o.minAge, "min-age", 10*time.Minute, "how long a pod has to be gone from the API before it is pruned")
+	flags.DurationVar(&o.driverGrace, "driver-grace", 2*time.Minute, "how long an ended pod's dead or silent persistent volume is left to its driver")
 	flags.DurationVar(&o.stuckAfter, "stuck-after", 10*time.Minute, "how long a problem lasts before the node's condition shows it")
 	flags.SetOutput(io.Discard)
 	switch err = flags.Parse(args); {
@@ -83,8 +87,8 @@ func parse(args []string) (o options, err error) {
 		err = errors.New("give the node's name as --node or $NODE_NAME")
 	case o.server == "":
 		err = errors.New("this is no pod, so give --api-server and --credentials")
-	case min(o.interval, o.probeTimeout, o.minAge, o.stuckAfter) < time.Second:
-		err = errors.New("--interval, --probe-timeout, --min-age and --stuck-after must each be at least 1s")
+	case min(o.interval, o.probeTimeout, o.minAge, o.stuckAfter, o.driverGrace) < time.Second:
+		err = errors.New("--interval, --probe-timeout, --min-age, --stuck-after and --driver-grace must each be at least 1s")
 	}
 	return o, err
 }

@@ -64,7 +64,7 @@ func run(ctx context.Context, o options) (err error) {
 	}
 	a.doctor = doctor.New(doctor.Config{
 		Root: o.root, Interval: o.interval, ProbeTimeout: o.probeTimeout, MinAge: o.minAge, StuckAfter: o.stuckAfter,
-		Fix: o.mode == modeFix, NodeIgnored: a.nodeIgnored.Load,
+		DriverGrace: o.driverGrace, Fix: o.mode == modeFix, NodeIgnored: a.nodeIgnored.Load,
 		Pods: pods, ListPods: a.client.ListPods, Event: event, Scanned: a.scanned, Monitor: metrics,
 	})
 	a.watch = a.client.WatchPods(ctx, func(ending bool) {

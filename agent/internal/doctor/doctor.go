@@ -27,6 +27,8 @@ type Config struct {
 	Interval, ProbeTimeout time.Duration
 	// MinAge is how long a pod has to be gone before it is pruned, and StuckAfter how long a problem lasts before the node says so.
 	MinAge, StuckAfter time.Duration
+	// DriverGrace is how long a persistent volume is left to its driver, although it is broken and its teardown is due.
+	DriverGrace time.Duration
 	// Fix lets the doctor change things. While NodeIgnored, it only finishes the pods that are held already.
 	Fix         bool
 	NodeIgnored func() bool
@@ -53,6 +55,8 @@ type Doctor struct {
 	treatments map[types.UID]*treatment
 	// idle holds the pods whose teardown is due.
 	idle map[types.UID]*delay
+	// grace says since when their persistent volumes are broken.
+	grace grace
 	// suspects has an entry for each untied loop device.
 	suspects map[string][]suspect
 	// limits say how often work starts, and never how much of it runs: hung volumes would use that up.

@@ -28,6 +28,15 @@ type treatment struct {
 	ended time.Time
 	pause time.Duration
 	next  time.Time
+	// givenUp holds the persistent volumes that the last release was free to take.
+	givenUp []string
+}
+
+// hurryFor ends the pause when a grace period has ended, since the earlier attempts had to leave that volume.
+func (t *treatment) hurryFor(givenUp []string) {
+	if t != nil && !slices.Equal(t.givenUp, givenUp) {
+		t.givenUp, t.pause, t.next = givenUp, 0, time.Now()
+	}
 }
 
 // outdates reports whether a scan that began then may show what is no longer there. It is false for a nil treatment.
@@ -41,17 +50,33 @@ func (d *Doctor) treat(ctx context.Context, node *reconstruct.Node, list *recons
 	maps.DeleteFunc(d.treatments, func(uid types.UID, t *treatment) bool {
 		return !t.outdates(scanned) && (d.roll.entry(uid).seen.IsZero() || time.Since(t.next) > longestPause+d.Interval)
 	})
+	d.grace = d.grace.after(slices.DeleteFunc(slices.Clone(node.Pods), func(pod reconstruct.Pod) bool { return !d.isDue(pod) }), scanned)
 	for _, pod := range node.Pods {
-		switch e := d.roll.entry(pod.UID); {
+		e, givenUp := d.roll.entry(pod.UID), d.grace.expired(pod, d.DriverGrace, scanned)
+		release := needsRelease(pod, d.isDue(pod), diagnosis.Next[pod.UID], diagnosis.Findings)
+		// A prune takes no persistent volume's mount, so those that are given up are released before it.
+		prune := !e.GoneAt.IsZero() && time.Since(e.GoneAt) >= d.MinAge && len(pod.Processes) == 0 && !isAsked(pod) && (!release || len(givenUp) == 0)
+		switch {
 		case d.ignores(pod.UID) && !isAsked(pod), d.treatments[pod.UID].outdates(scanned):
-		case !e.GoneAt.IsZero() && time.Since(e.GoneAt) >= d.MinAge && len(pod.Processes) == 0 && !isAsked(pod):
+		case prune:
 			d.start(ctx, monitor.Prune, pod, func() (*reconstruct.Plan, error) { return d.planPrune(ctx, pod.UID) })
-		case needsRelease(pod, diagnosis.Next[pod.UID], diagnosis.Findings):
+		case release:
+			d.treatments[pod.UID].hurryFor(givenUp)
 			d.start(ctx, monitor.Release, pod, func() (*reconstruct.Plan, error) {
-				return node.PlanRelease([]types.UID{pod.UID}, reconstruct.WithPodList(list))
+				plan, err := node.PlanRelease([]types.UID{pod.UID}, reconstruct.WithPodList(list))
+				if err == nil {
+					plan.Spared = append(plan.Spared, leaveToDrivers(plan, givenUp)...)
+				}
+				return plan, err
 			})
 		}
 	}
+}
+
+// isDue reports whether the pod has ended, so that the kubelet is to tear down its volumes.
+func (d *Doctor) isDue(pod reconstruct.Pod) bool {
+	e := d.roll.entry(pod.UID)
+	return len(pod.Processes) == 0 && (isAsked(pod) || e.Finished || !e.DeletedAt.IsZero() || !e.GoneAt.IsZero())
 }
 
 // planPrune trusts neither the watch nor an earlier scan.
@@ -65,7 +90,11 @@ func (d *Doctor) planPrune(ctx context.Context, uid types.UID) (*reconstruct.Pla
 	if err != nil {
 		return nil, err
 	}
-	return node.PlanPrune(reconstruct.Prune{Listed: slices.Collect(maps.Keys(pods)), ListedAt: listedAt, MinAge: d.MinAge, Only: []types.UID{uid}})
+	plan, err := node.PlanPrune(reconstruct.Prune{Listed: slices.Collect(maps.Keys(pods)), ListedAt: listedAt, MinAge: d.MinAge, Only: []types.UID{uid}})
+	if err == nil {
+		plan.Kept = append(plan.Kept, leaveToDrivers(plan, nil)...)
+	}
+	return plan, err
 }
 
 // start works on a pod in the background, unless the last attempt was too recent.
