@@ -88,6 +88,10 @@ mutant "the check that only a server is aborted" internal/mounter/abort_linux.go
 	mountutil TestAbortCutsOnlyAServersMountPoint
 mutant "the guard's being the default" mountutil/format.go 'copied.Exec = blank.Around(m.Exec)' '' \
 	mountutil TestGuardFormatRefusesADamagedFileSystem
+mutant "the check that a broken mount is dead for good" internal/mounter/broken_linux.go 'result.IsDead() || result.Health == report.Hung' 'true' \
+	internal/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
+mutant "the check for a layer beneath a broken one" internal/mounter/broken_linux.go 'case !stacked:' 'case !stacked || true:' \
+	internal/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
 mutant "the guard against formatting" internal/blank/exec.go 'refusal != nil' 'false' \
 	mountutil TestGuardFormatRefusesADiskThatCannotBeRead
 mutant "the warning before a pod's deletion" internal/diagnose/pod.go '&& MayLoseData(p) {' '&& false {' \
