@@ -82,7 +82,7 @@ func TestStageNeverFormatsADamagedVolume(t *testing.T) {
 	v := n.fileSystem("db")
 	v.up().down()
 	image := filepath.Join(n.images, v.id)
-	n.Run("wipefs", "--all", image)
+	n.Run("dd", "if=/dev/zero", "of="+image, "bs=2048", "count=1", "conv=notrunc")
 	before := n.Run("cksum", image)
 
 	err := v.stage()
