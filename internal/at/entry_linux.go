@@ -129,9 +129,9 @@ func (e Entry) Mounted() (id int, mounted bool, err error) {
 func (e Entry) Remove() error {
 	err := Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR)
 	if errors.Is(err, unix.ENOTDIR) {
-		return Unlink(e.Dir, e.Name, 0)
+		err = Unlink(e.Dir, e.Name, 0)
 	}
-	return err
+	return e.Explain(err)
 }
 
 // Unlink is unlinkat, repeated when a signal interrupts it.

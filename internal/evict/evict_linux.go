@@ -20,7 +20,17 @@ func Remove(e at.Entry) error {
 	if !Enabled() {
 		return errors.New("eviction is off (UNSTICK_EVICT=off)")
 	}
-	return inEmptyNamespace(e.Remove)
+	err := inEmptyNamespace(e.Remove)
+	if errors.Is(err, unix.EPERM) {
+		// The mounts hide the attributes of their mount point.
+		if beneath, hidden := Uncovered(e); hidden == nil {
+			defer beneath.Close()
+			if explained := beneath.Explain(unix.EPERM); errors.Unwrap(explained) != nil {
+				return explained
+			}
+		}
+	}
+	return err
 }
 
 // Rename gives a mount point another name in its directory. The mounts go with it.

@@ -159,7 +159,7 @@ func (w *walker) unlink(name string, flags int) outcome {
 	if _, mounted, _ := e.Mounted(); mounted || errors.Is(err, unix.EBUSY) {
 		return w.unmount(e)
 	}
-	w.fail(report.PathError("remove", e.Path, explain(e, err)))
+	w.fail(report.PathError("remove", e.Path, e.Explain(err)))
 	return kept
 }
 

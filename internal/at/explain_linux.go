@@ -1,19 +1,17 @@
-package rmtree
+package at
 
 import (
 	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/unstick/unstick/internal/at"
 )
 
-// explain names the file attribute behind an EPERM, which root does not otherwise get, and the snapshot behind an EROFS.
-func explain(e at.Entry, err error) error {
+// Explain names the file attribute behind an EPERM, which root does not otherwise get, and the snapshot behind an EROFS.
+func (e Entry) Explain(err error) error {
 	if errors.Is(err, unix.EPERM) {
 		for _, suspect := range []struct{ name, what string }{{e.Name, "it"}, {"", "its directory"}} {
-			info, _ := at.Stat(e.Dir, suspect.name) // without it, the plain error stands
+			info, _ := Stat(e.Dir, suspect.name) // without it, the plain error stands
 			if info.Attributes&unix.STATX_ATTR_IMMUTABLE != 0 {
 				return fmt.Errorf("%w: %s is immutable (chattr -i clears that)", err, suspect.what)
 			}
