@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"testing"
@@ -182,4 +183,38 @@ func TestADriverWithoutHostPIDRecoversAHungVolume(t *testing.T) {
 
 	require.Len(t, node.Mounts(path), 1)
 	assert.Equal(t, "new", node.Mounts(path)[0].Source)
+}
+
+func TestStatsMeasuresNoServerThatLeavesOnlyStatfsUnanswered(t *testing.T) {
+	t.Parallel()
+	node := faults.NewNode(t)
+
+	usage, err := mountutil.Stats(within(t, time.Second), node.ServedFUSE(faults.Server{MuteStatfs: true}, node.MountPoint()).Path)
+
+	require.NoError(t, err)
+	assert.Equal(t, mountutil.Healthy, usage.Health)
+	assert.Contains(t, usage.Cause, "cannot be measured")
+}
+
+func TestStatsGivesAnUnknownFigureAsZero(t *testing.T) {
+	const unknown, block = math.MaxUint64, 4096
+	node := faults.NewNode(t)
+	for figures, want := range map[[5]uint64]mountutil.Usage{
+		{10, 4, 3, 500, unknown}:          {TotalBytes: 10 * block, UsedBytes: 6 * block, AvailableBytes: 3 * block, TotalInodes: 500},
+		{10, unknown, unknown, 500, 100}:  {TotalBytes: 10 * block, TotalInodes: 500, FreeInodes: 100, UsedInodes: 400},
+		{unknown, 4, 3, unknown, unknown}: {AvailableBytes: 3 * block},
+		{1 << 62, 1 << 62, 1 << 62, 0, 0}: {TotalBytes: math.MaxInt64, AvailableBytes: math.MaxInt64},
+	} {
+		want.Health = mountutil.Healthy
+		assert.Equal(t, want, stats(t, node.ServedFUSE(faults.Server{Figures: figures}, node.MountPoint()).Path))
+	}
+}
+
+func TestStatsTellsFailingFromDead(t *testing.T) {
+	node := faults.NewNode(t)
+
+	usage := stats(t, node.ErringFUSE(unix.EIO, node.MountPoint()).Path)
+
+	assert.Equal(t, mountutil.Dead, usage.Health)
+	assert.Contains(t, usage.Cause, "input/output error; it still answers")
 }

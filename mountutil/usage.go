@@ -1,6 +1,6 @@
 package mountutil
 
-// Usage is what Stats found. The figures are 0 where the volume could not be measured.
+// Usage is what Stats found. The figures are 0 where the volume could not be measured, or does not know them.
 type Usage struct {
 	// TotalBytes is the size of the file system, or of a block volume's device.
 	TotalBytes int64

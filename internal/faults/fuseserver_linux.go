@@ -25,6 +25,8 @@ type Server struct {
 	Mute, MuteStatfs, MuteGetattr bool
 	// StallUntil holds back all answers until that time.
 	StallUntil time.Time
+	// Figures are those of statfs, in blocks of 4 KiB: all, free and available blocks, then all and free inodes.
+	Figures [5]uint64
 }
 
 // Become changes how a ServedFUSE answers from now on.
@@ -94,7 +96,13 @@ func (s *Server) reply(op uint32, request []byte) ([]byte, unix.Errno) {
 	case op == opStatfs && s.StatfsErrno != 0:
 		return nil, s.StatfsErrno
 	case op == opStatfs:
-		return make([]byte, 80), 0
+		const blockSizeAt = 48
+		body := make([]byte, 80)
+		for i, figure := range s.Figures {
+			order.PutUint64(body[8*i:], figure)
+		}
+		order.PutUint32(body[blockSizeAt:], 4096)
+		return body, 0
 	case op == opOpendir:
 		return make([]byte, 16), 0
 	case op == opLookup && bytes.HasPrefix(request[nameAt:], []byte("dir")):

@@ -8,13 +8,13 @@ import (
 	"math"
 	"math/bits"
 	"os"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/health"
 	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
@@ -36,7 +36,7 @@ func Of(ctx context.Context, path string) (Usage, error) {
 	case result.Health == report.NotMounted:
 		return ofBarePath(path)
 	case result.Health == report.Dead, result.Health == report.Hung:
-		return sick(result.Mount, result.Health, result.Cause), nil
+		return sick(result), nil
 	case result.Mount == nil:
 		return Usage{Health: report.Unknown}, nil // the path shows another file system than the hidden one
 	}
@@ -47,7 +47,8 @@ func Of(ctx context.Context, path string) (Usage, error) {
 	})
 	switch {
 	case deadline.Passed(err):
-		return sick(result.Mount, report.Hung, errors.New("no answer to statfs")), nil
+		// It has just answered the probe, so it is not silent.
+		return Usage{Health: result.Health, Cause: fmt.Sprintf("%s cannot be measured: no answer to statfs", result.Mount)}, nil
 	case err != nil:
 		return Usage{Health: report.Unknown}, report.PathError("measure", path, err)
 	case usage.Health == "":
@@ -67,12 +68,16 @@ func ofBarePath(path string) (Usage, error) {
 	return usage, err
 }
 
-func sick(m *mounttable.Mount, health report.Health, cause error) Usage {
+func sick(result health.Result) Usage {
 	what := "the file system"
-	if m != nil {
-		what = m.String()
+	if result.Mount != nil {
+		what = result.Mount.String()
 	}
-	return Usage{Health: health, Cause: fmt.Sprintf("%s is %s: %v", what, health, cause)}
+	cause := fmt.Sprintf("%s is %s: %v", what, result.Health, result.Cause)
+	if result.IsFailing() {
+		cause += "; it still answers, so this may pass"
+	}
+	return Usage{Health: result.Health, Cause: cause}
 }
 
 // measure leaves Health empty unless it finds more than the probe did.
@@ -93,28 +98,43 @@ func measure(path string, mountID int) (Usage, error) {
 	case info.Type == unix.S_IFBLK:
 		return ofDevice(info.Rdev), nil
 	case errors.Is(failure, unix.ENOSYS), errors.Is(failure, unix.EOPNOTSUPP), errors.Is(failure, unix.EACCES):
-		return Usage{Cause: readOnlyCause(m)}, nil // it works, and keeps its figures to itself
+		return Usage{Cause: health.ReadOnlyAfterErrors(m)}, nil // it works, and keeps its figures to itself
 	case failure != nil:
 		return Usage{Cause: fmt.Sprintf("%s cannot be measured: %v", m, failure)}, nil
 	}
 	usage := figures(&st)
-	usage.Cause = readOnlyCause(m)
+	usage.Cause = health.ReadOnlyAfterErrors(m)
 	return usage, nil
 }
 
 func figures(st *unix.Statfs_t) Usage {
-	// A store without a limit may claim more than an int64 holds, and more free than it has.
-	times := func(count, unit uint64) int64 {
-		if high, low := bits.Mul64(count, unit); high == 0 && low <= math.MaxInt64 {
-			return int64(low)
-		}
-		return math.MaxInt64
-	}
 	block := uint64(st.Frsize)
 	return Usage{
-		TotalBytes: times(st.Blocks, block), AvailableBytes: times(st.Bavail, block), UsedBytes: times(st.Blocks-min(st.Bfree, st.Blocks), block),
-		TotalInodes: times(st.Files, 1), FreeInodes: times(st.Ffree, 1), UsedInodes: times(st.Files-min(st.Ffree, st.Files), 1),
+		TotalBytes: amount(st.Blocks, block), AvailableBytes: amount(st.Bavail, block), UsedBytes: amount(used(st.Blocks, st.Bfree), block),
+		TotalInodes: amount(st.Files, 1), FreeInodes: amount(st.Ffree, 1), UsedInodes: amount(used(st.Files, st.Ffree), 1),
 	}
+}
+
+// unknown is the -1 with which a file system, such as CephFS, says that it has no such figure.
+const unknown = math.MaxUint64
+
+// used allows for a store without a limit, which may claim more free than it has.
+func used(total, free uint64) uint64 {
+	if total == unknown {
+		return unknown
+	}
+	return total - min(free, total)
+}
+
+// amount is 0 for an unknown count, and otherwise at most what an int64 holds.
+func amount(count, unit uint64) int64 {
+	if count == unknown {
+		return 0
+	}
+	if high, low := bits.Mul64(count, unit); high == 0 && low <= math.MaxInt64 {
+		return int64(low)
+	}
+	return math.MaxInt64
 }
 
 // ofDevice measures a block volume, for which statfs would describe /dev.
@@ -128,16 +148,4 @@ func ofDevice(device uint64) Usage {
 		return Usage{Health: report.Dead, Cause: fmt.Sprintf("block device %d:%d is gone, or has no size", unix.Major(device), unix.Minor(device))}
 	}
 	return Usage{TotalBytes: sectors * sectorSize}
-}
-
-var neverWritable = []string{"cramfs", "erofs", "iso9660", "romfs", "squashfs"}
-
-// readOnlyCause finds a file system that has stopped taking writes. From Linux 6.15 ext4 stays rw, and adds emergency_ro.
-func readOnlyCause(m *mounttable.Mount) string {
-	super := mounttable.SplitOptions(m.SuperOptions)
-	stopped := slices.Contains(super, "ro") || slices.Contains(super, "emergency_ro")
-	if !stopped || mounter.FlagsOf(m.Options)&unix.MS_RDONLY != 0 || slices.Contains(neverWritable, m.Type) {
-		return ""
-	}
-	return m.String() + " has gone read-only under a writable mount, as it does after errors; see the kernel's log"
 }
