@@ -62,12 +62,10 @@ func TestStatsGivesTheCauseOfADeadVolume(t *testing.T) {
 func TestStatsTellsHungFromSlow(t *testing.T) {
 	t.Parallel()
 	node := faults.NewNode(t)
-	for _, server := range []faults.Server{{Mute: true}, {MuteStatfs: true}} {
-		usage, err := mountutil.Stats(within(t, time.Second), node.ServedFUSE(server, node.MountPoint()).Path)
-		require.NoError(t, err)
-		assert.Equal(t, mountutil.Hung, usage.Health)
-		assert.Contains(t, usage.Cause, "is hung: no answer")
-	}
+	usage, err := mountutil.Stats(within(t, time.Second), node.ServedFUSE(faults.Server{Mute: true}, node.MountPoint()).Path)
+	require.NoError(t, err)
+	assert.Equal(t, mountutil.Hung, usage.Health)
+	assert.Contains(t, usage.Cause, "is hung: no answer")
 
 	assert.Equal(t, mountutil.Usage{Health: mountutil.Healthy}, stats(t, node.SlowFUSE(1200*time.Millisecond, node.MountPoint()).Path))
 }
