@@ -86,6 +86,16 @@ mutant "the check of which layer a late mount is" internal/ensure/mount_linux.go
 	mountutil TestUndoingALateMountTakesNoOtherLayer
 mutant "the check that only a server is aborted" internal/mounter/abort_linux.go 'case !m.HasServer():' 'case false:' \
 	mountutil TestAbortCutsOnlyAServersMountPoint
+mutant "the cover after a failed replacement" internal/ensure/replace_linux.go 'bare := c.coverAgain(spare)' 'bare := error(nil)' \
+	mountutil TestAFailedReplacementLeavesTheTargetCovered
+mutant "a successor's leaving its peers" internal/ensure/exchange_linux.go 'unix.MS_SLAVE' 'unix.MS_SHARED' \
+	mountutil TestAReplacementTakesNothingOffItsSource
+mutant "the check for a bare staging path" internal/ensure/refuse_linux.go 'staging != ""' 'false' \
+	mountutil TestNothingIsPublishedFromABareStagingPath
+mutant "the check for the kubelet's directory" internal/ensure/refuse_linux.go 'kubelets == ""' 'true' \
+	mountutil TestADriverThatLacksTheKubeletsDirectoryIsTold
+mutant "the check for a failed disk's being read-only" internal/ensure/refuse_linux.go 'cause != ""' 'false' \
+	mountutil TestWhatHasGoneReadOnlyIsNotPassedOffAsWritable
 mutant "the guard's being the default" mountutil/format.go 'copied.Exec = blank.Around(m.Exec)' '' \
 	mountutil TestGuardFormatRefusesADamagedFileSystem
 mutant "the check that a broken mount is dead for good" internal/mounter/broken_linux.go 'result.IsDead() || result.Health == report.Hung' 'true' \

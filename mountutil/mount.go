@@ -21,6 +21,13 @@ type Spec struct {
 	Options []string
 	// SensitiveOptions are further options, which reach no log and no error.
 	SensitiveOptions []string
+	// Mount, if set, mounts in place of the mounter, as by starting a FUSE daemon. It may return before the mount
+	// is there: the call waits for that until its context ends, or for 2 minutes if that has no deadline.
+	// The context ends with the call, so a daemon must not be tied to it. The fields above then only describe
+	// the mount, so that a repeated call knows it, and Source may be empty.
+	Mount func(context.Context) error
+	// Mounted, if set, runs once after a new mount, as for a chmod of its root. Its error undoes the mount.
+	Mounted func(context.Context) error
 }
 
 // MountContext is m.MountSensitive, except that it returns when ctx ends. A mount cannot be interrupted, so it runs on,
@@ -36,12 +43,16 @@ func MountContext(ctx context.Context, m Interface, spec Spec) error {
 // is missing: a file for a bind of a file or a device, and otherwise a directory. Where a mount is there already,
 //
 //   - one with the same source, type and flags is a success;
-//   - a dead one is removed as by Cleanup, and replaced;
+//   - a dead one is replaced. If that fails, the target stays covered, so that nobody writes to the node's disk;
+//   - one that gives an error which may pass, such as EIO, is replaced too, but gives a *BusyError while it is in use;
 //   - a hung one gives an error that wraps context.DeadlineExceeded, after at most 10 s;
 //   - any other gives ErrMismatch.
 //
 // The flags are ro, nosuid, nodev, noexec, nosymfollow, noatime and nodiratime. Other options are not compared.
-// It refuses to leave a new mount that is dead, such as a bind of a failed disk.
+//
+// It refuses a new mount that is dead, a bind from a kubelet's staging path with nothing mounted, and a kubelet's path
+// that the kubelet would not see. Unless the options have "ro", a file system that has gone read-only after errors
+// gives an error that wraps syscall.EROFS.
 //
 // On Windows it compares only the source, makes no target, and replaces nothing.
 func EnsureMounted(ctx context.Context, m Interface, spec Spec) error {

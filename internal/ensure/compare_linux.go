@@ -41,28 +41,32 @@ func listed(path string) (*mounttable.Table, *mounttable.Mount, error) {
 	return table, table.ByID(id), nil
 }
 
-// compare returns nil if the mount on the target is the one that the call asks for.
-func (c call) compare() error {
-	table, shown, err := listed(c.point)
-	if err != nil {
-		return err
-	}
+// compare returns nil if shown, which is on top at the target, is the mount that the call asks for.
+func (c call) compare(table *mounttable.Table, shown *mounttable.Mount) error {
 	made, ours := recall(shown)
-	if ours && made == c.request() && !c.sourceIsPath() {
+	same := ours && made.request == c.request()
+	if same && !c.sourceIsPath() {
 		return nil
 	}
 	if err := c.checkSource(); err != nil {
 		return err
 	}
-	if !c.isSourceOf(shown) {
+	// What this process remembers of a daemon's mount says more than the table does.
+	byDaemon := c.mayBeNamedByDaemon(shown) && (!ours || made.source == c.Source)
+	if !byDaemon && !c.isSourceOf(shown) {
 		return fmt.Errorf("%w: it is %s, and not %s; clean it up first", ErrMismatch, describe(shown), c.describe())
 	}
-	if ours && made == c.request() {
+	if same {
 		return nil
 	}
 	has := mounter.FlagsOf(shown.Options) & comparedFlags
 	lacking, extra := c.flags()&^has, has&^c.flags()&^c.impliedFlags(table, shown)
-	if lacking != 0 && c.isBind() && !ours && isFromAnEarlierNamespace(table, shown) {
+	if byDaemon && !ours {
+		extra = 0 // a daemon adds flags of its own: noatime, or ro for an archive
+	}
+	// A read-only view of a writable disk gets that flag from a remount, as a bind gets all of its own.
+	byRemount := c.isBind() || lacking == unix.MS_RDONLY && shown.MayHoldDisk()
+	if lacking != 0 && byRemount && !ours && isFromAnEarlierNamespace(table, shown) {
 		lacking = 0
 	}
 	switch {
@@ -89,7 +93,7 @@ func (c call) impliedFlags(table *mounttable.Table, shown *mounttable.Mount) (fl
 		flags |= unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 	}
 	// mount(8) falls back to that for a disk that is write-protected.
-	if mounter.DeviceAttribute(unix.Mkdev(shown.Device.Major, shown.Device.Minor), "ro") == "1" {
+	if isWriteProtected(shown) {
 		flags |= unix.MS_RDONLY
 	}
 	return flags

@@ -8,8 +8,6 @@ import (
 
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/report"
 )
@@ -23,10 +21,9 @@ func (c call) ensure(ctx context.Context) (undo, error) {
 		return nil, err
 	}
 	if mounted {
-		if removed, err := c.keepOrRemove(ctx); !removed {
-			return nil, err
-		}
-	} else if c.believedMounted() {
+		return c.keepOrReplace(ctx)
+	}
+	if c.believedMounted() {
 		return nil, nil
 	}
 	return c.mountAnew(ctx)
@@ -45,93 +42,104 @@ func (c call) believedMounted() bool {
 	return lists(c.mounter) && !lists(new(mounter.Mounter))
 }
 
-// keepOrRemove removes a dead mount. Any other stays, and the error is nil if it is the right one.
-func (c call) keepOrRemove(ctx context.Context) (removed bool, err error) {
+// keepOrReplace replaces a mount that gives errors. Any other stays, and the error is nil if it is the right one.
+func (c call) keepOrReplace(ctx context.Context) (undo, error) {
 	result, err := mounter.ProbePatiently(ctx, c.point)
 	switch {
 	case err != nil:
-		return false, err
+		return nil, err
 	case result.Health == report.NotMounted:
-		return true, nil // somebody has just cleaned it up
+		return c.mountAnew(ctx) // somebody has just cleaned it up
 	case result.Health == report.Dead:
-		return c.removeDead(ctx)
+		// A successor that lands late is not undone, since that would leave the target bare.
+		return nil, c.replace(ctx, result.IsDead())
 	}
-	if err := c.compare(); err != nil {
-		return false, err
+	table, shown, err := listed(c.point)
+	if err != nil {
+		return nil, err
+	}
+	if c.showsDeletedSource(shown) {
+		return nil, c.replace(ctx, true)
+	}
+	if err := c.compare(table, shown); err != nil {
+		return nil, err
 	}
 	if result.Health == report.Hung {
-		return false, fmt.Errorf("it is mounted already and may be hung (%w); try again, or clean it up first: %w", result.Cause, context.DeadlineExceeded)
+		return nil, fmt.Errorf("it is mounted already and may be hung (%w); try again, or clean it up first: %w", result.Cause, context.DeadlineExceeded)
 	}
-	return false, nil
-}
-
-func (c call) removeDead(ctx context.Context) (removed bool, err error) {
-	if err := c.checkSourceIsAlive(ctx); err != nil {
-		return false, err
+	if err := c.checkWritable(); err != nil {
+		return nil, err
 	}
-	if err := c.checkSource(); err != nil {
-		return false, err
+	if made, _ := recall(shown); made.unfinished {
+		err = c.finish(ctx)
+		c.remember(err != nil)
 	}
-	if c.bindsBareStagingPath() {
-		return false, fmt.Errorf("nothing is mounted on %s; stage the volume again first", report.Quote(c.Source))
-	}
-	if err := c.clear(ctx); err != nil {
-		return false, fmt.Errorf("the dead mount there cannot be removed: %w", err)
-	}
-	return true, nil
-}
-
-// bindsBareStagingPath keeps a dead volume from being replaced by a directory of the node's own disk.
-func (c call) bindsBareStagingPath() bool {
-	source, err := at.Follow(c.Source)
-	if !c.isBind() || err != nil || !layout.IsVolumeMountPoint(source) {
-		return false
-	}
-	_, mounted, err := call{point: source}.top()
-	return err == nil && !mounted
-}
-
-func (c call) checkSourceIsAlive(ctx context.Context) error {
-	if !c.isBind() {
-		return nil
-	}
-	if cause := mounter.CauseOfDeath(ctx, c.Source); cause != nil {
-		return fmt.Errorf("the source is dead, and has to be mounted again first: %w", cause)
-	}
-	return nil
+	return nil, err
 }
 
 func (c call) mountAnew(ctx context.Context) (undo, error) {
-	if err := c.checkSourceIsAlive(ctx); err != nil {
+	if err := c.checkKubeletSeesTarget(); err != nil {
+		return nil, err
+	}
+	if err := c.checkBindSource(ctx); err != nil {
 		return nil, err
 	}
 	made, err := c.makeTarget()
 	if err != nil {
 		return nil, err
 	}
-	unmountIt, err := c.mount(ctx)
-	if _, mounted, _ := c.top(); err == nil && !mounted && !c.believedMounted() {
-		err = errors.New("the mounter reported success, and nothing is mounted; with nofail, that is how a missing device shows")
-	}
+	unmountIt, err := c.mountAndVerify(ctx)
 	if err != nil {
 		made.remove()
 		return nil, err
 	}
-	takeBack := func() error {
+	c.remember(false)
+	return func() error {
 		err := unmountIt()
 		if err == nil {
 			made.remove()
 		}
 		return err
+	}, nil
+}
+
+// mountAndVerify adds a layer to the target, and takes it back unless it is fit for use.
+func (c call) mountAndVerify(ctx context.Context) (undo, error) {
+	beneath, _, err := c.top()
+	if err != nil {
+		return nil, err
+	}
+	takeBack, err := c.mount(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !c.hasLayerOver(beneath) && !c.believedMounted() {
+		return nil, c.explainNothingMounted()
 	}
 	// While any mount of a failed disk is left, mounting the disk again gives the same dead file system.
 	if cause := mounter.CauseOfDeath(ctx, c.point); cause != nil {
-		failure := fmt.Errorf("the new mount is dead (%w); if its source is still mounted elsewhere, unmount that first", cause)
-		if err := takeBack(); err != nil {
-			return nil, fmt.Errorf("%w; it stays: %w", failure, err)
-		}
-		return nil, failure
+		return nil, undone(fmt.Errorf("the new mount is dead (%w); if its source is still mounted elsewhere, unmount that first", cause), takeBack)
 	}
-	c.remember()
+	if err := c.checkWritable(); err != nil {
+		return nil, undone(err, takeBack)
+	}
+	if err := c.finish(ctx); err != nil {
+		err = undone(err, takeBack)
+		if c.hasLayerOver(beneath) {
+			c.remember(true)
+		}
+		return nil, err
+	}
 	return takeBack, nil
+}
+
+func (c call) explainNothingMounted() error {
+	const what = "the mounter reported success, and nothing is mounted"
+	if c.has("nofail") {
+		return errors.New(what + "; with nofail, that is how a missing device shows")
+	}
+	if _, own := mounter.Own(c.mounter); own {
+		return errors.New(what + "; check whether mount(8) or its helper works in another mount namespace")
+	}
+	return errors.New(what + "; a fake mounter must return its mounts from List, as FakeMounter does, and a real one must mount where this process sees it")
 }

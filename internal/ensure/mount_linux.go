@@ -60,7 +60,7 @@ func (c call) top() (id int, mounted bool, err error) {
 // sourceIsPath reports whether the source has to be a file, a directory or a device.
 func (s Spec) sourceIsPath() bool {
 	onDisk := slices.Contains([]string{"", "auto", "ext2", "ext3", "ext4", "xfs", "btrfs"}, s.FSType)
-	return s.isBind() || onDisk && strings.HasPrefix(s.Source, "/") && !strings.HasPrefix(s.Source, "//")
+	return s.isBind() || s.Mount == nil && onDisk && strings.HasPrefix(s.Source, "/") && !strings.HasPrefix(s.Source, "//")
 }
 
 func (c call) checkSource() error {
@@ -88,10 +88,39 @@ func (c call) mount(ctx context.Context) (undo, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if err := c.mountWith(c.mounter); err != nil {
-		return nil, err
+	takeBack := func() error { return c.takeBack(context.WithoutCancel(ctx), beneath, stacked) }
+	if c.Mount == nil {
+		if err := c.mountByMounter(); err != nil {
+			return nil, err
+		}
+		return takeBack, nil
 	}
-	return func() error { return c.takeBack(context.WithoutCancel(ctx), beneath, stacked) }, nil
+	if err = c.Mount(ctx); err == nil {
+		err = c.await(ctx, func() bool { return c.hasLayerOver(beneath) || c.believedMounted() })
+	}
+	switch {
+	case err == nil:
+		return takeBack, nil
+	case c.hasLayerOver(beneath):
+		return nil, undone(err, takeBack)
+	}
+	return nil, mounter.ExplainFailure(c.Source, err)
+}
+
+func (c call) mountByMounter() error {
+	mount := func(options, sensitive []string) error {
+		return c.mounter.MountSensitive(c.Source, c.Target, c.FSType, options, sensitive)
+	}
+	if _, own := mounter.Own(c.mounter); own {
+		return mount(c.Options, c.SensitiveOptions)
+	}
+	return mounter.Attempt{Source: c.Source, Target: c.Target, Options: c.Options, Sensitive: c.SensitiveOptions}.Make(mount)
+}
+
+// hasLayerOver reports whether the target has a mount other than the one that it led to before.
+func (c call) hasLayerOver(beneath int) bool {
+	id, mounted, _ := c.top() // what cannot be looked at is not there yet
+	return mounted && id != beneath
 }
 
 // takeBack removes the layer that this call put on the mount beneath, and no other.
@@ -115,19 +144,24 @@ func (c call) takeBack(ctx context.Context, beneath int, stacked bool) error {
 	if err == nil || stacked || !alone {
 		return err
 	}
-	// It may have children, as a recursive bind has. The whole removal also takes the mount point, which is the caller's.
-	if err := c.clear(ctx); err != nil {
-		return err
-	}
-	_, err = c.makeTarget()
-	return err
+	// It may have children, as a recursive bind has.
+	return c.clear(ctx)
 }
 
-// clear removes all mounts from the target, and the target. Files beneath them stay, and a new mount covers them again.
+// clear removes all mounts from the target. Files beneath them stay, and a new mount covers them again.
+// The removal also takes the mount point, which is the caller's, so that is made again as it was.
 func (c call) clear(ctx context.Context) error {
+	before, known := c.mountPointBeneath()
 	err := unmount.Remove(ctx, c.point, unmount.Options{DelegateFor: mounter.DelegateFor(c.mounter)})
-	if errors.Is(err, report.ErrNotEmpty) {
-		return nil
+	if _, mounted, _ := c.top(); !mounted && (errors.Is(err, report.ErrNotEmpty) || errors.Is(err, unix.EPERM)) {
+		return nil // only the mount point could not go, and it is wanted
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	made, err := c.makeTarget()
+	if err != nil || len(made) == 0 || !known {
+		return err
+	}
+	return before.applyTo(c.point)
 }

@@ -24,13 +24,22 @@ func checkTarget(target string) error {
 
 func resolve(_ context.Context, target string) (string, error) { return filepath.Clean(target), nil }
 
-func (c call) mount(context.Context) (undo, error) {
+func (c call) mount(ctx context.Context) (undo, error) {
 	if runtime.GOOS != "windows" {
 		if _, upstream := c.mounter.(*mount.Mounter); upstream {
 			return nil, errors.ErrUnsupported
 		}
 	}
-	if err := c.mountWith(c.mounter); err != nil {
+	var err error
+	if c.Mount == nil {
+		err = c.mounter.MountSensitive(c.Source, c.Target, c.FSType, c.Options, c.SensitiveOptions)
+	} else if err = c.Mount(ctx); err == nil {
+		err = c.await(ctx, func() bool {
+			bare, err := c.mounter.IsLikelyNotMountPoint(c.Target)
+			return err == nil && !bare
+		})
+	}
+	if err != nil {
 		return nil, err
 	}
 	return func() error { return c.mounter.Unmount(c.Target) }, nil
@@ -39,11 +48,11 @@ func (c call) mount(context.Context) (undo, error) {
 // ensure does not make the target, because on Windows a mount is a link that takes its place.
 func (c call) ensure(ctx context.Context) (undo, error) {
 	if _, err := os.Lstat(c.Target); os.IsNotExist(err) {
-		return c.mount(ctx)
+		return c.mountAndFinish(ctx)
 	}
 	bare, err := c.mounter.IsLikelyNotMountPoint(c.Target)
 	if err == nil && bare {
-		return c.mount(ctx)
+		return c.mountAndFinish(ctx)
 	}
 	source, sourceErr := os.Stat(c.Source)
 	target, targetErr := os.Stat(c.Target)

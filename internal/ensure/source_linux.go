@@ -30,6 +30,42 @@ func (c call) isSourceOf(shown *mounttable.Mount) bool {
 	return sameName(c.Source, shown) || shown.IsFUSE() && c.has("fsname="+shown.Source)
 }
 
+// mayBeNamedByDaemon reports whether shown is a FUSE mount of the call's type whose name says nothing about its source.
+func (c call) mayBeNamedByDaemon(shown *mounttable.Mount) bool {
+	if source, err := at.StatTarget(c.Source); c.isBind() || !shown.IsFUSE() || err == nil && source.IsDevice() {
+		return false
+	}
+	// The spec may have the daemon's name for a type, which the daemon need not tell the kernel.
+	untyped := c.Mount != nil && shown.Type == "fuse" && (&mounttable.Mount{Type: c.FSType}).MayHoldDisk()
+	if !untyped && !sameType(c.FSType, shown.Type) {
+		return false
+	}
+	if c.Mount != nil {
+		// The daemon may never have been given the source. Two paths can be compared, as with bindfs.
+		return !path.IsAbs(c.Source) || !path.IsAbs(shown.Source) || shown.Source == "/dev/fuse" || isSameFile(c.Source, shown.Source)
+	}
+	// Without a name from its daemon, libfuse uses the program's or the device's.
+	return shown.Type == "fuse."+shown.Source || shown.Source == "/dev/fuse"
+}
+
+func isSameFile(one, other string) bool {
+	first, firstErr := at.StatTarget(one)
+	second, secondErr := at.StatTarget(other)
+	return firstErr == nil && secondErr == nil && first.Identity == second.Identity
+}
+
+// showsDeletedSource reports whether shown is a bind of a file or a device that was at the source's path, and has been deleted.
+func (c call) showsDeletedSource(shown *mounttable.Mount) bool {
+	root, deleted := strings.CutSuffix(shown.Root, "//deleted")
+	return deleted && c.isBind() && c.sourceIsAt(mounttable.Place{Device: shown.Device, Path: root}) && !c.isBoundAt(shown)
+}
+
+func (c call) sourceIsAt(place mounttable.Place) bool {
+	_, holder, err := listed(c.Source)
+	resolved, _ := at.Follow(c.Source) // it fails only where listed does
+	return err == nil && holder.PlaceOf(resolved) == place
+}
+
 // asksForRootOf reports whether shown is the part of its disk that the call means: all of it, or the subvolume that it names.
 func (c call) asksForRootOf(shown *mounttable.Mount) bool {
 	for _, option := range slices.Backward(c.options()) {
@@ -53,9 +89,7 @@ func (c call) isBoundAt(shown *mounttable.Mount) bool {
 	switch {
 	case sourceErr != nil || targetErr != nil:
 		// Another user's FUSE mount does not tell.
-		_, holder, err := listed(c.Source)
-		resolved, _ := at.Follow(c.Source) // it fails only where listed does
-		return err == nil && holder.PlaceOf(resolved) == mounttable.Place{Device: shown.Device, Path: shown.Root}
+		return c.sourceIsAt(shown.Content())
 	case source.IsDevice():
 		// A container that has restarted may have a /dev of its own, with new nodes.
 		return source.Type == target.Type && source.Rdev == target.Rdev

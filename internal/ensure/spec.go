@@ -22,6 +22,7 @@ var ErrMismatch = errors.New("a different mount is there")
 type Spec struct {
 	Source, Target, FSType    string
 	Options, SensitiveOptions []string
+	Mount, Mounted            func(context.Context) error
 }
 
 func (s Spec) options() []string {
@@ -39,7 +40,7 @@ func (s Spec) check(ctx context.Context) error {
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case s.Source == "":
+	case s.Source == "" && s.Mount == nil:
 		return errors.New("the source is empty")
 	case s.isBind() && !filepath.IsAbs(s.Source):
 		return fmt.Errorf("the source of a bind must be absolute, and is %s", report.Quote(s.Source))
@@ -51,10 +52,6 @@ func (s Spec) check(ctx context.Context) error {
 func (s Spec) copied() Spec {
 	s.Options, s.SensitiveOptions = slices.Clone(s.Options), slices.Clone(s.SensitiveOptions)
 	return s
-}
-
-func (s Spec) mountWith(m mount.Interface) error {
-	return m.MountSensitive(s.Source, s.Target, s.FSType, s.Options, s.SensitiveOptions)
 }
 
 // masked is for any error of a call: upstream's mounter passes on a helper's output, and a mismatch names flags.

@@ -16,7 +16,7 @@ import (
 
 // Mount is mountutil.MountContext.
 func Mount(ctx context.Context, m mount.Interface, spec Spec) error {
-	return inTurn(ctx, call{Spec: spec.copied(), mounter: m}, call.mount)
+	return inTurn(ctx, call{Spec: spec.copied(), mounter: m}, call.mountAndFinish)
 }
 
 // Mounted is mountutil.EnsureMounted.
@@ -32,6 +32,8 @@ type call struct {
 	point string
 	// adopts says that the call is content with an earlier call's mount.
 	adopts bool
+	// replaces says that the call has taken a dead mount off the target.
+	replaces bool
 }
 
 // undo takes back what a call did. It is nil if that was nothing.

@@ -79,6 +79,9 @@ var errElsewhere = errors.New("the path no longer leads to the mount")
 
 func probe(ctx context.Context, m *mounttable.Mount, wait Wait, by route) (result Result) {
 	defer func() { result.Mount = m }()
+	if IsStandIn(m) {
+		return Result{Health: report.Dead, Cause: errStandIn, Permanent: true}
+	}
 	all, began := questionsFor(m), time.Now()
 	first := inquiry{device: m.Device, topic: topic{root: m.Root}, ask: all.first, by: by}
 	if all.secondReachesServer {

@@ -68,7 +68,15 @@ func (m *Mounter) mount(r request) error {
 	if slices.Contains(r.options, "bind") {
 		fstype = mounttable.Bind
 	}
-	return mounttable.Remember(r.target, fstype, func() error { return m.mountOnce(r) })
+	return mounttable.Remember(r.target, fstype, func() error { return m.mountOrView(r) })
+}
+
+func (m *Mounter) mountOrView(r request) error {
+	attempt := Attempt{Source: r.source, Target: r.target, Options: r.options, Sensitive: r.sensitive}
+	return attempt.Make(func(options, sensitive []string) error {
+		r.options, r.sensitive = options, sensitive
+		return m.mountOnce(r)
+	})
 }
 
 func (m *Mounter) mountOnce(r request) error {

@@ -1,0 +1,111 @@
+package ensure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/health"
+	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
+)
+
+// checkKubeletSeesTarget refuses a mount that would stay in the driver's container, while the pod gets a bare directory.
+func (c call) checkKubeletSeesTarget() error {
+	const remedy = "mount the kubelet's directory in the driver's container, at the same path and with mountPropagation: Bidirectional"
+	kubelets := layout.KubeletsDirOf(c.point)
+	if kubelets == "" {
+		return nil
+	}
+	if _, err := at.StatTarget(kubelets); errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("the kubelet's directory %s is not here; unless the pod has gone, %s", report.Quote(kubelets), remedy)
+	}
+	// A kubelet makes its directory shared when it starts. Its metadata tells the directory from a test's imitation.
+	dir, _ := at.Split(c.point)
+	if _, err := at.StatTarget(at.Join(dir, layout.CSIMetadata)); err != nil {
+		return nil
+	}
+	_, holder, err := listed(dir)
+	if err != nil || holder.PeerGroup() != 0 {
+		return nil // without the table, the mount is tried
+	}
+	// A helper or a foreign mounter may mount in the host's namespace, and a slave receives that.
+	if own, _ := mounter.Own(c.mounter); strings.Contains(holder.Tags, "master:") && (own == nil || own.Config.CommandsOnly || c.Mount != nil || !c.isBind()) {
+		return nil
+	}
+	return fmt.Errorf("%s is not a shared mount, so the kubelet would not see the volume; %s", report.Quote(holder.Point), remedy)
+}
+
+// checkBindSource refuses a bind that would give a pod something other than a working volume.
+func (c call) checkBindSource(ctx context.Context) error {
+	if !c.isBind() {
+		return nil
+	}
+	if cause := mounter.CauseOfDeath(ctx, c.Source); cause != nil {
+		return fmt.Errorf("the source is dead, and has to be mounted again first: %w", cause)
+	}
+	if staging := c.bareStagingPath(); staging != "" {
+		return fmt.Errorf("nothing is mounted on %s, so the pod would get the node's own disk; stage the volume again first", report.Quote(staging))
+	}
+	return c.checkWritable()
+}
+
+// bareStagingPath returns the staging path that the source is or lies in, if no mount there holds the source.
+func (c call) bareStagingPath() string {
+	source, err := at.Follow(c.Source)
+	staging := layout.StagingPointOf(source)
+	if err != nil || staging == "" || c.bindsDevice() {
+		return ""
+	}
+	// Some drivers mount on a directory or a file inside the staging path.
+	if _, holder, err := listed(source); err != nil || at.Within(holder.Point, staging) {
+		return ""
+	}
+	for point := source; at.Within(point, staging); point, _ = at.Split(point) {
+		if (call{mounter: c.mounter, point: point}).believedMounted() {
+			return ""
+		}
+	}
+	return staging
+}
+
+func (c call) bindsDevice() bool {
+	source, err := at.StatTarget(c.Source)
+	return c.isBind() && err == nil && source.IsDevice()
+}
+
+// checkWritable refuses to pass off as writable a file system that has gone read-only after errors.
+func (c call) checkWritable() error {
+	if c.flags()&unix.MS_RDONLY != 0 || c.bindsDevice() {
+		return nil
+	}
+	path := c.point
+	if c.isBind() {
+		path = c.Source
+	}
+	table, shown, err := listed(path)
+	if err != nil || !c.isBind() && shown.Point != c.point {
+		return nil // a fake's source need not exist, and neither does its mount
+	}
+	witnesses := []*mounttable.Mount{shown}
+	// mount(8) may fall back to read-only, which hides the sign. The disk's earlier mounts still show it.
+	if !c.isBind() && shown.MayHoldDisk() && !isWriteProtected(shown) {
+		witnesses = table.Of(shown.Device)
+	}
+	for _, m := range witnesses {
+		if cause := health.ReadOnlyAfterErrors(m); cause != "" {
+			return fmt.Errorf("%w: %s; unmount it everywhere and check it, or mount it with ro", unix.EROFS, cause)
+		}
+	}
+	return nil
+}
+
+func isWriteProtected(m *mounttable.Mount) bool {
+	return mounter.DeviceAttribute(unix.Mkdev(m.Device.Major, m.Device.Minor), "ro") == "1"
+}
