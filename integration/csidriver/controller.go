@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -39,6 +40,9 @@ func (d *Driver) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest)
 	volume := &csi.Volume{VolumeId: fmt.Sprintf("%x", sha256.Sum256([]byte(req.GetName())))}
 	err = d.exclusively(volume.VolumeId, func() (err error) {
 		image := filepath.Join(d.config.Images, volume.VolumeId)
+		if err := d.chooseKind(image, req); err != nil {
+			return err
+		}
 		if volume.CapacityBytes, err = ensureImage(image, cmp.Or(least, most, defaultSize)); err != nil || !hasMode {
 			return err
 		}
@@ -73,6 +77,9 @@ func ensureImage(image string, size int64) (_ int64, err error) {
 // DeleteVolume removes a volume that is not staged.
 func (d *Driver) DeleteVolume(_ context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	err := d.withVolume(req.GetVolumeId(), func(image string) error {
+		if files, served := d.filesOf(image); served {
+			return d.deleteFUSE(image, files)
+		}
 		device, err := d.device(image)
 		if err != nil {
 			return err
@@ -95,8 +102,12 @@ func (d *Driver) ValidateVolumeCapabilities(_ context.Context, req *csi.Validate
 	if len(wanted) == 0 {
 		return nil, missing("volume capability")
 	}
-	if _, err := d.image(req.GetVolumeId()); err != nil {
+	image, err := d.image(req.GetVolumeId())
+	if err != nil {
 		return nil, rpcError(err)
+	}
+	if _, served := d.filesOf(image); served && slices.ContainsFunc(wanted, isBlock) {
+		return &csi.ValidateVolumeCapabilitiesResponse{Message: status.Convert(errNoBlockFUSE).Message()}, nil
 	}
 	if refusal := status.Convert(checkCapabilities(wanted)); refusal.Code() != codes.OK {
 		return &csi.ValidateVolumeCapabilitiesResponse{Message: refusal.Message()}, nil

@@ -1,10 +1,11 @@
 // Package csidriver is a small but real CSI driver, and shows how one uses
-// mountutil. A volume is a sparse file that is attached to a loop device.
+// mountutil. A volume is a sparse file that is attached to a loop device or, with the
+// StorageClass parameter "fuse: bindfs", a directory that a FUSE daemon serves.
 //
 // Begin with stage.go and publish.go. The driver never looks at a mount itself, and has no timer,
 // because these calls do that work:
 //
-//   - [mountutil.EnsureMounted] stages and publishes, however often it is asked.
+//   - [mountutil.EnsureMounted] stages and publishes, however often it is asked. In fuse.go it starts a daemon.
 //   - [mountutil.SafeFormatAndMount] keeps mkfs off a disk that cannot be read or is damaged.
 //   - [mountutil.MountContext] makes a passing mount, and leaves none behind when the call times out.
 //   - [mountutil.Stats] measures a volume, and says what is wrong with it even if it hangs.
@@ -47,7 +48,7 @@ type Driver struct {
 	csi.UnimplementedNodeServer
 
 	config    Config
-	formatter formatter
+	formatter *mountutil.SafeFormatAndMount
 	loops     volumepathhandler.BlockVolumePathHandler
 	// inFlight holds the ID of each volume that a call is working on.
 	inFlight sync.Map
@@ -57,7 +58,7 @@ type Driver struct {
 func New(config Config) *Driver {
 	return &Driver{
 		config:    config,
-		formatter: formatter{mountutil.NewSafeFormatAndMount(config.Mounter, exec.New())},
+		formatter: mountutil.NewSafeFormatAndMount(config.Mounter, exec.New()),
 		loops:     volumepathhandler.NewBlockVolumePathHandler(),
 	}
 }

@@ -26,7 +26,7 @@ func rpcError(err error) error {
 		code = codes.AlreadyExists
 	case errors.As(err, &mountErr) && mountErr.Type == mountutil.GetDiskFormatFailed:
 		code = codes.FailedPrecondition // the disk may hold data, and was not formatted
-	case errors.As(err, &busy), errors.Is(err, syscall.ENOTEMPTY):
+	case errors.As(err, &busy), errors.Is(err, syscall.ENOTEMPTY), errors.Is(err, syscall.EROFS):
 		code = codes.FailedPrecondition // a retry helps only after somebody has acted
 	case errors.Is(err, mountutil.ErrPending):
 		code = codes.Aborted // CSI's "operation pending": the retry joins the same unmount

@@ -31,6 +31,9 @@ func modeOf(req *csi.CreateVolumeRequest) (mode fs.FileMode, given bool, err err
 
 // setMode formats a volume, and mounts it for a moment to change its root.
 func (d *Driver) setMode(ctx context.Context, image string, mode fs.FileMode, capability *csi.VolumeCapability) error {
+	if files, served := d.filesOf(image); served {
+		return os.Chmod(files, mode)
+	}
 	// No ID starts with a dot, so this is no volume's name.
 	scratch := filepath.Join(d.config.Images, "."+filepath.Base(image))
 	unfinished, err := mountutil.Exists(scratch)
@@ -49,10 +52,9 @@ func (d *Driver) setMode(ctx context.Context, image string, mode fs.FileMode, ca
 	}
 	device, err := d.loops.AttachFileDevice(image)
 	if err == nil {
-		err = mountutil.MountContext(ctx, d.formatter, diskSpec(device, scratch, capability))
-	}
-	if err == nil {
-		err = os.Chmod(scratch, mode)
+		spec := d.diskSpec(device, scratch, capability)
+		spec.Mounted = func(context.Context) error { return os.Chmod(scratch, mode) }
+		err = mountutil.MountContext(ctx, d.config.Mounter, spec)
 	}
 	// Once ctx has ended this fails, and the directory tells the next call to finish the job.
 	if failure := mountutil.Cleanup(ctx, scratch, d.config.Mounter); failure != nil {

@@ -28,6 +28,8 @@ type node struct {
 
 	t                   *testing.T
 	images, socket, dir string
+	// parameters are the StorageClass's, for each volume that is created.
+	parameters map[string]string
 }
 
 func newNode(t *testing.T, mounter mountutil.Interface, adjust ...func(*csidriver.Config)) *node {
@@ -79,6 +81,7 @@ func (n *node) create(name string, capability *csi.VolumeCapability) *volume {
 	capability.AccessMode = &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER}
 	created, err := n.CreateVolume(n.t.Context(), &csi.CreateVolumeRequest{
 		Name: name, CapacityRange: &csi.CapacityRange{RequiredBytes: volumeSize}, VolumeCapabilities: []*csi.VolumeCapability{capability},
+		Parameters: n.parameters,
 	})
 	require.NoError(n.t, err)
 	return &volume{

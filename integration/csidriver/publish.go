@@ -3,6 +3,7 @@ package csidriver
 import (
 	"context"
 	"errors"
+	"syscall"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -20,6 +21,11 @@ func (d *Driver) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 		return nil, err
 	}
 	err := d.withVolume(req.GetVolumeId(), func(image string) error {
+		if files, served := d.filesOf(image); served && req.GetStagingTargetPath() != "" {
+			return d.publishFileSystem(ctx, req, func() error {
+				return d.stageFUSE(ctx, files, req.GetStagingTargetPath(), req.GetVolumeCapability())
+			})
+		}
 		device, err := d.device(image)
 		switch {
 		case err != nil:
@@ -29,7 +35,9 @@ func (d *Driver) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 		case req.GetVolumeCapability().GetBlock() != nil:
 			return d.publishDevice(ctx, device, req)
 		default:
-			return d.publishFileSystem(ctx, device, req)
+			return d.publishFileSystem(ctx, req, func() error {
+				return mountutil.EnsureMounted(ctx, d.config.Mounter, d.diskSpec(device, req.GetStagingTargetPath(), req.GetVolumeCapability()))
+			})
 		}
 	})
 	if err != nil {
@@ -40,10 +48,9 @@ func (d *Driver) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 
 var errNotStaged = status.Error(codes.FailedPrecondition, "the volume is not staged")
 
-func (d *Driver) publishFileSystem(ctx context.Context, device string, req *csi.NodePublishVolumeRequest) error {
+func (d *Driver) publishFileSystem(ctx context.Context, req *csi.NodePublishVolumeRequest, stageAgain func() error) error {
 	staging := req.GetStagingTargetPath()
-	// After a reboot the staging path is a bare directory. A pod that got a bind
-	// of it would see no data, and write to the node's own disk.
+	// After a reboot the staging path is a bare directory, and CSI has a code for that.
 	switch usage, err := mountutil.Stats(ctx, staging); {
 	case usage.Health == mountutil.NotMounted:
 		return errNotStaged
@@ -51,7 +58,8 @@ func (d *Driver) publishFileSystem(ctx context.Context, device string, req *csi.
 		return err
 	}
 	// This confirms that the staged mount is this volume's, and replaces it if it has died.
-	if err := mountutil.EnsureMounted(ctx, d.formatter, diskSpec(device, staging, req.GetVolumeCapability())); err != nil {
+	// A disk that has gone read-only after errors can still be read.
+	if err := stageAgain(); err != nil && (!req.GetReadonly() || !errors.Is(err, syscall.EROFS)) {
 		return err
 	}
 	spec := mountutil.Spec{Source: staging, Target: req.GetTargetPath(), Options: []string{"bind"}}

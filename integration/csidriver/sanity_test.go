@@ -1,6 +1,7 @@
 package csidriver_test
 
 import (
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	upstream "k8s.io/mount-utils"
 
+	"github.com/unstick/unstick/internal/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -18,16 +20,25 @@ import (
 func TestSanity(t *testing.T) {
 	specs := map[string]int{}
 	var suites []string
+	kinds := []string{"mount", "block"}
+	if _, err := exec.LookPath("bindfs"); err == nil {
+		kinds = append(kinds, "fuse")
+	} else {
+		t.Run("fuse", func(t *testing.T) { faults.NeedProgram(t, "bindfs") })
+	}
 	for name, mounter := range map[string]mountutil.Interface{"unstick": mountutil.New(""), "upstream": upstream.New("")} {
-		for _, access := range []string{"mount", "block"} {
+		for _, kind := range kinds {
 			n := newNode(t, mounter)
 			config := sanity.NewTestConfig()
 			config.Address = "unix://" + n.socket
 			config.StagingPath, config.TargetPath = filepath.Join(n.dir, "staging"), filepath.Join(n.dir, "pod")
-			config.TestVolumeAccessType, config.TestVolumeSize = access, volumeSize
+			config.TestVolumeAccessType, config.TestVolumeSize = kind, volumeSize
+			if kind == "fuse" {
+				config.TestVolumeAccessType, config.TestVolumeParameters = "mount", map[string]string{"fuse": "bindfs"}
+			}
 
-			// Ginkgo runs once in a process, so the four are parts of one suite.
-			suite := name + " " + access
+			// Ginkgo runs once in a process, so all are parts of one suite.
+			suite := name + " " + kind
 			suites = append(suites, suite)
 			ginkgo.Describe(suite, func() {
 				t.Cleanup(sanity.GinkgoTest(&config).Finalize)

@@ -25,12 +25,15 @@ func (d *Driver) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRe
 		return nil, err
 	}
 	err := d.withVolume(req.GetVolumeId(), func(image string) error {
+		if files, served := d.filesOf(image); served {
+			return d.stageFUSE(ctx, files, staging, capability)
+		}
 		// This returns the same device if the image is attached already.
 		device, err := d.loops.AttachFileDevice(image)
 		if err != nil || capability.GetBlock() != nil {
 			return err
 		}
-		return mountutil.EnsureMounted(ctx, d.formatter, diskSpec(device, staging, capability))
+		return mountutil.EnsureMounted(ctx, d.config.Mounter, d.diskSpec(device, staging, capability))
 	})
 	if err != nil {
 		return nil, err
@@ -38,17 +41,16 @@ func (d *Driver) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRe
 	return &csi.NodeStageVolumeResponse{}, nil
 }
 
-func diskSpec(device, target string, capability *csi.VolumeCapability) mountutil.Spec {
-	mount := capability.GetMount()
+// diskSpec describes the mount of a disk, which is formatted first if it is blank.
+func (d *Driver) diskSpec(device, target string, capability *csi.VolumeCapability) mountutil.Spec {
 	// Mount flags may hold secrets, so they are passed as the options that are never logged.
-	return mountutil.Spec{Source: device, Target: target, FSType: cmp.Or(mount.GetFsType(), "ext4"), SensitiveOptions: mount.GetMountFlags()}
-}
-
-// formatter is a mounter that formats a blank disk first. EnsureMounted and MountContext call MountSensitive.
-type formatter struct{ *mountutil.SafeFormatAndMount }
-
-func (f formatter) MountSensitive(source, target, fstype string, options, sensitiveOptions []string) error {
-	return f.FormatAndMountSensitive(source, target, fstype, options, sensitiveOptions)
+	fstype, flags := cmp.Or(capability.GetMount().GetFsType(), "ext4"), capability.GetMount().GetMountFlags()
+	return mountutil.Spec{
+		Source: device, Target: target, FSType: fstype, SensitiveOptions: flags,
+		Mount: func(context.Context) error {
+			return d.formatter.FormatAndMountSensitive(device, target, fstype, nil, flags)
+		},
+	}
 }
 
 // NodeUnstageVolume unmounts the volume, and detaches it once nothing uses it.
