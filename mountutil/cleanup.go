@@ -26,7 +26,7 @@ const (
 	EventUnmounted = report.Unmounted
 	// EventEvicted is a mount that went with its mount point.
 	EventEvicted = report.Evicted
-	// EventAborted is a hung mount whose connection was cut by force.
+	// EventAborted is a hung mount whose connection a plan has cut by force.
 	EventAborted = report.Aborted
 	// EventProgress comes about once a second during a long deletion.
 	EventProgress = report.Progress
@@ -41,9 +41,9 @@ const (
 	NotMounted = report.NotMounted
 	// Healthy means that the file system answered.
 	Healthy = report.Healthy
-	// Dead means that it answered with an error.
+	// Dead means that it answered with an error, which may pass, or that it is a bind of a deleted directory.
 	Dead = report.Dead
-	// Hung means that it did not answer in time.
+	// Hung means that it answered no kind of question in time.
 	Hung = report.Hung
 	// Unknown means that it could not be asked, as with another user's FUSE mount or a hidden mount.
 	Unknown = report.Unknown
@@ -57,12 +57,12 @@ type cleanupOptions struct {
 	observe func(Event)
 }
 
-// WithForce lets Cleanup abort a FUSE or network mount that will not go otherwise, once its server has answered nothing
-// for 10 s. A deadline shortens that to a third of the time that is left, but to no less than 2 s. The abort cuts off
-// everybody who shares the connection, in other pods too. It never forces a disk.
+// WithForce lets Cleanup detach a FUSE or network mount from under its holders, and take a FUSE daemon's last mount,
+// once the server has answered nothing for 10 s. A deadline shortens that to a third of the time that is left, but to no
+// less than 2 s. It never forces a disk, or a server that answers.
 //
-// A mount that can go without force is not aborted, so a process that is blocked in another bind of it stays blocked.
-// Abort frees such a process.
+// The connection is not cut, so the holders' writes arrive if the server comes back, unless the caller stops its daemon.
+// A process that is blocked in the mount stays blocked. Abort frees such a process.
 func WithForce() CleanupOption { return func(o *cleanupOptions) { o.force = true } }
 
 // WithObserver has observe told of each mount that is removed: one at a time, and never after Cleanup has returned.

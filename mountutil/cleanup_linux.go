@@ -19,8 +19,10 @@ const forceAfter = 10 * time.Second
 // Cleanup takes every mount off path, whether stacked, nested, hidden, dead or hung, and removes the mount point.
 // After nil, the kernel lists no mount at or under path, and path does not exist.
 //
-// It deletes nothing but the mount point, and never follows a symlink at path. A mount in use gives a *BusyError,
-// files beneath the mount point ErrNotEmpty, and an unmount that is still flushing ErrPending.
+// It deletes nothing but the mount point. If path is a symlink to a mount point, it unmounts that and removes the link,
+// but it follows no link among a pod's own files. A mount in use gives a *BusyError, and so does a disk that is still
+// in use after its last unmount. Files beneath the mount point give ErrNotEmpty. An unmount that is still flushing gives
+// ErrPending, and so does the last mount of a FUSE daemon that is silent, for 2 minutes.
 // Plain unmounts go through mounter, which may be nil. If ctx has no deadline, Cleanup takes at most 30 s,
 // or 40 s with WithForce.
 func Cleanup(ctx context.Context, path string, mounter Interface, opts ...CleanupOption) error {
@@ -44,8 +46,8 @@ func CleanupMountPoint(mountPath string, mounter Interface, extensiveMountPointC
 	})
 }
 
-// CleanupMountWithForce is CleanupMountPoint, except that it aborts a mount which will not go otherwise,
-// once its server has answered nothing for umountTimeout, and for at least 2 s.
+// CleanupMountWithForce is CleanupMountPoint, except that a mount goes as by WithForce once its server
+// has answered nothing for umountTimeout, and for at least 2 s.
 func CleanupMountWithForce(mountPath string, mounter MounterForceUnmounter, extensiveMountPointCheck bool, umountTimeout time.Duration) error {
 	options := unmount.Options{Force: true, ForceAfter: max(umountTimeout, 0)}
 	if _, ours := own.Own(mounter); !ours {

@@ -7,7 +7,8 @@ import (
 )
 
 var (
-	// ErrPending means that an unmount has begun and is still flushing. Call again later.
+	// ErrPending means that data may still be on its way: an unmount is flushing, or a FUSE daemon has not answered
+	// and so keeps its last mount. Call again later.
 	ErrPending = report.ErrPending
 	// ErrNotEmpty means that no mount is left at or under the path, and that the files beneath it were kept.
 	ErrNotEmpty = report.ErrNotEmpty

@@ -72,7 +72,7 @@ func (m *Mounter) MountSensitiveWithoutSystemdWithMountFlags(source, target, fst
 // no mount point is a success, and a mount in use gives a *BusyError. To remove a volume, use Cleanup.
 func (m *Mounter) Unmount(target string) error { return m.own.Unmount(target) }
 
-// UnmountWithForce is Unmount, except that it aborts the mount if that is still hung after the timeout.
+// UnmountWithForce is Unmount, except that it detaches a mount whose server has been silent for the whole timeout.
 func (m *Mounter) UnmountWithForce(target string, umountTimeout time.Duration) error {
 	return m.own.UnmountWithForce(target, umountTimeout)
 }

@@ -11,7 +11,7 @@ import (
 
 // Probe asks the file system that is mounted at path whether it answers, until ctx's deadline or else for 2 s.
 // The error is for bad input and for a probe that could not be made; a dead or hung mount is a result.
-// However often a hung mount is probed, it blocks one thread.
+// However often a hung mount is probed, it blocks two threads.
 func Probe(ctx context.Context, path string) (Health, error) {
 	result, err := health.ProbeMountPoint(ctx, path)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
@@ -14,7 +15,6 @@ import (
 	"github.com/unstick/unstick/internal/mounter"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/unmount"
-	"github.com/unstick/unstick/mountutil"
 )
 
 // The pod's directory can itself be on a hung mount.
@@ -124,8 +124,9 @@ func (s *subpather) inside(ctx context.Context, e at.Entry, visit func(at.Dir) e
 }
 
 func (s *subpather) removeMountPoint(ctx context.Context, e at.Entry) error {
+	options := unmount.Options{DelegateFor: mounter.DelegateFor(s.mounter), SubPath: true}
 	if _, own := mounter.Own(s.mounter); own {
-		return unmount.RemoveEntry(ctx, e, unmount.Options{DelegateFor: mounter.DelegateFor(s.mounter)})
+		return unmount.RemoveEntry(ctx, e, options)
 	}
-	return mountutil.Cleanup(ctx, e.Path, s.mounter)
+	return mounter.Cleanup(ctx, e.Path, s.mounter, options, func() error { return mount.CleanupMountPoint(e.Path, s.mounter, true) })
 }

@@ -98,7 +98,7 @@ func (s *subpather) bind(ctx context.Context, source int, target string) error {
 	link := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), source)
 	if err := s.mounter.MountSensitiveWithoutSystemdWithMountFlags(link, target, "", []string{"bind"}, nil, []string{"--no-canonicalize"}); err != nil {
 		// Whatever is left here, CleanSubPaths removes or reports.
-		_ = unmount.RemoveEntry(ctx, e, unmount.Options{})
+		_ = unmount.RemoveEntry(ctx, e, unmount.Options{SubPath: true})
 		return err
 	}
 	klog.FromContext(ctx).V(3).Info("Bound a subPath", "target", target)
@@ -125,7 +125,7 @@ func (s *subpather) clearTarget(ctx context.Context, e at.Entry, source at.Info)
 			return true, nil
 		}
 	}
-	err = unmount.RemoveEntry(ctx, e, unmount.Options{DelegateFor: mounter.DelegateFor(s.mounter), Ephemeral: true})
+	err = unmount.RemoveEntry(ctx, e, unmount.Options{DelegateFor: mounter.DelegateFor(s.mounter), SubPath: true})
 	if err == nil || showsSource() {
 		return err != nil, nil
 	}

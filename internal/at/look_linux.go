@@ -14,10 +14,11 @@ const CachedOnly = unix.AT_STATX_DONT_SYNC | unix.AT_NO_AUTOMOUNT | unix.AT_EMPT
 
 // ReadHead reads the start of a file in /proc into buffer, with fewer system calls than os.ReadFile.
 func ReadHead(path string, buffer []byte) ([]byte, error) {
-	return readHead(unix.AT_FDCWD, path, buffer)
+	return ReadHeadAt(unix.AT_FDCWD, path, buffer)
 }
 
-func readHead(dir int, path string, buffer []byte) ([]byte, error) {
+// ReadHeadAt is ReadHead for a name in an open directory.
+func ReadHeadAt(dir int, path string, buffer []byte) ([]byte, error) {
 	fd, err := openat(dir, path, unix.O_RDONLY)
 	if err != nil {
 		return nil, err

@@ -3,7 +3,6 @@ package at
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"strconv"
 	"unsafe"
 
@@ -38,11 +37,12 @@ func mountID(dir int, name string, handleFlags, openFlags int) (int, error) {
 		defer Close(fd)
 		dir = fd
 	}
-	listed, err := FDInfoMountID(unix.AT_FDCWD, "/proc/self/fdinfo/"+strconv.Itoa(dir))
+	var buffer [256]byte
+	info, err := ReadHead("/proc/self/fdinfo/"+strconv.Itoa(dir), buffer[:])
 	if err != nil {
 		return 0, procError(err)
 	}
-	return listed, nil
+	return MountIDIn(info)
 }
 
 // UniqueMountID is MountID for the ID that is never reused, which Linux has from 6.8 on.
@@ -80,16 +80,11 @@ func askForHandle(dir int, name string, id unsafe.Pointer, flags int) error {
 	return errno
 }
 
-// FDInfoMountID reads the mount ID from a file in a process's fdinfo directory.
-func FDInfoMountID(dir int, path string) (int, error) {
-	var buffer [256]byte
-	head, err := readHead(dir, path, buffer[:])
-	if err != nil {
-		return 0, err
-	}
-	_, rest, found := bytes.Cut(head, []byte("mnt_id:\t"))
+// MountIDIn finds the mount ID in the text of a file in a process's fdinfo directory.
+func MountIDIn(info []byte) (int, error) {
+	_, rest, found := bytes.Cut(info, []byte("mnt_id:\t"))
 	if !found {
-		return 0, fmt.Errorf("%s has no mount ID", path)
+		return 0, errors.New("a descriptor's fdinfo has no mount ID")
 	}
 	id, _, _ := bytes.Cut(rest, []byte("\n"))
 	return strconv.Atoi(string(id))

@@ -29,9 +29,10 @@ type call[T any] struct {
 	done   chan struct{}
 	value  T
 	err    error
+	caught *Panic
 }
 
-// Do returns the result of work, or the context's error if that ends first.
+// Do returns the result of work, or the context's error if that ends first. If work panics, so does Do.
 func (g *Group[T]) Do(ctx context.Context, key string, work func() (T, error)) (T, error) {
 	return g.DoPrepared(ctx, key, func() func() (T, error) { return work })
 }
@@ -52,11 +53,11 @@ func (g *Group[T]) DoPrepared(ctx context.Context, key string, prepare func() fu
 		select {
 		case <-c.done:
 			if ours || g.ReadOnly && c.number > startedBeforeUs {
-				return c.value, c.err
+				return c.result()
 			}
 		case <-ctx.Done():
 			if ours && c.ended() {
-				return c.value, c.err
+				return c.result()
 			}
 		}
 	}
@@ -100,7 +101,12 @@ func (g *Group[T]) run(key string, c *call[T], work func() (T, error)) {
 		close(c.done)
 	}()
 	growStack()
-	c.value, c.err = work()
+	c.caught = Catch(func() { c.value, c.err = work() })
+}
+
+func (c *call[T]) result() (T, error) {
+	c.caught.Resume()
+	return c.value, c.err
 }
 
 // growStack has a new goroutine's stack grown once, while there is nothing on it to copy, and not three times on the way down.

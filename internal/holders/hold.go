@@ -24,9 +24,9 @@ type Hold struct {
 // Result is what a scan found.
 type Result struct {
 	Holds []Hold
-	// Writers are blocked in a call that changes some file by its path, and so hold no descriptor of it yet.
-	// Nothing says which mount that is. They are only looked for where one of the mounts has a server.
-	Writers []report.Holder
+	// Suspects hold some file in a way that does not show which: they are blocked in a call that changes it by its path,
+	// or it is in transit on their socket, or registered with their io_uring. They matter to a server's mount alone.
+	Suspects []report.Holder
 	// Incomplete says why there may be holders that were not found. It is nil after a complete scan.
 	Incomplete error
 	// Unfinished says that the scan was still running when the caller's time ran out.

@@ -115,8 +115,8 @@ func vanished(err error) bool {
 // hostPIDNamespace is the inode number that the kernel gives its first PID namespace.
 const hostPIDNamespace = 0xEFFFFFFC
 
-// blindSpot says why /proc may not list every process of the machine, or returns nil.
-func blindSpot() error {
+// BlindSpot says why /proc may not list every process of the machine, or returns nil.
+func BlindSpot() error {
 	var st unix.Stat_t
 	if err := unix.Stat("/proc/self/ns/pid", &st); err != nil || st.Ino != hostPIDNamespace {
 		return errors.New("processes outside this PID namespace cannot be seen (a pod needs hostPID)")

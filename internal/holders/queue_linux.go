@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/unstick/unstick/internal/mounttable"
@@ -22,18 +21,25 @@ const (
 	EveryHolder
 )
 
-// On finds who holds the mounts on a place, or their descendants, in every namespace. Those are the mounts that
-// evicting the place would drop. If ctx ends first the scan goes on for a while, and the next call takes it up.
-func On(ctx context.Context, place mounttable.Place, extent Extent) Result {
-	result := await(ctx, &query{places: map[mounttable.Place]bool{place: true}, extent: extent})
-	result.Incomplete = cmp.Or(blindSpot(), result.Incomplete)
+// On finds who holds the mounts on the places, or their descendants, in every namespace. Those are the mounts that
+// evicting the places would drop. The scan begins after the call does, since an older one proves nothing.
+func On(ctx context.Context, places map[mounttable.Place]bool, extent Extent) Result {
+	q := &query{places: places, extent: extent, done: make(chan struct{})}
+	queue.Lock()
+	if queue.waiting = append(queue.waiting, q); !queue.running {
+		queue.running = true
+		go serve()
+	}
+	queue.Unlock()
+	result := q.answer(ctx)
+	result.Incomplete = cmp.Or(BlindSpot(), result.Incomplete)
 	return result
 }
 
 // OnEach is On for many places in a table that the caller has read. It is for a report, and no proof: processes that
 // /proc does not list go unmentioned, and so do mounts that are newer than the table.
 func OnEach(ctx context.Context, own *mounttable.Table, places map[mounttable.Place]bool) Result {
-	q := &query{places: places, extent: EveryHolder, done: make(chan struct{}), waiters: 1}
+	q := &query{places: places, extent: EveryHolder, done: make(chan struct{})}
 	go scan([]*query{q}, func() (*views, error) { return viewsBeside(own) })
 	return q.answer(ctx)
 }
@@ -45,67 +51,38 @@ type query struct {
 	done   chan struct{}
 	// result belongs to the pass until done is closed.
 	result Result
-	// waiters counts the callers, and leftAt is when the last one gave up.
-	waiters int
-	leftAt  time.Time
+	// abandoned says that the caller has stopped waiting.
+	abandoned atomic.Bool
 }
 
-// queue holds the open queries. One goroutine answers them, all that have come at once.
+// queue holds the queries that wait for the next pass. One goroutine answers them, all that have come at once.
 var queue struct {
 	sync.Mutex
-	open    []*query
+	waiting []*query
 	running bool
 }
 
-const (
-	// A crowd of callers does not arrive in the same microsecond.
-	gathering = 5 * time.Millisecond
-	// A query outlives its callers for long enough that the kubelet's first retries find it.
-	lease = 10 * time.Second
-)
+// A crowd of callers does not arrive in the same microsecond.
+const gathering = 5 * time.Millisecond
 
 var errUnfinished = errors.New("the scan for holders has not finished")
-
-func await(ctx context.Context, q *query) Result {
-	queue.Lock()
-	if i := slices.IndexFunc(queue.open, q.asksTheSame); i >= 0 {
-		q = queue.open[i]
-	} else {
-		q.done = make(chan struct{})
-		queue.open = append(queue.open, q)
-	}
-	q.waiters++
-	if !queue.running {
-		queue.running = true
-		go serve()
-	}
-	queue.Unlock()
-	return q.answer(ctx)
-}
 
 func (q *query) answer(ctx context.Context) Result {
 	select {
 	case <-q.done:
-		// Callers add to the list, and may share it.
-		return Result{Holds: slices.Clip(q.result.Holds), Writers: q.result.Writers, Incomplete: q.result.Incomplete}
+		return q.result
 	case <-ctx.Done():
-		queue.Lock()
-		defer queue.Unlock()
-		q.waiters, q.leftAt = q.waiters-1, time.Now()
+		q.abandoned.Store(true)
 		return Result{Incomplete: errUnfinished, Unfinished: true}
 	}
-}
-
-func (q *query) asksTheSame(other *query) bool {
-	return q.extent == other.extent && maps.Equal(q.places, other.places)
 }
 
 func serve() {
 	for {
 		time.Sleep(gathering)
 		queue.Lock()
-		queries := slices.Clone(queue.open)
-		queue.running = len(queries) > 0
+		queries := queue.waiting
+		queue.waiting, queue.running = nil, len(queries) > 0
 		queue.Unlock()
 		if len(queries) == 0 {
 			return
@@ -114,18 +91,14 @@ func serve() {
 	}
 }
 
-// finish ends those of the queries that are answered, or that nobody has wanted for a while, and returns the others.
-func finish(queries []*query, answered func(*query) bool) []*query {
-	queue.Lock()
-	defer queue.Unlock()
-	ended := map[*query]bool{}
+// finish ends those of the queries that are answered or abandoned, and returns the others.
+func finish(queries []*query, answered func(*query) bool) (open []*query) {
 	for _, q := range queries {
-		if answered(q) || q.waiters == 0 && time.Since(q.leftAt) > lease {
-			ended[q] = true
+		if answered(q) || q.abandoned.Load() {
 			close(q.done)
+		} else {
+			open = append(open, q)
 		}
 	}
-	hasEnded := func(q *query) bool { return ended[q] }
-	queue.open = slices.DeleteFunc(queue.open, hasEnded)
-	return slices.DeleteFunc(queries, hasEnded)
+	return open
 }

@@ -1,9 +1,12 @@
 package holders
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -21,7 +24,9 @@ type reference struct {
 
 // references is what one look at a task found. With a failure, the list is incomplete.
 type references struct {
-	found   []reference
+	found []reference
+	// opaque names a way in which the task holds files that cannot be listed, if it has one.
+	opaque  string
 	failure error
 }
 
@@ -74,13 +79,34 @@ func (t task) descriptors(limit int, wanted func(mountID int) bool) (r reference
 		r.note(err)
 	}
 	fd := int(dir.Fd())
+	var buffer [256]byte
 	for _, name := range names {
 		// Not statx on the link, which some network file systems pass on to their servers.
-		if id, err := at.FDInfoMountID(fd, name); r.note(err) && wanted(id) {
+		info, err := at.ReadHeadAt(fd, name, buffer[:])
+		if !r.note(err) {
+			continue
+		}
+		if id, err := at.MountIDIn(info); r.note(err) && wanted(id) {
 			r.found = append(r.found, reference{use: "open file", link: t.dir + "/fd/" + name, mountID: id})
 		}
+		r.opaque = cmp.Or(r.opaque, opaqueUse(info, t.dir+"/fdinfo/"+name))
 	}
 	return r, limit > 0 && len(names) == limit
+}
+
+var registeredFiles = regexp.MustCompile(`(?m)^UserFiles:\s*[1-9]`)
+
+// opaqueUse takes the start of a descriptor's fdinfo file, and says whether other files hide behind that descriptor.
+func opaqueUse(head []byte, path string) string {
+	if _, count, isSocket := bytes.Cut(head, []byte("\nscm_fds: ")); isSocket && !bytes.HasPrefix(count, []byte("0")) {
+		return "descriptor in transit"
+	}
+	if bytes.Contains(head, []byte("\nSq")) || bytes.Contains(head, []byte("\nUserFiles:")) {
+		if whole, _ := os.ReadFile(path); registeredFiles.Match(whole) { // a ring that has just been closed holds nothing
+			return "files registered with io_uring"
+		}
+	}
+	return ""
 }
 
 // parseMapping returns a mapping's name in map_files, which lacks the leading zeros, and its file's device.

@@ -57,12 +57,8 @@ func (p *pass) run() {
 		if p.record(t, open); more {
 			large = append(large, t)
 		}
-		if places := p.concerned[p.byTask[t]]; anyServer && len(places) > 0 && t.isBlockedWriting() {
-			for _, q := range p.queries {
-				if q.isAbout(places) {
-					q.result.Writers = append(q.result.Writers, t.holder("blocked system call"))
-				}
-			}
+		if anyServer && len(p.concerned[p.byTask[t]]) > 0 && t.isBlockedWriting() {
+			p.suspect(t, "blocked system call")
 		}
 	}
 	for _, t := range large {
@@ -102,6 +98,9 @@ func (p *pass) record(t task, r references) {
 			}
 		}
 	}
+	if r.opaque != "" {
+		p.suspect(t, r.opaque)
+	}
 	if r.failure == nil {
 		return
 	}
@@ -113,6 +112,18 @@ func (p *pass) record(t task, r references) {
 		// A process that is closed to us matters only if it lives where one of the mounts is.
 		if q.result.Incomplete == nil && q.isAbout(p.concerned[p.byTask[t]]) {
 			q.result.Incomplete = fmt.Errorf("pid %d cannot be inspected: %s", t.pid, reason)
+		}
+	}
+}
+
+// suspect names a task to the queries about the mounts in its namespace.
+func (p *pass) suspect(t task, use string) {
+	for _, q := range p.queries {
+		if !q.isAbout(p.concerned[p.byTask[t]]) {
+			continue
+		}
+		if holder := t.holder(use); !slices.Contains(q.result.Suspects, holder) {
+			q.result.Suspects = append(q.result.Suspects, holder)
 		}
 	}
 }

@@ -40,7 +40,7 @@ func Elsewhere(ctx context.Context) (tables []*mounttable.Table, unseen error) {
 		// Without its cause, which the caller would take for its own deadline.
 		return nil, fmt.Errorf("the other mount namespaces could not be read: %s", err.Error())
 	}
-	return v.tables[1:], cmp.Or(blindSpot(), v.failure)
+	return v.tables[1:], cmp.Or(BlindSpot(), v.failure)
 }
 
 func readViews() (*views, error) {

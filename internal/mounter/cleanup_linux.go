@@ -22,6 +22,7 @@ func Cleanup(ctx context.Context, path string, mounter mount.Interface, options 
 	if options.DelegateFor == nil {
 		options.DelegateFor = DelegateFor(mounter)
 	}
+	options.FollowLink = !options.SubPath
 	clean, badPath := at.Clean(path)
 	// Drivers' unit tests give relative paths to their fakes.
 	relative := errors.Is(badPath, at.ErrRelative)

@@ -5,6 +5,7 @@ package mounter
 import (
 	"os"
 	"slices"
+	"strings"
 
 	"k8s.io/klog/v2"
 	mount "k8s.io/mount-utils"
@@ -68,7 +69,12 @@ func (m *Mounter) mount(r request) error {
 	if slices.Contains(r.options, "bind") {
 		fstype = mounttable.Bind
 	}
-	return mounttable.Remember(r.target, fstype, func() error { return m.mountOrView(r) })
+	err := mounttable.Remember(r.target, fstype, func() error { return m.mountOrView(r) })
+	reusesAMount := func(option string) bool { return slices.Contains([]string{"bind", "rbind", "move", "remount"}, option) }
+	if err == nil && !slices.ContainsFunc(mounttable.SplitOptions(strings.Join(r.allOptions(), ",")), reusesAMount) {
+		mounttable.NoteMade(r.target)
+	}
+	return err
 }
 
 func (m *Mounter) mountOrView(r request) error {

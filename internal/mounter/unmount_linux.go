@@ -23,7 +23,7 @@ func (m *Mounter) Unmount(target string) error {
 	return m.unmount(target, unmount.Options{})
 }
 
-// UnmountWithForce is Unmount, except that it aborts the mount if that is still hung after the timeout.
+// UnmountWithForce is Unmount, except that it detaches a mount whose server has been silent for the whole timeout.
 func (m *Mounter) UnmountWithForce(target string, umountTimeout time.Duration) error {
 	return m.unmount(target, unmount.Options{Force: true, ForceAfter: umountTimeout})
 }

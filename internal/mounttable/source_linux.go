@@ -42,6 +42,7 @@ func Read() (*Table, error) {
 		defer memory.Unlock()
 		memory.table = table
 		maps.DeleteFunc(memory.changes, func(_ int, c change) bool { return c.reading < number })
+		maps.DeleteFunc(memory.made, func(_ Device, c change) bool { return c.reading < number && table.ByID(c.mount.ID) == nil })
 		return table, nil
 	})
 }
@@ -84,6 +85,8 @@ var memory struct {
 	readings uint64
 	table    *Table
 	changes  map[int]change
+	// made holds the mount with which this process last mounted each file system, until a reading lacks it.
+	made map[Device]change
 }
 
 // change is a mount that this process has made on a bare entry, or with a nil mount an ID that means nothing any more.
@@ -105,7 +108,14 @@ func note(id int, c change) {
 }
 
 // Forget is told of each mount that this process removes, since the next mount may get its ID.
-func Forget(id int) { note(id, change{}) }
+func Forget(m *Mount) {
+	note(m.ID, change{})
+	memory.Lock()
+	defer memory.Unlock()
+	if made := memory.made[m.Device].mount; made != nil && made.ID == m.ID {
+		delete(memory.made, m.Device)
+	}
+}
 
 func lastSeen(id int) (c change, changed bool, table *Table) {
 	memory.Lock()
@@ -179,8 +189,19 @@ func (m *Mount) stillShows(dir int, name string) (fileID, bool) {
 		return fileID{}, false
 	}
 	now, err := identify(dir, name)
-	// Each subvolume of btrfs has a number of its own. The stand-in for a chroot's root has none.
-	return now, err == nil && (now.device == m.Device || m.Type == "btrfs" && now.device.Major == 0 || m.Type == "")
+	// The stand-in for a chroot's root has no number.
+	return now, err == nil && (m.hasDevice(now.device) || m.Type == "")
+}
+
+// IsFileSystemOf reports whether the open file is on m's file system.
+func (m *Mount) IsFileSystemOf(fd int) bool {
+	now, err := identify(fd, "")
+	return err == nil && m.hasDevice(now.device)
+}
+
+// hasDevice takes the number that stat gives. Each subvolume of btrfs has one of its own.
+func (m *Mount) hasDevice(device Device) bool {
+	return device == m.Device || m.Type == "btrfs" && device.Major == 0
 }
 
 func identify(dir int, name string) (fileID, error) {

@@ -170,6 +170,30 @@ func (t *Table) IsVisible(m *Mount) bool {
 	return true
 }
 
+// Covers returns the mounts that keep m's path from leading to m, in an order in which they could be detached.
+func (t *Table) Covers(m *Mount) []*Mount {
+	var covers []*Mount
+	addStack := func(lowest *Mount) {
+		var stack []*Mount
+		for layer := lowest; layer != nil && len(stack) < len(t.Mounts); layer = t.ChildAt(layer, layer.Point) {
+			stack = append(stack, layer)
+		}
+		slices.Reverse(stack)
+		covers = append(covers, stack...)
+	}
+	for _, passed := range slices.Backward(t.lineage(m)) {
+		over := slices.DeleteFunc(slices.Clone(t.children[passed.ParentID]), func(sibling *Mount) bool {
+			return sibling.Point == passed.Point || !at.Within(passed.Point, sibling.Point)
+		})
+		slices.SortFunc(over, func(a, b *Mount) int { return len(a.Point) - len(b.Point) })
+		for _, sibling := range over {
+			addStack(sibling)
+		}
+	}
+	addStack(t.ChildAt(m, m.Point))
+	return covers
+}
+
 // Above returns the mounts in which a lookup of m's path has to look up a name, from the inside out.
 func (t *Table) Above(m *Mount) []*Mount {
 	var above []*Mount

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type outcome struct {
 	err   error
 	// last marks the end of a batch, and is about no step.
 	last bool
+	// caught is a panic that ended the batch, as of the caller's mounter.
+	caught *deadline.Panic
 }
 
 // run takes the steps. It tells observe of each in order, up to the last that was tried, and returns all failures.
@@ -44,6 +47,7 @@ func run(ctx context.Context, steps []Step, with executor, observe func(index in
 	defer stop(nil)
 	outcomes := make(chan outcome)
 	var failures report.Failures
+	var caught *deadline.Panic
 	results, told, running, tried := map[int]error{}, 0, 0, 0
 	// await records outcomes until no batch is running, or until patience ends.
 	await := func(patience <-chan time.Time, batch int) {
@@ -53,6 +57,7 @@ func run(ctx context.Context, steps []Step, with executor, observe func(index in
 				return
 			case o := <-outcomes:
 				if o.last {
+					caught = cmp.Or(caught, o.caught)
 					if running--; o.index == batch {
 						return
 					}
@@ -78,10 +83,13 @@ func run(ctx context.Context, steps []Step, with executor, observe func(index in
 			await(nil, all)
 		}
 		running++
-		go takeBatch(ctx, stop, steps[:end], start, with, outcomes)
+		go func(batch []Step, start int) {
+			outcomes <- outcome{index: start, last: true, caught: deadline.Catch(func() { takeBatch(ctx, stop, batch, start, with, outcomes) })}
+		}(steps[:end], start)
 		await(time.After(headStart), start)
 	}
 	await(nil, all)
+	caught.Resume()
 	for ; told < tried; told++ {
 		err, has := results[told]
 		if !has {
@@ -97,7 +105,6 @@ func run(ctx context.Context, steps []Step, with executor, observe func(index in
 
 // takeBatch takes the steps from start on, which are one pod's, or one of the node's.
 func takeBatch(ctx context.Context, stop context.CancelCauseFunc, steps []Step, start int, with executor, outcomes chan<- outcome) {
-	defer func() { outcomes <- outcome{index: start, last: true} }()
 	var failed *Step
 	abandoned := false
 	for i := start; i < len(steps) && ctx.Err() == nil; i++ {

@@ -1,5 +1,5 @@
 // Package report holds what the library tells its callers: errors, events and health.
-// It builds on every operating system, and imports nothing of the library.
+// It builds on every operating system.
 package report
 
 import (
@@ -10,8 +10,16 @@ import (
 	"syscall"
 )
 
-// ErrPending means that an unmount has begun and has not returned.
+// ErrPending means that data may still be on its way to the volume's storage.
 var ErrPending = errors.New("an unmount is still flushing; call again later")
+
+// Pending is ErrPending with another reason.
+type Pending string
+
+func (p Pending) Error() string { return string(p) }
+
+// Unwrap returns ErrPending.
+func (Pending) Unwrap() error { return ErrPending }
 
 // ErrNotEmpty means that the mounts are gone, and that the files beneath the mount point were kept.
 var ErrNotEmpty = fmt.Errorf("%w: what lies beneath the mount point was kept", syscall.ENOTEMPTY)

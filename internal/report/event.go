@@ -1,6 +1,10 @@
 package report
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/unstick/unstick/internal/deadline"
+)
 
 // EventKind says what an Event is about. More kinds may be added.
 type EventKind string
@@ -28,6 +32,7 @@ type eventFields = struct {
 type Observer struct {
 	mu      sync.Mutex
 	observe func(Event)
+	caught  *deadline.Panic
 }
 
 // NewObserver returns an Observer for observe, which may be nil.
@@ -45,12 +50,12 @@ func (o *Observer) Tell(event Event) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.observe != nil {
-		o.observe(event)
+	if o.observe != nil && o.caught == nil {
+		o.caught = deadline.Catch(func() { o.observe(event) })
 	}
 }
 
-// Stop drops all later events.
+// Stop drops all later events. It is for the caller's goroutine, and panics there if the caller's function has.
 func (o *Observer) Stop() {
 	if o == nil {
 		return
@@ -58,4 +63,5 @@ func (o *Observer) Stop() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.observe = nil
+	o.caught.Resume()
 }

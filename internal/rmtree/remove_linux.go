@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/report"
 )
 
@@ -49,7 +50,8 @@ func Remove(ctx context.Context, top at.Entry, options Options) error {
 	for range maxRounds {
 		before := d.Removed.Load()
 		d.failures = report.Failures{}
-		if gone := newWalker(d, top.Dir, nil).remove(top.Name); gone {
+		gone := newWalker(d, top.Dir, nil).remove(top.Name)
+		if d.caught.Load().Resume(); gone {
 			return nil
 		}
 		if ctx.Err() != nil {
@@ -75,6 +77,8 @@ type deletion struct {
 	ctx          context.Context
 	top          at.Entry
 	spareWorkers chan struct{}
+	// caught is a spare worker's panic.
+	caught atomic.Pointer[deadline.Panic]
 
 	mu       sync.Mutex
 	failures report.Failures
@@ -114,7 +118,7 @@ func (d *deletion) unmount(e at.Entry) outcome {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if errors.Is(err, unix.EBUSY) || errors.Is(err, context.DeadlineExceeded) {
+	if errors.Is(err, unix.EBUSY) || errors.Is(err, report.ErrPending) || errors.Is(err, context.DeadlineExceeded) {
 		d.stuck[e.Path] = err
 	}
 	d.failures.Add(err)

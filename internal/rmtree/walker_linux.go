@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/report"
 )
 
@@ -187,7 +188,9 @@ func (w *walker) handOver(name string) bool {
 		defer workers.Done()
 		defer func() { <-worker.spareWorkers }()
 		defer at.Close(dir)
-		worker.remove(name)
+		if caught := deadline.Catch(func() { worker.remove(name) }); caught != nil {
+			worker.caught.Store(caught)
+		}
 	}()
 	return true
 }

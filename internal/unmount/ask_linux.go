@@ -5,13 +5,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/unstick/unstick/internal/evict"
 	"github.com/unstick/unstick/internal/health"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
 )
 
 // askByAnyPath probes the directory that m shows. A mount that is covered, or is another namespace's, can still be
-// asked through a holder's link, or through another mount of the same directory.
+// asked through a holder's link, through another mount of the same directory, or through a private copy.
 func (r *removal) askByAnyPath(ctx context.Context, m *mounttable.Mount, limit time.Duration) health.Result {
 	if m.ID == r.top {
 		return health.Probe(ctx, r.entry, m, health.Wait{Limit: limit, EveryQuestion: r.facts.Delegated})
@@ -22,7 +23,7 @@ func (r *removal) askByAnyPath(ctx context.Context, m *mounttable.Mount, limit t
 				// Another file's error says nothing about the mount, but a connection that has ended does.
 				held := *m
 				held.Root = hold.Link
-				if result := health.ProbePath(ctx, hold.Link, &held, limit); result.IsDead() && held.IsFUSE() {
+				if result := health.ProbePath(ctx, hold.Link, &held, limit); result.IsDead() && m.IsFUSE() {
 					return result
 				}
 				break
@@ -30,13 +31,17 @@ func (r *removal) askByAnyPath(ctx context.Context, m *mounttable.Mount, limit t
 		}
 	}
 	table := r.facts.Point.Table
-	for _, other := range table.Of(m.Device) {
-		// Not by a path that leads through a server, which could block the lookup and stay busy by it.
-		if other.Shows(m) && table.IsVisible(other) && !slices.ContainsFunc(table.Above(other), r.mayBlock) {
-			return health.ProbePath(ctx, other.Point, other, limit)
-		}
+	// Not by a path that leads through a server, which could block the lookup and stay busy by it.
+	reachable := slices.DeleteFunc(slices.Clone(table.Of(m.Device)), func(other *mounttable.Mount) bool {
+		return !other.Shows(m) || slices.ContainsFunc(table.Above(other), r.mayBlock)
+	})
+	if i := slices.IndexFunc(reachable, table.IsVisible); i >= 0 {
+		return health.ProbePath(ctx, reachable[i].Point, reachable[i], limit)
 	}
-	return health.Result{Health: report.Unknown, Cause: errCovered}
+	if len(reachable) == 0 {
+		return health.Result{Health: report.Unknown, Cause: errCovered}
+	}
+	return health.ProbeOpened(ctx, func() (int, error) { return evict.OpenCovered(table, reachable[0]) }, m, limit)
 }
 
 // mayBlock is false for the mount that holds the mount point, which has answered for that.

@@ -66,8 +66,8 @@ func (r *removal) removeBeneath(ctx context.Context, base at.Entry, inside strin
 		}
 		e := at.Entry{Dir: fd, Name: name, Path: at.Join(base.Path, current), DirMount: base.DirMount}
 		if current == inside {
-			nested := newRemoval(e, e.Path, Options{Observer: r.Observer, volume: r.volume})
-			nested.facts.IsVolume = true
+			nested := newRemoval(e, e.Path, r.withoutDelegate())
+			nested.facts.IsVolume, nested.policy.Covered = true, true
 			err = nested.run(ctx)
 		} else {
 			_ = at.Unlink(fd, name, unix.AT_REMOVEDIR) // one that holds files stays, and the next step says so

@@ -14,7 +14,7 @@ import (
 )
 
 // withEntry runs work on the entry at path, if its directory exists, and confirms the outcome.
-func withEntry(ctx context.Context, path string, work func(at.Entry) error) error {
+func withEntry(ctx context.Context, path string, options Options, work func(at.Entry, Options) error) error {
 	e, err := at.Open(path)
 	if errors.Is(err, unix.ENOENT) {
 		resolved, err := at.Resolve(path)
@@ -28,13 +28,19 @@ func withEntry(ctx context.Context, path string, work func(at.Entry) error) erro
 		return err
 	}
 	defer e.Close()
-	return confirmed(e, work)
+	return confirmed(ctx, e, options, work)
 }
 
 // confirmed runs work on the entry. Success and report.ErrNotEmpty both promise that no mount is left,
 // and the entry's removal proves nothing about those on a file system that is covered.
-func confirmed(e at.Entry, work func(at.Entry) error) error {
-	err := work(e)
+// Success also promises that the disks are free.
+func confirmed(ctx context.Context, e at.Entry, options Options, work func(at.Entry, Options) error) error {
+	options.releases = &releases{top: e}
+	defer options.releases.end()
+	err := work(e, options)
+	if err == nil {
+		err = options.releases.confirm(ctx)
+	}
 	if err != nil && !errors.Is(err, report.ErrNotEmpty) {
 		return err
 	}
@@ -53,11 +59,7 @@ func ConfirmGone(path string) error {
 }
 
 // ConfirmUncovered fails if a mount at or under path, which lies under dir, is on a file system that is covered.
-// It also fails while a disk that was evicted there is in use.
 func ConfirmUncovered(dir at.Dir, path string) error {
-	if err := evictedDisks.awaitRelease(path); err != nil {
-		return err
-	}
 	if root, err := at.MountID(unix.AT_FDCWD, "/"); err == nil && root == dir.Mount {
 		return nil // no ancestor is a mount point
 	}

@@ -17,7 +17,6 @@ import (
 	"github.com/unstick/unstick/internal/evict"
 	"github.com/unstick/unstick/internal/health"
 	"github.com/unstick/unstick/internal/holders"
-	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/unmount/decide"
@@ -38,14 +37,19 @@ type removal struct {
 	delegate Delegate
 	// needsTable says that the mount point has turned out not to be the healthy case.
 	needsTable bool
+	// hasReadTable keeps a removal from being given a recalled table twice, and lockedOut from waiting for a lock twice.
+	hasReadTable, lockedOut bool
 }
 
 func newRemoval(e at.Entry, given string, options Options) *removal {
 	options.volume = cmp.Or(options.volume, e.Path)
 	return &removal{
 		Options: options, entry: e, given: given, flushes: &flushing,
-		policy: decide.Policy{Ephemeral: options.Ephemeral, Evict: evict.Enabled(), Force: options.Force, ForceAfter: options.ForceAfter},
-		facts:  decide.Facts{Path: e.Path},
+		policy: decide.Policy{
+			Ephemeral: options.Ephemeral, SubPath: options.SubPath, Evict: evict.Enabled(),
+			Force: options.Force, ForceAfter: options.ForceAfter, Confirmed: options.Confirmed,
+		},
+		facts: decide.Facts{Path: e.Path, Volume: options.volume},
 	}
 }
 
@@ -58,6 +62,8 @@ func (r *removal) run(ctx context.Context) error {
 		end = time.Now().Add(deadline.Unmount)
 	}
 	audit := auditorOf(ctx)
+	r.facts.Limit = time.Until(end)
+	defer underWay.leave(r)
 	for r.facts.Removed <= mostMounts {
 		r.facts.Left = time.Until(end)
 		switch step := decide.Next(r.policy, r.facts); {
@@ -95,13 +101,11 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 	case decide.AskIfBusy:
 		r.askIfBusy(ctx, step.Targets)
 	case decide.Unmount:
-		return r.unmount(ctx, step.Targets, 0)
+		return r.unmount(ctx, step, 0)
 	case decide.Detach:
-		return r.unmount(ctx, step.Targets, unix.MNT_DETACH)
+		return r.unmount(ctx, step, unix.MNT_DETACH)
 	case decide.Evict:
 		return r.evict(ctx, step.Targets)
-	case decide.Abort:
-		return r.abort(ctx, step.Targets[0].Mount)
 	case decide.Rmdir:
 		return r.rmdir(ctx)
 	case decide.ClearBeneath:
@@ -110,9 +114,7 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 		}
 	case decide.Wait:
 		deadline.Sleep(ctx, step.For)
-		if r.facts.Waited += step.For; r.facts.Aborted {
-			r.facts.Health = nil // the question that was open takes a moment to fail
-		}
+		r.facts.Waited += step.For
 		r.startOver()
 	}
 	return nil
@@ -120,128 +122,30 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 
 func (r *removal) startOver() { r.facts.Attempt = decide.Attempt{} }
 
-func (r *removal) look() error {
-	top, mounted, err := r.entry.Mounted()
-	r.top, r.delegate = top, nil
-	switch {
-	case mounted:
-		r.facts.Entry = decide.Mounted
-	case err == nil, errors.Is(err, unix.ENOENT) && !r.policy.OneLayer:
-		r.facts.Entry = decide.Bare
-	case r.policy.OneLayer && !errors.Is(err, unix.ESTALE):
-		return err
-	default:
-		r.facts.Entry = decide.Unaskable
-	}
-	if !mounted || r.needsTable {
-		return nil
-	}
-	// On failure the table has to tell.
-	if m, err := mounttable.Recall(r.entry); err == nil && m.ID == top {
-		r.setTop(m)
-		// umount2 refuses a mount with children. A delegate might take them along.
-		r.facts.Top, r.facts.Sole = m, m.ParentID == r.entry.DirMount && (r.delegate == nil || r.policy.OneLayer || isIdle(r.entry))
-	}
-	return nil
-}
-
-func (r *removal) setTop(m *mounttable.Mount) {
-	if r.top = m.ID; r.DelegateFor != nil {
-		r.delegate = r.DelegateFor(m)
-	}
-	r.facts.Delegated = r.delegate != nil
-}
-
-func (r *removal) readTable() error {
-	table, err := mounttable.Read()
-	if err != nil {
-		return err
-	}
-	r.facts.Point, r.facts.IsVolume = &mounttable.MountPoint{}, r.facts.IsVolume || layout.IsVolumeMountPoint(r.entry.Path)
-	dirMount, path := table.ByID(r.entry.DirMount), r.entry.Path
-	if m := table.ByID(r.top); m != nil && r.facts.Entry == decide.Mounted {
-		path = m.Point // ours is stale if an ancestor has been renamed
-	}
-	if dirMount == nil || !at.Within(path, dirMount.Point) {
-		return nil
-	}
-	point := table.MountPoint(dirMount, path)
-	switch top := point.Top(); {
-	case r.facts.Entry == decide.Bare:
-		point.Layers = nil // the entry may be in a private view, which has none of them
-	case r.facts.Entry == decide.Mounted && !slices.ContainsFunc(point.Layers, func(m *mounttable.Mount) bool { return m.ID == r.top }):
-		if _, mounted, _ := r.entry.Mounted(); !mounted {
-			r.startOver() // another caller has taken it
-		}
-		return nil
-	case top != nil:
-		r.setTop(top)
-	}
-	r.facts.Point, r.needsTable = &point, len(point.Layers) > 1 || len(point.Layers) == 1 && len(table.Children(point.Top())) > 0
-	return nil
-}
-
-func (r *removal) scanHolders(ctx context.Context, step decide.Step) {
-	limited, cancel := context.WithTimeout(ctx, step.For)
-	defer cancel()
-	extent := holders.AnyHolder
-	if step.EveryHolder {
-		extent = holders.EveryHolder
-	}
-	began := time.Now()
-	found := holders.On(limited, r.facts.Point.Place, extent)
-	if r.facts.Waited > 0 {
-		r.facts.Waited += time.Since(began) // or a large node would be scanned again after each pause
-	}
-	found.Holds = append(found.Holds, loopHolds(limited, r.facts.Point)...)
-	r.facts.Holders = &found
-	for content, result := range r.facts.Health {
-		// During a long scan a silent server may have answered, or been silent for long enough.
-		if result.Health == report.Hung && time.Since(began) > deadline.Probe {
-			r.facts.Health[content] = r.askByAnyPath(ctx, result.Mount, min(result.Unanswered, deadline.Probe))
-		}
-	}
-}
-
-func (r *removal) probe(ctx context.Context, m *mounttable.Mount, limit time.Duration) {
-	if r.facts.Health == nil {
-		r.facts.Health = map[mounttable.Place]health.Result{}
-	}
-	began := time.Now()
-	r.facts.Health[m.Content()] = r.askByAnyPath(ctx, m, limit)
-	if time.Since(began) > 10*time.Millisecond {
-		// Holders come and go meanwhile, and the question itself may be what kept the mount busy.
-		r.facts.Holders = nil
-		maps.DeleteFunc(r.facts.Refusals, func(_ int, refusal decide.Refusal) bool { return refusal.By == decide.Kernel })
-	}
-}
-
-func (r *removal) unmount(ctx context.Context, targets []decide.Target, flags int) error {
+func (r *removal) unmount(ctx context.Context, step decide.Step, flags int) error {
 	// The lowest layer is the only one that cannot be mistaken for another, and umount(8) takes whichever is on top.
-	var locking error
-	if first := targets[0]; len(targets) > 1 || !r.policy.OneLayer && first.ParentID != r.entry.DirMount {
-		var unlock func()
-		if unlock, locking = r.lockDirectory(ctx); locking == nil {
-			defer unlock()
-		}
+	// Without the lock, the risk is the one that stock takes with every unmount.
+	if first := step.Targets[0]; len(step.Targets) > 1 || !r.policy.OneLayer && first.ParentID != r.entry.DirMount {
+		unlock, _ := r.lockDirectory(ctx)
+		defer unlock()
 	}
 	removedBefore := r.facts.Removed
-	for _, t := range targets {
+	for i, t := range step.Targets {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		release, outcome := r.ownLoops(t.Mount), refused(decide.Nobody, locking)
-		if locking == nil {
-			outcome = r.unmountOne(ctx, t, flags)
+		if step.Stacked && i > 0 {
+			if r.facts.Removed < removedBefore+i || !isOnTop(r.entry, t.Mount) {
+				break
+			}
+			r.setTop(t.Mount)
 		}
-		release()
-		switch {
+		switch outcome := r.unmountWithItsDevice(ctx, t, flags); {
 		case outcome.fatal != nil:
 			return outcome.fatal
 		case outcome.By == 0:
 			r.facts.Removed++
-			mounttable.Forget(t.ID)
-			r.tell(ctx, report.Unmounted, t.Mount)
+			r.gone(ctx, report.Unmounted, t.Mount)
 		default:
 			r.note(t.Mount, outcome.Refusal)
 		}
@@ -251,6 +155,12 @@ func (r *removal) unmount(ctx context.Context, targets []decide.Target, flags in
 		r.startOver()
 	}
 	return nil
+}
+
+func (r *removal) unmountWithItsDevice(ctx context.Context, t decide.Target, flags int) result {
+	defer r.ownLoops(t.Mount)()
+	defer r.releases.expect(t.Mount, false)()
+	return r.unmountOne(ctx, t, flags)
 }
 
 func (r *removal) note(m *mounttable.Mount, refusal decide.Refusal) {
@@ -263,17 +173,17 @@ func (r *removal) note(m *mounttable.Mount, refusal decide.Refusal) {
 func (r *removal) evict(ctx context.Context, lastOfTheirDisks []decide.Target) error {
 	mounts := r.facts.Point.Mounts
 	defer r.ownLoops(mounts...)()
+	for _, m := range mounts {
+		isLast := slices.ContainsFunc(lastOfTheirDisks, func(last decide.Target) bool { return last.Device == m.Device })
+		defer r.releases.expect(m, isLast)()
+	}
 	end := flushing.begin(r.entry.Path, r.given)
 	err := evict.Remove(r.entry)
-	if err == nil {
-		evictedDisks.add(r.entry.Path, lastOfTheirDisks)
-	}
 	end()
 	switch {
 	case err == nil:
 		for _, m := range mounts {
-			mounttable.Forget(m.ID)
-			r.tell(ctx, report.Evicted, m)
+			r.gone(ctx, report.Evicted, m)
 		}
 	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
 		r.facts.Eviction = ErrFilesBeneath
@@ -286,18 +196,8 @@ func (r *removal) evict(ctx context.Context, lastOfTheirDisks []decide.Target) e
 	return awaitFlushes(ctx, r.entry.Path)
 }
 
-func (r *removal) abort(ctx context.Context, top *mounttable.Mount) error {
-	if err := Abort(r.entry, top.ID); err != nil {
-		return err
-	}
-	r.tell(ctx, report.Aborted, top)
-	r.facts.Aborted, r.facts.Waited, r.facts.Health = true, 0, nil
-	r.startOver()
-	return nil
-}
-
 func (r *removal) rmdir(ctx context.Context) error {
-	if err := awaitFlushes(ctx, r.entry.Path); err != nil {
+	if err := cmp.Or(awaitFlushes(ctx, r.entry.Path), r.releases.awaitOthersFlush(ctx)); err != nil {
 		return err
 	}
 	switch err := r.entry.Remove(); {
@@ -317,7 +217,11 @@ func (r *removal) rmdir(ctx context.Context) error {
 	return nil
 }
 
-func (r *removal) tell(ctx context.Context, kind report.EventKind, m *mounttable.Mount) {
+// gone is told of each mount that the removal has taken.
+func (r *removal) gone(ctx context.Context, kind report.EventKind, m *mounttable.Mount) {
+	if mounttable.Forget(m); r.removed != nil {
+		r.removed.Add(1)
+	}
 	verbosity := 2
 	if kind == report.Unmounted {
 		verbosity = 4

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/unmount/decide"
 )
 
@@ -20,32 +21,37 @@ func markIfIdle(e at.Entry) error {
 func isIdle(e at.Entry) bool { return errors.Is(markIfIdle(e), unix.EAGAIN) }
 
 func (r *removal) askIfBusy(ctx context.Context, targets []decide.Target) {
-	if r.facts.Idle == nil {
-		r.facts.Idle = map[int]bool{}
+	if r.facts.Uses == nil {
+		r.facts.Uses = map[int]decide.Use{}
 	}
 	// The lock keeps another caller's mark from coming between our look and our own.
-	unlock, err := r.lockDirectory(ctx)
-	if err == nil {
-		defer unlock()
-	}
+	unlock, locked := r.lockDirectory(ctx)
+	defer unlock()
 	for _, t := range targets {
-		if r.facts.Idle[t.ID] = err != nil || !r.isBusy(t); !r.facts.Idle[t.ID] {
+		if r.facts.Uses[t.ID] = decide.CouldNotAsk; locked {
+			r.facts.Uses[t.ID] = r.useOf(t.Mount)
+		}
+		if r.facts.Uses[t.ID] == decide.Busy {
 			r.note(t.Mount, decide.Refusal{By: decide.Kernel, Err: unix.EBUSY})
 		}
 	}
 }
 
-// isBusy is false where the kernel cannot be asked. The scan for holders is then all that there is.
-func (r *removal) isBusy(t decide.Target) bool {
-	e, closeEntry, err := r.entryOf(t.Mount)
+func (r *removal) useOf(m *mounttable.Mount) decide.Use {
+	e, closeEntry, err := r.entryOf(m)
 	if err != nil {
-		return false
+		return decide.CouldNotAsk
 	}
 	defer closeEntry()
-	id, err := at.MountID(e.Dir, e.Name)
-	if err != nil || id != t.ID {
-		return false
+	if id, err := at.MountID(e.Dir, e.Name); err != nil || id != m.ID {
+		return decide.CouldNotAsk
 	}
-	defer isOnTop(e, t.Mount) // for the look, so that no mark stays
-	return errors.Is(markIfIdle(e), unix.EBUSY)
+	defer isOnTop(e, m) // for the look, so that no mark stays
+	switch err := markIfIdle(e); {
+	case errors.Is(err, unix.EBUSY):
+		return decide.Busy
+	case errors.Is(err, unix.EAGAIN):
+		return decide.Idle
+	}
+	return decide.CouldNotAsk
 }

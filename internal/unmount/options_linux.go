@@ -5,6 +5,7 @@
 package unmount
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/unstick/unstick/internal/mounttable"
@@ -25,12 +26,23 @@ type Options struct {
 	SubPath bool
 	// Confirmed says that a person has accepted that a silent FUSE daemon loses its last mount at once.
 	Confirmed bool
-	// Force allows aborting a mount that will not go otherwise, once its server has answered nothing for ForceAfter.
-	// That cuts off everybody who shares its connection.
+	// Force lets a mount go from under its holders once its server has answered nothing for ForceAfter.
 	Force      bool
 	ForceAfter time.Duration
+	// FollowLink has Remove take the stack off a mount point that the path is a symlink to, before it removes the link.
+	FollowLink bool
 	Observer   *report.Observer
 
 	// volume is the top of the tree that is being removed, if the mount point lies inside one.
 	volume string
+	// These belong to one call, and its removals share them. recent is only for a walk.
+	releases *releases
+	recent   *recentFacts
+	removed  *atomic.Int64
+}
+
+// withoutDelegate is for a mount point inside the caller's.
+func (o Options) withoutDelegate() Options {
+	o.DelegateFor = nil
+	return o
 }

@@ -153,25 +153,23 @@ func (r *removal) delegated(ctx context.Context, m *mounttable.Mount) result {
 
 const lockPatience = time.Second
 
-// lockDirectory keeps two callers, in any processes, from both deciding on one layer:
-// the second would take the layer beneath it, which nobody has checked.
-func (r *removal) lockDirectory(ctx context.Context) (unlock func(), err error) {
+// lockDirectory keeps two callers, in any processes, from both deciding on one layer: the second would take the layer
+// beneath it, which nobody has checked. Any program can hold that lock, so a removal waits for it only once.
+func (r *removal) lockDirectory(ctx context.Context) (unlock func(), locked bool) {
 	fd, err := at.OpenDir(r.entry.Dir, ".")
 	if err != nil {
-		return nil, err
+		return func() {}, false
 	}
 	var backoff deadline.Backoff
 	for errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		if !backoff.Wait(ctx, lockPatience) {
+		if r.lockedOut = r.lockedOut || !backoff.Wait(ctx, lockPatience); r.lockedOut {
 			at.Close(fd)
-			return nil, errLocked
+			return func() {}, false
 		}
 	}
 	// A file system without locks goes without. The unlock is explicit, since a fork may share the descriptor.
 	return func() {
 		_ = unix.Flock(fd, unix.LOCK_UN)
 		at.Close(fd)
-	}, nil
+	}, true
 }
-
-var errLocked = errors.New("another process holds a lock on the mount point's directory")

@@ -2,10 +2,11 @@ package unmount
 
 import (
 	"context"
+	"encoding/binary"
+	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,92 +15,236 @@ import (
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/holders"
+	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
-	"github.com/unstick/unstick/internal/unmount/decide"
 )
 
-// evictedDisks lists the disks whose last mount this process has evicted, until the kernel has let go of them.
-// A scan cannot see every holder, and no table shows such a disk, so a retry would otherwise report it free.
-var evictedDisks disks
-
-type disks struct {
-	mu   sync.Mutex
-	list []*evictedDisk
+// releases follows the disks that one call unmounts at or under an entry, until the kernel has let go of them.
+// A disk stays in use after its last unmount while an overlay has a layer on it, while it is frozen, and while a copy
+// that no table lists is held. The caller is about to detach it. A nil value follows nothing.
+type releases struct {
+	mu  sync.Mutex
+	top at.Entry
+	// ended says that top's descriptor may be closed. Work that was abandoned can outlive the call.
+	ended bool
+	// notes are what is on the disk, once loaded is set.
+	notes  []diskNote
+	loaded bool
+	// unnoted holds the disks that had another mount at the time, and so needed no note.
+	unnoted map[mounttable.Device]*mounttable.Mount
 }
 
-type evictedDisk struct {
-	// path is where it was mounted, and node leads to the block device with that number.
-	path, what, node string
-	number           uint64
-	fileSystem       mounttable.Device
-}
-
-func (d *disks) add(path string, mounts []decide.Target) {
-	for _, m := range mounts {
-		if node, number, found := nodeOf(m.Mount); found {
-			d.mu.Lock()
-			d.list = append(d.list, &evictedDisk{path: path, what: m.String(), node: node, number: number, fileSystem: m.Device})
-			d.mu.Unlock()
+// expect is called before m is unmounted, and what it returns afterwards. isLast says that a complete look has found no
+// other mount of that disk.
+func (l *releases) expect(m *mounttable.Mount, isLast bool) (unmounted func()) {
+	if l == nil || m.Device.Major == 0 && m.Type != "btrfs" {
+		return func() {}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended || l.isOwnDisk(m) {
+		return func() {}
+	}
+	if !isLast && mounttable.IsKnownBeside(l.top, m.Device) {
+		if l.unnoted == nil {
+			l.unnoted = map[mounttable.Device]*mounttable.Mount{}
 		}
+		l.unnoted[m.Device] = m
+		return func() {}
+	}
+	if !l.add(m, isLast) {
+		return func() {}
+	}
+	writeNotes(l.top, l.notes)
+	return l.markFlushing()
+}
+
+func (l *releases) isOwnDisk(m *mounttable.Mount) bool {
+	info, err := at.Stat(l.top.Dir, "")
+	return err == nil && info.Dev == unix.Mkdev(m.Device.Major, m.Device.Minor)
+}
+
+func (l *releases) add(m *mounttable.Mount, isLast bool) bool {
+	if m.Source == "" && m.Device.Major == 0 {
+		// Only its source leads to the device of a btrfs, and before Linux 6.13 only the table has that.
+		if table, err := mounttable.Read(); err == nil && table.ByID(m.ID) != nil {
+			m = table.ByID(m.ID)
+		}
+	}
+	note, found := noteOf(m)
+	if !found {
+		return false
+	}
+	info, err := at.Stat(l.top.Dir, l.top.Name)
+	note.OnFile = err == nil && info.Type != unix.S_IFDIR
+	note.Last = isLast || mounttable.MadeHere(m) || m.Root == "/" && layout.IsStagedAt(m.Point)
+	l.load()
+	l.notes = slices.DeleteFunc(l.notes, func(old diskNote) bool {
+		isSame := old.Device == note.Device && old.Sequence == note.Sequence && old.Boot == note.Boot
+		note.Last = note.Last || isSame && old.Last
+		return isSame || !old.isClaimed()
+	})
+	l.notes = append(l.notes, note)
+	return true
+}
+
+func (l *releases) load() {
+	if !l.loaded {
+		l.notes, l.loaded = readNotes(l.top), true
 	}
 }
 
-// nodeOf finds nothing for a file system without a device, such as overlay.
-func nodeOf(m *mounttable.Mount) (node string, number uint64, found bool) {
-	inSysfs, _ := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", m.Device.Major, m.Device.Minor)) // btrfs has a number of its own
-	for _, node := range []string{"/dev/" + filepath.Base(inSysfs), m.Source} {
-		if !filepath.IsAbs(node) {
-			continue
-		}
-		info, err := at.StatTarget(node)
-		if err == nil && info.Type == unix.S_IFBLK && (m.Device.Major == 0 || info.Rdev == unix.Mkdev(m.Device.Major, m.Device.Minor)) {
-			return node, info.Rdev, true
+// A mount leaves the table before its data is written. Meanwhile its unmounter has a lock on one byte of the entry's
+// directory, which other processes can see, and which ends when the last of its threads has.
+func (l *releases) flushLock(kind int16) *unix.Flock_t {
+	digest := digestOf(l.top)
+	return &unix.Flock_t{Type: kind, Start: int64(binary.BigEndian.Uint32(digest[:])), Len: 1}
+}
+
+func (l *releases) markFlushing() (end func()) {
+	fd, err := at.OpenDir(l.top.Dir, ".")
+	if err != nil {
+		return func() {}
+	}
+	// Without the lock, another process says busy where it would have said pending.
+	_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, l.flushLock(unix.F_RDLCK))
+	return func() {
+		_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, l.flushLock(unix.F_UNLCK)) // a fork may share the descriptor
+		at.Close(fd)
+	}
+}
+
+func (l *releases) isFlushing() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended {
+		return false
+	}
+	if l.load(); len(l.notes) == 0 {
+		return false
+	}
+	fd, err := at.OpenDir(l.top.Dir, ".")
+	if err != nil {
+		return false
+	}
+	defer at.Close(fd)
+	lock := l.flushLock(unix.F_WRLCK)
+	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, lock) == nil && lock.Type != unix.F_UNLCK
+}
+
+// awaitOthersFlush waits for an unmount that another process has begun on the entry.
+func (l *releases) awaitOthersFlush(ctx context.Context) error {
+	for backoff := (deadline.Backoff{}); l != nil && l.isFlushing(); {
+		if !backoff.Wait(ctx, deadline.Unmount) {
+			return report.ErrPending
 		}
 	}
-	return "", 0, false
+	return nil
+}
+
+// confirm comes after the entry's removal, which drops the idle copies that other namespaces had on it.
+// While a disk is still in use it puts the entry back, so that a caller who only looks for that calls again.
+func (l *releases) confirm(ctx context.Context) error {
+	failure := l.awaitOthersFlush(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	hadNotes := len(l.notes) > 0
+	for device, m := range l.unnoted {
+		// Another call may have taken the other mount at the same time.
+		if !mounttable.IsKnownBeside(l.top, device) {
+			l.add(m, false)
+		}
+	}
+	if failure == nil {
+		l.notes = slices.DeleteFunc(l.notes, func(note diskNote) bool { return !isStillInUse(ctx, note) })
+		for i := range l.notes {
+			l.notes[i].Last = true
+		}
+	}
+	if hadNotes || len(l.notes) > 0 {
+		writeNotes(l.top, l.notes)
+	}
+	if len(l.notes) == 0 {
+		return nil
+	}
+	if failure == nil {
+		failure = explainClaim(l.notes[0])
+	}
+	if err := putBack(l.top, l.notes[0].OnFile); err != nil {
+		return fmt.Errorf("%w; the mount point could not be put back: %s", failure, err.Error())
+	}
+	return failure
+}
+
+func (l *releases) end() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ended = true
+}
+
+func putBack(e at.Entry, isFile bool) (err error) {
+	if isFile {
+		err = unix.Mknodat(e.Dir, e.Name, unix.S_IFREG|0o640, 0)
+	} else {
+		err = unix.Mkdirat(e.Dir, e.Name, 0o750)
+	}
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	}
+	return err
 }
 
 // The last reference to a file system can take a moment to go, with a thread or a namespace that is ending.
 const releasePatience = time.Second
 
-// awaitRelease fails while a disk that was evicted at or under path is in use.
-func (d *disks) awaitRelease(path string) error {
-	d.mu.Lock()
-	list := slices.Clone(d.list)
-	d.mu.Unlock()
-	for _, disk := range list {
-		if !at.Within(disk.path, path) {
-			continue
-		}
-		claimed := disk.isClaimed()
-		for backoff := (deadline.Backoff{}); claimed && backoff.Wait(context.Background(), releasePatience); {
-			claimed = disk.isClaimed()
-		}
-		if claimed && !disk.isMountedAgain() {
-			return &report.BusyError{Path: disk.path, What: disk.what, Holders: holders.OfDevice(disk.number)}
-		}
-		d.mu.Lock()
-		d.list = slices.DeleteFunc(d.list, func(other *evictedDisk) bool { return other == disk })
-		d.mu.Unlock()
+// isStillInUse is false for a disk that has another mount, whose use is then that mount's business.
+func isStillInUse(ctx context.Context, note diskNote) bool {
+	if !note.Last && holders.BlindSpot() != nil {
+		return false // it may have been a bind of a mount that is out of sight, which would keep it for good
 	}
-	return nil
-}
-
-// isClaimed is false once the node is gone or is another device's, since the disk has then been detached.
-func (e *evictedDisk) isClaimed() bool {
-	if info, err := at.StatTarget(e.node); err != nil || info.Rdev != e.number {
+	lists := func(table *mounttable.Table) bool { return len(table.Of(note.fileSystem())) > 0 }
+	if !note.isClaimed() {
 		return false
 	}
-	claimed, _ := holders.Claimed(e.node) // a process that may not open it cannot wait for it either
-	return claimed
+	if own, err := mounttable.Read(); err == nil && lists(own) {
+		return false
+	}
+	if others, _ := holders.Elsewhere(ctx); slices.ContainsFunc(others, lists) { // a mount out of sight leaves it busy
+		return false
+	}
+	for backoff := (deadline.Backoff{}); note.isClaimed(); {
+		if !backoff.Wait(ctx, releasePatience) {
+			return true
+		}
+	}
+	return false
 }
 
-// isMountedAgain reports whether a table shows the disk, whose use is then that mount's business.
-func (e *evictedDisk) isMountedAgain() bool {
-	tables, _ := holders.Elsewhere(context.Background()) // a mount out of sight leaves it busy
+func explainClaim(note diskNote) error {
+	busy := &report.BusyError{Path: note.Point, What: note.What, Holders: holders.OfDevice(note.Device)}
+	tables, _ := holders.Elsewhere(context.Background()) // only for names
 	if own, err := mounttable.Read(); err == nil {
-		tables = append(slices.Clip(tables), own)
+		tables = append([]*mounttable.Table{own}, tables...)
 	}
-	return slices.ContainsFunc(tables, func(table *mounttable.Table) bool { return len(table.Of(e.fileSystem)) > 0 })
+	for _, table := range tables {
+		for i := range table.Mounts {
+			holder := report.Holder{Name: table.Mounts[i].Point, Use: "overlay"}
+			if hasLayerUnder(&table.Mounts[i], note.Point) && !slices.Contains(busy.Holders, holder) {
+				busy.Holders = append(busy.Holders, holder)
+			}
+		}
+	}
+	if len(busy.Holders) > 0 {
+		return fmt.Errorf("%w; it is unmounted here, and the device is not free yet", busy)
+	}
+	return fmt.Errorf("%w; it is unmounted here, and the device is not free yet: a copy may be mounted or held in another namespace, "+
+		"an overlay may have a layer on it, or it may be frozen (then mount it again, and run fsfreeze -u)", busy)
+}
+
+func hasLayerUnder(m *mounttable.Mount, dir string) bool {
+	return m.Type == "overlay" && slices.ContainsFunc(mounttable.SplitOptions(m.SuperOptions), func(option string) bool {
+		_, layers, _ := strings.Cut(option, "=")
+		return slices.ContainsFunc(strings.Split(layers, ":"), func(layer string) bool { return at.Within(layer, dir) })
+	})
 }

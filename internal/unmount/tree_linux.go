@@ -38,11 +38,11 @@ func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
 	ctx, t, stop := newTree(ctx, clean, options)
 	defer stop()
 	_, err = treeRemovals.Do(ctx, clean, func() (struct{}, error) {
-		return struct{}{}, withEntry(ctx, clean, func(top at.Entry) error {
+		return struct{}{}, withEntry(ctx, clean, options.Options, func(top at.Entry, options Options) error {
 			if _, err := at.MountID(top.Dir, top.Name); errors.Is(err, unix.ENOENT) {
-				return newRemoval(top, clean, options.Options).run(ctx)
+				return newRemoval(top, clean, options).run(ctx)
 			}
-			return t.remove(ctx, top)
+			return t.remove(ctx, top, options)
 		})
 	})
 	return t.outcome(ctx, err)
@@ -53,7 +53,7 @@ func RemoveTreeEntry(ctx context.Context, e at.Entry, options TreeOptions) error
 	ctx, t, stop := newTree(ctx, e.Path, options)
 	defer stop()
 	_, err := at.Guard(ctx, &treeRemovals, e.Path, e, func(e at.Entry) (struct{}, error) {
-		return struct{}{}, confirmed(e, func(e at.Entry) error { return t.remove(ctx, e) })
+		return struct{}{}, confirmed(ctx, e, options.Options, func(e at.Entry, options Options) error { return t.remove(ctx, e, options) })
 	})
 	return t.outcome(ctx, err)
 }
@@ -85,10 +85,12 @@ func newTree(ctx context.Context, given string, options TreeOptions) (_ context.
 	}
 }
 
-func (t *tree) remove(ctx context.Context, top at.Entry) error {
+func (t *tree) remove(ctx context.Context, top at.Entry, shared Options) error {
+	if shared.volume = top.Path; shared.Ephemeral {
+		shared.recent = new(recentFacts)
+	}
 	err := rmtree.Remove(ctx, top, rmtree.Options{Progress: &t.progress, Unmount: func(e at.Entry) error {
-		options := t.Options
-		options.DelegateFor, options.volume = nil, top.Path
+		options := shared.withoutDelegate()
 		if e.Path == top.Path && t.DelegateFor != nil {
 			options.DelegateFor = t.delegateByGivenPath
 		}
@@ -144,7 +146,7 @@ func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
 		if inner.Path == e.Path {
 			return remove()
 		}
-		return t.unmount(ctx, inner, Options{Ephemeral: t.Ephemeral, Observer: t.Observer, volume: options.volume})
+		return t.unmount(ctx, inner, options.withoutDelegate())
 	}})
 }
 

@@ -44,17 +44,30 @@ func (s *situation) busy(m *mounttable.Mount, holds []holders.Hold) error {
 		holds = own
 	}
 	busy := &report.BusyError{Path: s.Path, What: m.String(), Holders: holders.Holders(holds)}
-	if result, _ := s.healthOf(m); len(holds) == 0 && result.Health == report.Hung && s.Holders != nil {
-		busy.Holders = slices.Clone(s.Holders.Writers)
+	if len(holds) == 0 && m.HasServer() && s.Holders != nil {
+		busy.Holders = slices.Clone(s.Holders.Suspects)
 	}
 	if s.OneLayer {
-		for _, child := range s.Point.Table.Children(m) {
-			busy.Holders = append(busy.Holders, report.Holder{Name: child.Point, Use: "mount"})
-		}
+		busy.Holders = append(busy.Holders, s.busyWithChildren(m).Holders...)
 	}
-	if result, _ := s.healthOf(m); result.Silent >= time.Second && result.Silent < Silence && s.Evict {
-		return fmt.Errorf("%w; its server has answered nothing for %v, and after %v another call takes the mount",
-			busy, result.Silent.Truncate(time.Second), Silence)
+	switch result, _ := s.healthOf(m); {
+	case result.IsFailing() && m.HasServer():
+		return fmt.Errorf("%w; its server is alive, and answers: %s", busy, result.Cause.Error())
+	case result.Silent < time.Second || !m.HasServer():
+		return busy
+	case len(busy.Holders) > 0 || s.Holders != nil && s.Holders.Incomplete != nil:
+		return fmt.Errorf("%w; its server has answered nothing for %v, and only force takes a mount that may have a holder",
+			busy, result.Silent.Truncate(time.Second))
+	default:
+		return fmt.Errorf("%w; its server has answered nothing for %v; call again later", busy, result.Silent.Truncate(time.Second))
+	}
+}
+
+// busyWithChildren is what stock says of a mount that has others inside it.
+func (s *situation) busyWithChildren(m *mounttable.Mount) *report.BusyError {
+	busy := &report.BusyError{Path: s.Path, What: m.String()}
+	for _, child := range s.Point.Table.Children(m) {
+		busy.Holders = append(busy.Holders, report.Holder{Name: child.Point, Use: "mount"})
 	}
 	return busy
 }
@@ -62,17 +75,19 @@ func (s *situation) busy(m *mounttable.Mount, holds []holders.Hold) error {
 // whyNoUnmount says why no plain unmount is left.
 func (s *situation) whyNoUnmount() error {
 	for _, m := range s.leaves() {
-		_, _, harm := s.judgeUnmount(m)
-		switch silent := s.silentOnTheWayTo(m); {
+		harm := s.judgeUnmount(m).harm
+		switch stalled := s.stalledOnTheWayTo(m); {
+		case harm != nil && m != s.Point.Top():
+			return fmt.Errorf("%w; %w", s.busyWithChildren(s.Point.Table.Parent(m)), harm)
 		case harm != nil:
 			return harm
 		case s.Refusals[m.ID].By == Kernel:
 			return s.busy(m, nil)
 		case s.isRefused(m):
 			return fmt.Errorf("unmount %s: %w", report.Quote(m.Point), s.Refusals[m.ID].Err)
-		case silent != nil:
-			result, _ := s.healthOf(silent)
-			return fmt.Errorf("%s cannot be reached through %s (%s)", report.Quote(m.Point), silent, cmp.Or(result.Health, report.Unknown))
+		case stalled != nil:
+			result, _ := s.healthOf(stalled)
+			return fmt.Errorf("%s cannot be reached through %s (%s)", report.Quote(m.Point), stalled, cmp.Or(result.Health, report.Unknown))
 		}
 	}
 	hidden := s.Point.Mounts[len(s.Point.Mounts)-1]

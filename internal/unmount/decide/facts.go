@@ -14,26 +14,33 @@ import (
 type Policy struct {
 	// Ephemeral is for a pod's own storage. What is no disk may go while it is busy, and the caller deletes the files.
 	Ephemeral bool
+	// SubPath is for a subPath's target. What has neither a disk nor a server that answers may go while it is busy.
+	SubPath bool
+	// Covered is for a mount point that the volume was mounted over. Stock never gets that far, so nothing is presumed there.
+	Covered bool
+	// Linked is for a mount point that the caller's path is a symlink to. It is not the caller's, and only its stack goes.
+	Linked bool
 	// Evict allows what never says busy: an eviction, and a lazy unmount.
 	Evict bool
 	// OneLayer is umount(8): the top layer goes, wherever that propagates to, and the mount point stays.
 	OneLayer bool
-	// Force allows an abort, of a server that has answered nothing for ForceAfter.
+	// Force lets a mount go from under its holders once its server has answered nothing for ForceAfter.
 	Force      bool
 	ForceAfter time.Duration
+	// Confirmed lets a silent FUSE daemon lose its last mount at once.
+	Confirmed bool
 }
 
 // Facts is what a removal has learned.
 type Facts struct {
-	// Path is the mount point.
-	Path string
+	// Path is the mount point, and Volume the top of the tree that it lies in, which may be the same.
+	Path, Volume string
 	// IsVolume says that the path is one volume's mount point, and no directory that holds several.
 	IsVolume bool
-	// Removed counts the mounts that have gone, and Aborted says that the top one's connection has been cut.
+	// Removed counts the mounts that have gone.
 	Removed int
-	Aborted bool
-	// Waited is the time spent on retries, and Left is the time to the deadline.
-	Waited, Left time.Duration
+	// Waited is the time spent on retries. Left is the time to the deadline, and Limit what that was at the start.
+	Waited, Left, Limit time.Duration
 	// Health holds what Probe found, by the directory that a mount shows.
 	Health map[mounttable.Place]health.Result
 
@@ -51,13 +58,19 @@ type Attempt struct {
 	Delegated bool
 	// Point is what ReadTable found. Its Table is nil if the table does not agree with Look.
 	Point *mounttable.MountPoint
+	// Recalled says that Point comes from a table that was read a moment ago, for another mount point of the volume.
+	Recalled bool
+	// MadeHere holds the IDs of those of Point's mounts that this process made, other than by a bind.
+	MadeHere map[int]bool
+	// Leaving holds the mount points on which earlier calls of this process were at work when the table was read.
+	Leaving map[string]bool
 	// Elsewhere is what ReadWorld found: the other namespaces, without our own table.
 	Elsewhere *mounttable.World
 	Holders   *holders.Result
 	// Refusals holds, by mount ID, the unmounts that left their mount in place.
 	Refusals map[int]Refusal
-	// Idle holds, by mount ID, the mounts that AskIfBusy did not find busy. The others are among the Refusals.
-	Idle  map[int]bool
+	// Uses holds, by mount ID, what AskIfBusy found.
+	Uses  map[int]Use
 	Rmdir Outcome
 	// Eviction is why Evict failed, and Beneath is why ClearBeneath removed nothing.
 	Eviction, Beneath error
@@ -74,6 +87,19 @@ const (
 	Mounted
 	// Unaskable means that the lookup failed, as it can on the root of a stale NFS mount.
 	Unaskable
+)
+
+// Use is the kernel's word on whether a mount is in use.
+type Use int
+
+// The uses.
+const (
+	NotAsked Use = iota
+	Idle
+	// Busy comes with a Refusal by the Kernel.
+	Busy
+	// CouldNotAsk proves nothing.
+	CouldNotAsk
 )
 
 // Outcome is what Rmdir said.

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/holders"
 	"github.com/unstick/unstick/internal/mounttable"
@@ -30,15 +31,16 @@ var rules = []func(*situation) Step{
 	(*situation).removeBareEntry,
 	(*situation).unmountSoleLayer,
 	(*situation).readTable,
+	(*situation).leaveLinkedTreeWhole,
 	(*situation).leaveHeldDiskWhole,
 	(*situation).unmountLeaves,
 	(*situation).unmountFromBeneath,
 	(*situation).unmountWithOriginInSight,
 	(*situation).waitOutAFork,
 	(*situation).removeLazily,
-	(*situation).abort,
 	(*situation).listen,
 	(*situation).waitForHolders,
+	(*situation).unmountAsStock,
 }
 
 const (
@@ -53,7 +55,7 @@ const (
 
 func (s *situation) look() Step {
 	switch {
-	case s.OneLayer && s.Removed > 0, s.Rmdir == Gone:
+	case s.OneLayer && s.Removed > 0, s.Linked && s.Entry == Bare, s.Rmdir == Gone:
 		return Step{Op: Done}
 	case s.Entry == Unseen:
 		return Step{Op: Look}
@@ -65,7 +67,7 @@ func (s *situation) look() Step {
 
 func (s *situation) removeBareEntry() Step {
 	switch {
-	case s.Entry == Mounted, s.OneLayer, s.Rmdir == HasMounts:
+	case s.Entry == Mounted, s.OneLayer, s.Linked, s.Rmdir == HasMounts:
 		return Step{}
 	case s.Rmdir == Untried:
 		return Step{Op: Rmdir}
@@ -90,7 +92,7 @@ func (s *situation) removeBareEntry() Step {
 // unmountSoleLayer needs no table: the lowest layer sits on our own directory entry, so its unmount reaches
 // only other views of that entry.
 func (s *situation) unmountSoleLayer() Step {
-	if s.Top == nil || !s.Sole && !s.OneLayer || s.isRefused(s.Top) {
+	if s.Top == nil || !s.Sole && !s.OneLayer || s.isRefused(s.Top) || s.Point != nil && s.Point.Top() == nil {
 		return Step{}
 	}
 	return s.unmount(Target{Mount: s.Top})
@@ -100,12 +102,39 @@ func (s *situation) readTable() Step {
 	switch {
 	case s.Point == nil:
 		return Step{Op: ReadTable}
+	case s.Recalled:
+		return s.evictOnRecalledFacts()
 	case len(s.Point.Mounts) > 0 && (!s.OneLayer || s.Point.Top() != nil):
 		return Step{}
 	case s.isPatient(busyPatience):
 		return s.wait() // another caller may be at work on it
 	}
 	return fail(errUnlisted)
+}
+
+// evictOnRecalledFacts spares a volume with thousands of mount points a read of the table for each. An eviction
+// reaches nobody else, whatever has changed since. Any other step needs the table as it is now.
+func (s *situation) evictOnRecalledFacts() Step {
+	isLastOfItsDisk := func(m *mounttable.Mount) bool {
+		return s.isDisk(m) && !slices.ContainsFunc(s.Point.Table.Of(m.Device), func(other *mounttable.Mount) bool { return !at.Within(other.Point, s.Volume) })
+	}
+	// Only a plain unmount takes the copies of a repeated layer off its source.
+	if s.Point.Top() != nil && !slices.ContainsFunc(s.Point.Mounts, s.isRepeat) && !slices.ContainsFunc(s.Point.Mounts, isLastOfItsDisk) {
+		if eviction := s.proveEviction(); eviction.needs.Op != "" {
+			return eviction.needs
+		} else if eviction.holds() {
+			return Step{Op: Evict}
+		}
+	}
+	return Step{Op: ReadTable}
+}
+
+// leaveLinkedTreeWhole stops where stock does. A link can lead anywhere, such as to a directory with other volumes in it.
+func (s *situation) leaveLinkedTreeWhole() Step {
+	if i := slices.IndexFunc(s.Point.Layers, s.hasChildren); s.Linked && i >= 0 {
+		return fail(s.busyWithChildren(s.Point.Layers[i]))
+	}
+	return Step{}
 }
 
 // leaveHeldDiskWhole does not take apart what is mounted on a disk that is seen to be in use, and would stay anyway.
@@ -171,25 +200,47 @@ func (s *situation) unmountLeavesThatAre(wanted verdict) Step {
 		if s.isRefused(m) {
 			continue
 		}
-		reach, found, _ := s.judgeUnmount(m)
-		if found == undecided {
-			return Step{Op: ReadWorld}
+		j := s.judgeUnmount(m)
+		if j.verdict == undecided {
+			return j.needs
 		}
 		place, _ := s.Point.Table.PlaceUnder(m)
 		// One unmount can change the reach of another on the same entry, or of one that spares a copy.
-		if found != wanted || places[place] || len(targets) > 0 && reach != nil && len(reach.Spared) > 0 {
+		if j.verdict != wanted || places[place] || len(targets) > 0 && j.reach != nil && len(j.reach.Spared) > 0 {
 			continue
 		}
-		if silent := s.silentOnTheWayTo(m); silent == nil {
-			targets, places[place] = append(targets, Target{Mount: m, Reach: reach}), true
-		} else if _, asked := s.healthOf(silent); !asked && !s.mayAbandonAll() {
-			return s.probe(silent, s.Left/3)
+		if stalled := s.stalledOnTheWayTo(m); stalled == nil {
+			targets, places[place] = append(targets, Target{Mount: m, Reach: j.reach}), true
+		} else if _, asked := s.healthOf(stalled); !asked && !s.mayAbandonAll() {
+			return s.probe(stalled, s.Left/3)
 		}
 	}
 	if len(targets) == 0 {
 		return Step{}
 	}
-	return s.unmount(targets...)
+	step := s.unmount(targets...)
+	if step.Op == Unmount && !s.OneLayer && targets[0].Mount == s.Point.Top() {
+		step.Targets = s.withLayersBeneath(step.Targets)
+		step.Stacked = true
+	}
+	return step
+}
+
+// withLayersBeneath adds to the top layer those beneath it that can go on the same reading of the table,
+// so that a stack of thousands does not cost a read for each.
+func (s *situation) withLayersBeneath(targets []Target) []Target {
+	for _, m := range slices.Backward(s.Point.Layers[:len(s.Point.Layers)-1]) {
+		// The unmount of a repeat, or one that spares a copy, changes the reach of the next.
+		if above := targets[len(targets)-1]; s.isRepeat(above.Mount) || len(above.Reach.Spared) > 0 || s.keepsData(m) || s.hasChildren(m) {
+			break
+		}
+		j := s.judgeUnmount(m)
+		if j.verdict != harmless || len(j.reach.Spared) > 0 {
+			break
+		}
+		targets = append(targets, Target{Mount: m, Reach: j.reach})
+	}
+	return targets
 }
 
 // unmount asks a server first where the unmount itself would wait for it: umount(8) looks at the path, and the last
@@ -201,7 +252,10 @@ func (s *situation) unmount(targets ...Target) Step {
 		if !asked && (t.IsNetwork() || t.IsFUSE() && delegated) {
 			return s.probe(t.Mount, s.Left/3)
 		}
-		// A mounter that has failed on a dead mount gets no second turn.
+		if step := s.awaitDaemon(t.Mount, true); step.Op != "" {
+			return step
+		}
+		// A mounter that has failed on a broken mount gets no second turn.
 		targets[i].Direct = result.Stalls() || result.Health == report.Dead && s.Waited > 0
 	}
 	return Step{Op: Unmount, Targets: targets}
@@ -233,14 +287,19 @@ func (s *situation) removeLazily() Step {
 		if !s.Evict || s.Refusals[m.ID].By != Kernel || !fromBeneath && len(s.Point.Table.Children(m)) > 0 {
 			continue
 		}
-		if _, found, _ := s.judgeUnmount(m); found == harmful || found == undecided {
+		if j := s.judgeUnmount(m); j.verdict == harmful || j.verdict == undecided {
 			continue
 		}
-		if taking := s.proveTakingBusy(m); taking.needs.Op != "" {
+		switch taking := s.proveTakingBusy(m); {
+		case taking.needs.Op != "":
 			return taking.needs
-		} else if taking.holds() {
-			return Step{Op: Detach, Targets: []Target{{Mount: m, FromBeneath: fromBeneath, Direct: true}}}
+		case !taking.holds():
+			continue
 		}
+		if step := s.awaitDaemon(m, true); step.Op != "" {
+			return step
+		}
+		return Step{Op: Detach, Targets: []Target{{Mount: m, FromBeneath: fromBeneath, Direct: true}}}
 	}
 	return Step{}
 }
@@ -250,6 +309,9 @@ func (s *situation) evict() Step {
 	step := Step{Op: Evict}
 	seen := map[mounttable.Device]bool{}
 	for _, m := range s.Point.Mounts {
+		if waiting := s.awaitDaemon(m, false); waiting.Op != "" {
+			return waiting
+		}
 		if !s.isDisk(m) || seen[m.Device] {
 			continue
 		}
@@ -263,59 +325,33 @@ func (s *situation) evict() Step {
 	return step
 }
 
-func (s *situation) abort() Step {
-	top := s.abortable()
-	if top == nil {
+// listen goes on waiting for the server of a busy mount, if either its answer or its silence could decide the matter in time.
+func (s *situation) listen() Step {
+	m := s.proveEviction().mount
+	if m == nil || !m.HasServer() {
 		return Step{}
 	}
-	switch result, asked := s.healthOf(top); {
-	case !asked:
-		return s.probe(top, s.Left/2)
-	case s.provesAbort(result):
-		return stepOn(Abort, top)
+	result, _ := s.healthOf(m)
+	turningPoints := []time.Duration{deadline.Probe}
+	if s.Evict {
+		turningPoints = append(turningPoints, deadline.Silence)
+	}
+	if s.Evict && s.Force {
+		turningPoints = append(turningPoints, s.forceAfter())
+	}
+	slices.Sort(turningPoints)
+	for _, silence := range turningPoints {
+		if missing := silence - result.Silent; result.Health == report.Hung && missing > 0 && missing <= s.Left*9/10 {
+			return s.listenFor(m, missing)
+		}
 	}
 	return Step{}
 }
 
-// abortable returns the top layer if the caller allows its abort, and no other file system is what stands in the way.
-func (s *situation) abortable() *mounttable.Mount {
-	top, obstacle := s.Point.Top(), s.proveEviction().mount
-	if !s.Force || s.Aborted || top == nil || !top.HasServer() || obstacle != nil && obstacle.Device != top.Device {
-		return nil
-	}
-	// Others would lose their connection, and the server's silence will soon let the mount go without that.
-	result, _ := s.healthOf(top)
-	if !s.OneLayer && s.Evict && s.Eviction == nil && result.Silent < Silence && s.hasTimeFor(Silence-result.Silent) && s.isMountedElsewhere(top.Device) {
-		return nil
-	}
-	return top
-}
-
-func (s *situation) hasTimeFor(wait time.Duration) bool { return wait <= s.Left*9/10 }
-
-// listen goes on waiting for a server's answer, if either that or its silence would decide the matter in time.
-func (s *situation) listen() Step {
-	listenTo := func(m *mounttable.Mount, proof time.Duration) Step {
-		if m == nil {
-			return Step{}
-		}
-		result, _ := s.healthOf(m)
-		missing := proof - result.Silent
-		if result.Unanswered < deadline.Probe {
-			missing = deadline.Probe - result.Unanswered
-		} else if result.Silent == 0 {
-			return Step{} // it answers other things
-		}
-		if result.Health != report.Hung || missing <= 0 || !s.hasTimeFor(missing) {
-			return Step{}
-		}
-		// In short turns, since the holder may leave meanwhile.
-		return Step{Op: Probe, Targets: []Target{{Mount: m}}, For: result.Unanswered + min(missing, busyPatience) + time.Millisecond}
-	}
-	if step := listenTo(s.abortable(), s.abortAfter()); step.Op != "" || !s.Evict {
-		return step
-	}
-	return listenTo(s.proveEviction().mount, Silence)
+// listenFor waits for a silent server in short turns, since a holder may leave meanwhile.
+func (s *situation) listenFor(m *mounttable.Mount, wait time.Duration) Step {
+	result, _ := s.healthOf(m)
+	return Step{Op: Probe, Targets: []Target{{Mount: m}}, For: result.Silent + min(wait, busyPatience) + time.Millisecond}
 }
 
 func (s *situation) waitForHolders() Step {
@@ -327,6 +363,21 @@ func (s *situation) waitForHolders() Step {
 		return s.wait()
 	}
 	return Step{}
+}
+
+// unmountAsStock is for a mere stack that can be neither unmounted from beneath nor evicted. Its top layer may well be
+// the pod's own, and stock would then finish without harm. So it goes, wherever that propagates to.
+func (s *situation) unmountAsStock() Step {
+	top := s.Point.Top()
+	if s.OneLayer || s.Ephemeral || top == nil || !s.isLayer(top) || s.isRefused(top) || slices.ContainsFunc(s.Point.Layers, s.hasChildren) {
+		return Step{}
+	}
+	// Stock would not finish either.
+	if len(s.refused()) > 0 || s.proveEviction().isBusy || errors.Is(s.Eviction, ErrFilesBeneath) {
+		return Step{}
+	}
+	reach := s.world().Reach(top)
+	return s.unmount(Target{Mount: top, Reach: &reach, AsStock: true})
 }
 
 // isPatient leaves two thirds of a short deadline for the steps that follow.

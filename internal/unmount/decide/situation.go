@@ -33,6 +33,17 @@ func (s *situation) leaves() []*mounttable.Mount {
 	return s.Point.Leaves()
 }
 
+// isLayer reports whether m is on the caller's own path, where stock would unmount it.
+func (s *situation) isLayer(m *mounttable.Mount) bool {
+	return !s.Covered && slices.Contains(s.Point.Layers, m)
+}
+
+// isRepeat reports whether m lies on a mount of the same directory.
+func (s *situation) isRepeat(m *mounttable.Mount) bool {
+	parent := s.Point.Table.Parent(m)
+	return parent != nil && m.Point == parent.Point && m.Shows(parent)
+}
+
 // isCovered reports whether m is a layer that has another on top.
 func (s *situation) isCovered(m *mounttable.Mount) bool {
 	return m != s.Point.Top() && slices.Contains(s.Point.Layers, m)
@@ -81,7 +92,12 @@ func (s *situation) keepsADisk(hold holders.Hold) bool {
 }
 
 // mayAbandon reports whether m may go from under any holder, whatever its health.
-func (s *situation) mayAbandon(m *mounttable.Mount) bool { return s.Ephemeral && !s.isDisk(m) }
+func (s *situation) mayAbandon(m *mounttable.Mount) bool {
+	return s.Ephemeral && !s.isDisk(m) || s.SubPath && !s.keepsData(m)
+}
+
+// keepsData reports whether something can be lost if m goes from under a holder.
+func (s *situation) keepsData(m *mounttable.Mount) bool { return s.isDisk(m) || m.HasServer() }
 
 // mayAbandonAll reports whether the mount point can be evicted without any proof.
 func (s *situation) mayAbandonAll() bool {
@@ -100,10 +116,10 @@ func (s *situation) healthOf(m *mounttable.Mount) (result health.Result, asked b
 	return result, asked
 }
 
-// silentOnTheWayTo returns a server's mount that the path to m leads through, and that is not known to answer.
-func (s *situation) silentOnTheWayTo(m *mounttable.Mount) *mounttable.Mount {
+// stalledOnTheWayTo returns a server's mount that the path to m leads through, and that is not known to answer.
+func (s *situation) stalledOnTheWayTo(m *mounttable.Mount) *mounttable.Mount {
 	for _, passed := range slices.Backward(s.Point.PassedThrough(m)) {
-		if result, _ := s.healthOf(passed); passed.HasServer() && result.Health != report.Healthy {
+		if result, _ := s.healthOf(passed); passed.HasServer() && (result.Health != report.Healthy || result.Stalls()) {
 			return passed
 		}
 	}
@@ -128,17 +144,6 @@ func (s *situation) refused() []*mounttable.Mount {
 	return found
 }
 
-// unasked returns the leaves on which the kernel could say whether they are in use, and has not.
-func (s *situation) unasked() []Target {
-	var targets []Target
-	for _, m := range s.leaves() {
-		if !s.Idle[m.ID] && !s.isRefused(m) && !s.mayAbandon(m) && s.silentOnTheWayTo(m) == nil {
-			targets = append(targets, Target{Mount: m})
-		}
-	}
-	return targets
-}
-
 // mayRetry reports whether an unmount has failed that could succeed a little later.
 func (s *situation) mayRetry() bool {
 	return slices.ContainsFunc(s.Point.Mounts, func(m *mounttable.Mount) bool { return s.isRefused(m) && !s.hasChildren(m) })
@@ -150,7 +155,7 @@ func (s *situation) hasChildren(m *mounttable.Mount) bool {
 }
 
 func (s *situation) mayReachOthers(m *mounttable.Mount) bool {
-	if m != s.Point.Top() || !s.canUnmountFromBeneath() || !m.Shows(s.Point.Table.Parent(m)) {
+	if m != s.Point.Top() || !s.canUnmountFromBeneath() || !s.isRepeat(m) {
 		return false
 	}
 	reach := s.world().Reach(m)

@@ -31,7 +31,6 @@ const (
 	Detach Op = "detach"
 	// Evict removes the mount point from under all its mounts.
 	Evict Op = "evict"
-	Abort Op = "abort"
 	Rmdir Op = "rmdir"
 	// ClearBeneath removes the mounts and the empty directories that the volume was mounted over.
 	ClearBeneath Op = "clear beneath"
@@ -47,9 +46,11 @@ const (
 // Step is what to do next. The zero value is no step.
 type Step struct {
 	Op Op
-	// Targets holds the mounts to unmount or to ask about, or the one to detach, probe or abort.
+	// Targets holds the mounts to unmount or to ask about, or the one to detach or probe.
 	// For Evict it holds the disks that lose their last mount.
 	Targets []Target
+	// Stacked says that the Targets of an Unmount are layers from the top down, so each needs the one before it gone.
+	Stacked bool
 	// For limits Wait, Probe and ScanHolders.
 	For time.Duration
 	// EveryHolder marks a ScanHolders that must not stop at the first.
@@ -65,6 +66,8 @@ type Target struct {
 	Reach *mounttable.Reach
 	// FromBeneath marks the lowest layer of a stack, which is to go from under the others.
 	FromBeneath bool
+	// AsStock marks a top layer that may be another path's too, and goes only because no safer way is left.
+	AsStock bool
 	// Direct bypasses the delegate, which would hang or fail on this mount.
 	Direct bool
 }
@@ -78,9 +81,9 @@ var (
 	errUnlisted    = errors.New("the kernel has a mount there that this process's mount table does not list; it may be another namespace's")
 	errEvictionOff = errors.New("eviction is off (UNSTICK_EVICT=off)")
 	errOneLayer    = errors.New("only one layer is to go")
+	errLinked      = errors.New("the path is a symlink to it")
+	errCouldNotAsk = errors.New("the kernel could not be asked whether it is in use")
 	errNotRead     = errors.New("the other namespaces have not been read")
 )
 
 func fail(err error) Step { return Step{Op: Fail, Err: err} }
-
-func stepOn(op Op, m *mounttable.Mount) Step { return Step{Op: op, Targets: []Target{{Mount: m}}} }
