@@ -179,6 +179,7 @@ func TestCleanupOfRepeatedBindsLeavesANeighbourItsReadOnlyLayer(t *testing.T) {
 }
 
 func TestCleanupRemovesAHungMount(t *testing.T) {
+	shortenSilence(t)
 	for name, hang := range map[string]func(node *faults.Node, path string){
 		"never reads":    func(node *faults.Node, path string) { node.HungFUSE(path) },
 		"never replies":  func(node *faults.Node, path string) { node.SilentFUSE(path) },
@@ -312,6 +313,7 @@ func TestCleanupLeavesTheVolumesInADirectoryThatIsNoMountPoint(t *testing.T) {
 }
 
 func TestCleanupKeepsFilesBeneathTheMountPoint(t *testing.T) {
+	shortenSilence(t)
 	for name, cover := range map[string]func(node *faults.Node, path string){
 		"no mount":             func(*faults.Node, string) {},
 		"one mount":            func(node *faults.Node, path string) { node.Tmpfs(path) },
@@ -426,10 +428,43 @@ func TestCleanupAsksAFakeAsUpstreamDoes(t *testing.T) {
 	}
 }
 
-func TestCleanupDoesNotFollowASymlink(t *testing.T) {
+func TestCleanupUnmountsWhatItsTargetIsASymlinkTo(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
 		node := faults.NewNode(t)
-		cleanUp(t, node, node.Symlink(node.Tmpfs(node.MountPoint()), node.Pod(), "link"), mounter)
+		target, point := node.MountPoint(), node.Mkdir(node.Host, "disks", "pv")
+		node.Must(os.Remove(target))
+		device := node.Disk(point)
+		node.Tmpfs(point)
+		holder := node.Hold(faults.Here, faults.WorkingDirectory, node.Symlink(point, target))
+
+		require.ErrorIs(t, mountutil.Cleanup(t.Context(), target, mounter), unix.EBUSY)
+		require.True(t, node.Exists(target))
+		holder.Stop()
+		require.NoError(t, mountutil.Cleanup(t.Context(), target, mounter))
+
+		node.RequireGone(target)
+		assert.False(t, node.Claimed(device))
+		assert.DirExists(t, point, "it is not the caller's to remove")
+	})
+}
+
+func TestCleanupStopsAtTheMountsInsideWhatASymlinkLeadsTo(t *testing.T) {
+	node := faults.NewNode(t)
+	volume := node.Tmpfs(node.MountPoint())
+	link := node.Symlink(node.Root, node.Base, "link")
+
+	require.ErrorContains(t, mountutil.Cleanup(t.Context(), link, nil), "target is busy")
+
+	node.RequireMounted(1, volume)
+}
+
+func TestCleanupFollowsNoSymlinkAmongAPodsOwnFiles(t *testing.T) {
+	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
+		node := faults.NewNode(t)
+		others := node.Tmpfs(node.MountPoint())
+		for _, dir := range []string{node.EmptyDir(), node.MountPoint(), node.Pod() + "/volume-subpaths/pv/app"} {
+			cleanUp(t, node, node.Symlink(others, dir, "0"), mounter)
+		}
 	})
 }
 

@@ -8,11 +8,16 @@ import (
 	"github.com/stretchr/testify/require"
 	mount "k8s.io/mount-utils"
 
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) {
+	// The promises' tests wait out the real times.
+	deadline.Shorten(deadline.Silence, time.Second)
+	faults.Main(m)
+}
 
 // withEachMounter runs a test with our mounter, with a driver's wrapper around it, and with upstream's.
 func withEachMounter(t *testing.T, test func(t *testing.T, mounter mountutil.Interface)) {
@@ -39,4 +44,11 @@ func within(t *testing.T, limit time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)
 	return ctx
+}
+
+// shortenSilence is for a test that runs alone.
+func shortenSilence(t *testing.T) {
+	silence := deadline.Silence
+	deadline.Shorten(deadline.Probe, deadline.LastMountSilence)
+	t.Cleanup(func() { deadline.Shorten(silence, deadline.LastMountSilence) })
 }

@@ -153,9 +153,9 @@ func TestUnmountReturnsOnAHungMount(t *testing.T) {
 
 	require.True(t, fuse.Connected())
 
-	// As umount -f does, it cuts the connection. The mount is then dead, and its holder no obstacle.
+	// Unlike umount -f, it only detaches, so the other pods keep their connection.
 	node.Hold(faults.Here, faults.Handle, node.Bind(fuse.Path, path))
 	require.NoError(t, mounter.UnmountWithForce(path, time.Millisecond))
-	require.False(t, fuse.Connected())
+	require.True(t, fuse.Connected())
 	node.RequireMounted(0, path)
 }

@@ -111,7 +111,7 @@ func TestQueriesOfAHungMountsBindsShareTheirWait(t *testing.T) {
 	}
 	queries.Wait()
 
-	node.Eventually("one call is left blocked", func() bool { return runtime.NumGoroutine() <= before+1 })
+	node.Eventually("one question of each kind is left blocked", func() bool { return runtime.NumGoroutine() <= before+2 })
 	mounted, err := mountutil.New("").IsMountPoint(node.Tmpfs(node.MountPoint()))
 	require.NoError(t, err)
 	assert.True(t, mounted)

@@ -37,10 +37,18 @@ const (
 	// The volume is a bind of /mnt/data.
 	directory = "10 2 8:16 /data /k/v rw shared:5 - ext4 /dev/sdb rw\n"
 
-	child       = "11 10 0:60 / /k/v/c rw shared:6 - tmpfs tmpfs rw\n"
-	childsCopy  = "21 20 0:60 / /mnt/data/c rw shared:6 - tmpfs tmpfs rw\n"
-	layer       = "11 10 0:60 / /k/v rw shared:6 - tmpfs tmpfs rw\n"
-	layersCopy  = "21 20 0:60 / /mnt/data rw shared:6 - tmpfs tmpfs rw\n"
+	child      = "11 10 0:60 / /k/v/c rw shared:6 - tmpfs tmpfs rw\n"
+	childsCopy = "21 20 0:60 / /mnt/data/c rw shared:6 - tmpfs tmpfs rw\n"
+	layer      = "11 10 0:60 / /k/v rw shared:6 - tmpfs tmpfs rw\n"
+	layersCopy = "21 20 0:60 / /mnt/data rw shared:6 - tmpfs tmpfs rw\n"
+	// otherDisk is a layer that may be the volume itself.
+	otherDisk      = "11 10 8:32 / /k/v rw shared:6 - ext4 /dev/sdc rw\n"
+	otherDisksCopy = "21 20 8:32 / /mnt/data rw shared:6 - ext4 /dev/sdc rw\n"
+	fuseLayer      = "11 10 0:61 / /k/v rw shared:6 - fuse.s3 s3 rw\n"
+	// staged is the staging path of the disk, and otherFUSE a second mount of the FUSE file system.
+	stagingPath = "/k/plugins/kubernetes.io/csi/driver/hash/globalmount"
+	staged      = "20 2 8:16 / " + stagingPath + " rw shared:5 - ext4 /dev/sdb rw\n"
+	otherFUSE   = "20 2 0:50 / /k/other rw shared:5 - fuse.s3 s3 rw\n"
 	repeat      = "11 10 8:16 /data /k/v rw shared:5 - ext4 /dev/sdb rw\n"
 	repeatsCopy = "21 20 8:16 /data /mnt/data rw shared:5 - ext4 /dev/sdb rw\n"
 	readOnly    = "21 20 8:16 /data /mnt/data ro shared:5 - ext4 /dev/sdb rw\n"
@@ -55,10 +63,12 @@ var (
 
 	persistent = decide.Policy{Evict: true}
 	ephemeral  = decide.Policy{Evict: true, Ephemeral: true}
+	subPath    = decide.Policy{Evict: true, SubPath: true}
 	oneLayer   = decide.Policy{Evict: true, OneLayer: true}
 
 	healthy = health.Result{Health: report.Healthy}
-	dead    = health.Result{Health: report.Dead, Cause: syscall.ENOTCONN}
+	dead    = health.Result{Health: report.Dead, Cause: syscall.ENOTCONN, Permanent: true}
+	failing = health.Result{Health: report.Dead, Cause: syscall.EIO}
 	unknown = health.Result{Health: report.Unknown, Cause: syscall.EACCES}
 )
 
@@ -82,7 +92,14 @@ type node struct {
 	loop   mounttable.Device
 	health health.Result
 	// eviction is what an eviction says.
-	eviction  error
+	eviction error
+	// use is what the kernel says of a mount that is not busy, if not that it is idle.
+	use decide.Use
+	// made is a mount that this process has made, and leaving a path on which an earlier call is at work.
+	made    int
+	leaving string
+	// suspect is a process that holds some file in a way that cannot be listed.
+	suspect   bool
 	delegated bool
 	left      time.Duration
 }
@@ -97,7 +114,7 @@ func parse(t *testing.T, text string) *mounttable.Table {
 func (n node) decision(t *testing.T, policy decide.Policy) (last string, before []decide.Op) {
 	table := parse(t, n.table)
 	point := table.MountPoint(table.ByID(2), "/k/v")
-	facts := decide.Facts{Path: "/k/v", Left: cmp.Or(n.left, 30*time.Second), Health: map[mounttable.Place]health.Result{}}
+	facts := decide.Facts{Path: "/k/v", Left: cmp.Or(n.left, 30*time.Second), Limit: 30 * time.Second, Health: map[mounttable.Place]health.Result{}}
 	for range 200 {
 		step := decide.Next(policy, facts)
 		if words, ends := n.answer(t, step, &facts, point); ends {
@@ -118,7 +135,7 @@ func (n node) answer(t *testing.T, step decide.Step, facts *decide.Facts, point 
 	case decide.Rmdir:
 		facts.Rmdir = decide.HasMounts
 	case decide.ReadTable:
-		facts.Point = &point
+		facts.Point, facts.MadeHere, facts.Leaving = &point, map[int]bool{n.made: true}, map[string]bool{n.leaving: true}
 	case decide.ReadWorld:
 		if facts.Elsewhere = (&mounttable.World{Unseen: errNoHostPID}); !n.blind {
 			facts.Elsewhere = &mounttable.World{Tables: []*mounttable.Table{parse(t, n.elsewhere)}}
@@ -142,10 +159,10 @@ func (n node) answer(t *testing.T, step decide.Step, facts *decide.Facts, point 
 		}
 		facts.Refusals[first.ID] = decide.Refusal{By: decide.Kernel, Err: syscall.EBUSY}
 	case decide.AskIfBusy:
-		facts.Idle, facts.Refusals = map[int]bool{}, map[int]decide.Refusal{}
+		facts.Uses, facts.Refusals = map[int]decide.Use{}, map[int]decide.Refusal{}
 		for _, m := range step.Targets {
-			if facts.Idle[m.ID] = !slices.Contains(n.busy, m.ID); !facts.Idle[m.ID] {
-				facts.Refusals[m.ID] = decide.Refusal{By: decide.Kernel, Err: syscall.EBUSY}
+			if facts.Uses[m.ID] = cmp.Or(n.use, decide.Idle); slices.Contains(n.busy, m.ID) {
+				facts.Uses[m.ID], facts.Refusals[m.ID] = decide.Busy, decide.Refusal{By: decide.Kernel, Err: syscall.EBUSY}
 			}
 		}
 	case decide.Evict:
@@ -164,6 +181,9 @@ func (n node) scan(table *mounttable.Table) *holders.Result {
 		return &holders.Result{Incomplete: errNoHostPID}
 	}
 	found := &holders.Result{}
+	if n.suspect {
+		found.Suspects = []report.Holder{{PID: 9, Name: "db", Use: "descriptor in transit"}}
+	}
 	for _, id := range n.held {
 		holder := report.Holder{PID: 7, Name: "backup", Use: "open file"}
 		found.Holds = append(found.Holds, holders.Hold{Holder: holder, Mount: mounttable.Located{Mount: table.ByID(id), Table: table}, Link: "/proc/7/fd/3"})
@@ -181,6 +201,9 @@ func describe(step decide.Step) string {
 		words = append(words, fmt.Sprint(target.ID))
 		if target.FromBeneath {
 			words = append(words, "from beneath")
+		}
+		if target.AsStock {
+			words = append(words, "as stock")
 		}
 		if target.Direct && step.Op == decide.Unmount {
 			words = append(words, "directly")
@@ -226,8 +249,8 @@ func TestAPlainUnmountReachesOnlyThisPathAndRepeatedLayers(t *testing.T) {
 		"not a child that is covered":   {persistent, node{table: root + disk + "12 10 0:61 / /k/v/c/d rw - tmpfs tmpfs rw\n" + child}, "unmount 11"},
 		"a layer":                       {persistent, node{table: root + disk + layer}, "unmount 11"},
 		"not the host's child":          {persistent, node{table: root + source + directory + child + childsCopy}, "evict"},
-		"not the host's layer":          {persistent, node{table: root + source + directory + layer + layersCopy}, "unmount 10 from beneath"},
-		"nor under a private root":      {persistent, node{table: privateRoot + source + directory + layer + layersCopy}, "evict"},
+		"not the host's layer":          {persistent, node{table: root + source + directory + otherDisk + otherDisksCopy, health: healthy}, "unmount 10 from beneath"},
+		"nor under a private root":      {persistent, node{table: privateRoot + source + directory + otherDisk + otherDisksCopy, health: healthy}, "evict"},
 		"nor in an emptyDir":            {ephemeral, node{table: root + tmpfs + layer + "20 1 0:52 / /mnt rw shared:5 - tmpfs tmpfs rw\n21 20 0:60 / /mnt rw - tmpfs tmpfs rw\n"}, "evict"},
 		"a repeated bind":               {persistent, node{table: root + source + directory + repeat + repeatsCopy}, "unmount 11"},
 		"not the host's read-only bind": {persistent, node{table: root + source + directory + repeat + readOnly}, "unmount 10 from beneath"},
@@ -236,7 +259,7 @@ func TestAPlainUnmountReachesOnlyThisPathAndRepeatedLayers(t *testing.T) {
 		"nor its read-only bind":        {persistent, node{table: root + directory + repeat, elsewhere: "1 1 8:1 / / rw - ext4 /dev/sda1 rw\n" + source + readOnly}, "unmount 10 from beneath"},
 		"a slave's child goes nowhere":  {persistent, node{table: root + source + strings.Replace(directory, "shared:5", "master:5", 1) + child + childsCopy, blind: true}, "unmount 11"},
 		"umount(8) asks no questions":   {oneLayer, node{table: root + source + directory + layer + layersCopy}, "unmount 11"},
-		"without eviction it stays":     {decide.Policy{}, node{table: root + source + directory + child + childsCopy}, "fail unmounting /k/v/c would also take tmpfs off /mnt/data/c; .*UNSTICK_EVICT=off.*"},
+		"without eviction it stays":     {decide.Policy{}, node{table: root + source + directory + child + childsCopy}, "fail .*target is busy.*; unmounting /k/v/c would also take tmpfs off /mnt/data/c; .*UNSTICK_EVICT=off.*"},
 	}.run(t)
 }
 
@@ -246,10 +269,12 @@ func TestOutOfSightIsNotAbsent(t *testing.T) {
 		"a repeated layer": {persistent, node{table: root + directory + repeat, blind: true}, "unmount 11"},
 		"a repeat whose peers have another layer": {persistent, node{table: root + directory + "11 10 0:60 / /k/v rw shared:6 - tmpfs tmpfs rw\n" +
 			"12 11 8:16 /data /k/v rw shared:5 - ext4 /dev/sdb rw\n13 12 8:16 /data /k/v rw shared:5 - ext4 /dev/sdb rw\n", blind: true}, "unmount 10 from beneath"},
-		"another layer":                       {persistent, node{table: root + directory + layer, blind: true}, "unmount 10 from beneath"},
-		"also on a whole disk":                {persistent, node{table: root + disk + layer, blind: true}, "unmount 10 from beneath"},
+		"another layer":                       {persistent, node{table: root + directory + otherDisk, blind: true}, "unmount 10 from beneath"},
+		"also on a whole disk":                {persistent, node{table: root + disk + otherDisk, blind: true}, "unmount 10 from beneath"},
 		"a child, with the origin in sight":   {persistent, node{table: root + source + directory + child, blind: true}, "unmount 11"},
-		"a child of a whole disk":             {persistent, node{table: root + disk + child, blind: true}, "unmount 11"},
+		"a child of a whole disk":             {persistent, node{table: root + disk + child, blind: true}, isBusy + "/k/v/c .mount.*cannot see.*hostPID"},
+		"of one that was mounted here":        {persistent, node{table: root + disk + child, blind: true, made: 10}, "unmount 11"},
+		"not a repeat inside it":              {persistent, node{table: root + disk + child + "12 11 0:60 / /k/v/c rw shared:6 - tmpfs tmpfs rw\n", blind: true, made: 10}, isBusy},
 		"a child of a tmpfs":                  {persistent, node{table: root + tmpfs + child, blind: true}, "evict"},
 		"a child, without the origin":         {persistent, node{table: root + directory + child, blind: true}, "fail .*cannot see; it cannot be evicted: a pod needs hostPID"},
 		"a child of a layer that may be lent": {persistent, node{table: root + directory + layer + "12 11 0:61 / /k/v/c rw - tmpfs tmpfs rw\n", blind: true}, "fail .*hostPID"},
@@ -286,22 +311,26 @@ func TestABusyMountIsTakenOnlyOnProof(t *testing.T) {
 	overFiles := func(n *node) { n.eviction = decide.ErrFilesBeneath }
 	cases{
 		"it answers":                         {persistent, busy(fuse, healthy, nil), isBusy},
+		"it answers with an error":           {persistent, busy(fuse, failing, nil), isBusy + "alive.*input/output error.*"},
+		"it answers other things":            {persistent, busy(fuse, health.Result{Health: report.Healthy, Unanswered: time.Hour}, nil), isBusy},
+		"silent, no holder":                  {persistent, busy(fuse+otherFUSE, silent(10*time.Second), nil), "evict"},
+		"too soon to say":                    {persistent, busy(fuse+otherFUSE, silent(9500*time.Millisecond), nil), "listen for 500ms"},
+		"no time to find out":                {persistent, busy(fuse, silent(2*time.Second), hurried), isBusy + "nothing for 2s.*"},
+		"long silent, a holder":              {persistent, busy(fuse, silent(time.Hour), held), isBusy + "pid 7.*only force.*"},
+		"long silent, a suspect":             {persistent, busy(nfs, silent(time.Hour), func(n *node) { n.suspect = true }), isBusy + "pid 9.*"},
+		"long silent, holders unseen":        {persistent, busy(nfs, silent(time.Hour), blind), isBusy + "only force.*"},
+		"tmpfs on a subPath":                 {subPath, busy(tmpfs, healthy, held), "evict"},
+		"silent on a subPath":                {subPath, busy(fuse, silent(2*time.Second), held), "evict"},
+		"answering on a subPath":             {subPath, busy(fuse, healthy, held), isBusy},
 		"it may not be asked":                {persistent, busy(fuse, unknown, nil), isBusy},
 		"dead":                               {persistent, busy(fuse, dead, held), "evict"},
 		"dead, unseen":                       {persistent, busy(nfs, dead, blind), "evict"},
-		"no answer, no holder":               {persistent, busy(fuse, silent(2*time.Second), nil), "evict"},
-		"too soon to say":                    {persistent, busy(fuse, silent(1500*time.Millisecond), nil), "listen for 500ms"},
-		"no answer, a holder":                {persistent, busy(fuse, silent(2*time.Second), held), "listen for 1s"},
-		"no answer, holders unseen":          {persistent, busy(nfs, silent(19*time.Second), blind), "listen for 1s"},
-		"no time to find out":                {persistent, busy(fuse, silent(2*time.Second), hurried), isBusy + "nothing for 2s.*"},
-		"long silent":                        {persistent, busy(fuse, silent(decide.Silence), held), "evict"},
-		"it answers other things":            {persistent, busy(fuse, health.Result{Health: report.Hung, Unanswered: time.Hour}, blind), isBusy},
 		"tmpfs":                              {persistent, busy(tmpfs, healthy, nil), isBusy},
 		"tmpfs in an emptyDir":               {ephemeral, busy(tmpfs, healthy, held), "evict"},
 		"FUSE in an emptyDir":                {ephemeral, busy(fuse, healthy, blind), "evict"},
 		"over files":                         {persistent, busy(fuse, dead, overFiles), "detach 10"},
 		"over an emptyDir's files":           {ephemeral, busy(fuse, dead, overFiles), "fail files lie beneath.*"},
-		"under a working layer":              {persistent, busy(fuse+"11 10 0:61 / /k/v rw shared:6 - fuse.s3 s3 rw\n", dead, blind), "evict"},
+		"under a dead layer":                 {persistent, busy(fuse+"11 10 0:61 / /k/v rw shared:6 - fuse.s3 s3 rw\n", dead, blind), "unmount 11"},
 		"eviction off":                       {decide.Policy{}, busy(fuse, dead, nil), isBusy + "UNSTICK_EVICT=off.*"},
 		"one layer, dead":                    {oneLayer, busy(fuse, dead, held), "detach 10"},
 		"one layer, answering":               {oneLayer, busy(fuse, healthy, held), isBusy + "pid 7.*"},
@@ -315,27 +344,89 @@ func TestABusyMountIsTakenOnlyOnProof(t *testing.T) {
 	}.run(t)
 }
 
-func TestAConnectionIsCutOnlyAfterTheWholeTimeout(t *testing.T) {
+func TestForceTakesAHeldMountOnlyAfterTheWholeTimeout(t *testing.T) {
 	held := func(result health.Result) node {
 		return node{table: root + fuse, busy: []int{10}, held: []int{10}, health: result}
 	}
 	cases{
-		"silent for the timeout":               {force(5 * time.Second), held(silent(5 * time.Second)), "abort 10"},
-		"not yet":                              {force(5 * time.Second), held(silent(4500 * time.Millisecond)), "listen for 500ms"},
-		"never sooner than a probe":            {force(0), held(silent(time.Second)), "listen for 1s"},
-		"it answers":                           {force(0), held(healthy), isBusy},
-		"it may not be asked":                  {force(0), held(unknown), isBusy},
-		"an eviction will do":                  {force(0), node{table: root + fuse, busy: []int{10}, health: silent(5 * time.Second)}, "evict"},
-		"others share it, and silence will do": {force(0), node{table: root + fuse + "20 2 0:50 / /k/other rw shared:5 - fuse.s3 s3 rw\n", busy: []int{10}, held: []int{10}, health: silent(5 * time.Second)}, "listen for 1s"},
-		"unless time is short":                 {force(0), node{table: root + fuse + "20 2 0:50 / /k/other rw shared:5 - fuse.s3 s3 rw\n", busy: []int{10}, held: []int{10}, health: silent(5 * time.Second), left: 5 * time.Second}, "abort 10"},
-		"a disk is in the way":                 {force(0), node{table: root + disk + "11 10 0:50 / /k/v rw shared:6 - fuse.s3 s3 rw\n", held: []int{10}, health: silent(time.Hour)}, isBusy},
+		"silent for the timeout":    {force(5 * time.Second), held(silent(5 * time.Second)), "evict"},
+		"not yet":                   {force(5 * time.Second), held(silent(4500 * time.Millisecond)), "listen for 500ms"},
+		"never sooner than a probe": {force(0), held(silent(time.Second)), "listen for 1s"},
+		"it answers":                {force(0), held(healthy), isBusy},
+		"it fails":                  {force(0), held(failing), isBusy},
+		"it may not be asked":       {force(0), held(unknown), isBusy},
+		"a disk is in the way":      {force(0), node{table: root + disk + fuseLayer, held: []int{10}, health: silent(time.Hour)}, isBusy},
+	}.run(t)
+}
+
+func TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon(t *testing.T) {
+	const isPending = "fail .*may hold unwritten data.*"
+	hiddenFUSE := strings.Replace(hidden, "8:16 / /k/v rw - ext4 /dev/sdb", "0:50 / /k/v rw - fuse.s3 s3", 1)
+	stalled := func(table string) node { return node{table: table, health: silent(time.Minute), left: time.Second} }
+	leaving, busy := stalled(root+fuse+otherFUSE), stalled(root+fuse)
+	leaving.leaving, busy.busy = "/k/other", []int{10}
+	cases{
+		"it answers":                 {persistent, node{table: root + fuse, health: healthy}, "unmount 10"},
+		"it answers with an error":   {persistent, node{table: root + fuse, health: failing}, "unmount 10"},
+		"it is dead":                 {persistent, node{table: root + fuse, health: dead}, "unmount 10"},
+		"it may not be asked":        {persistent, node{table: root + fuse, health: unknown}, "unmount 10"},
+		"silent, with time left":     {persistent, node{table: root + fuse, health: silent(time.Minute)}, "listen for 1s"},
+		"silent":                     {persistent, stalled(root + fuse), isPending},
+		"one layer":                  {oneLayer, stalled(root + fuse), isPending},
+		"busy without a holder":      {persistent, busy, isPending},
+		"hidden":                     {persistent, stalled(hiddenFUSE), isPending},
+		"covered":                    {persistent, node{table: root + fuse + otherDisk, blind: true, health: silent(time.Minute), left: time.Second}, isPending},
+		"silent for two minutes":     {persistent, node{table: root + fuse, health: silent(2 * time.Minute)}, "unmount 10 directly"},
+		"not the last":               {persistent, stalled(root + fuse + otherFUSE), "unmount 10 directly"},
+		"the other one is going too": {persistent, leaving, isPending},
+		"a force's timeout":          {force(time.Minute), stalled(root + fuse), "unmount 10 directly"},
+		"a longer one":               {force(time.Hour), stalled(root + fuse), isPending},
+		"a person has confirmed it":  {decide.Policy{Confirmed: true}, stalled(root + fuse), "unmount 10"},
+		"in an emptyDir":             {ephemeral, stalled(root + fuse), "unmount 10"},
+		"on a subPath":               {subPath, stalled(root + fuse), "unmount 10"},
+		"NFS has no daemon to lose":  {persistent, stalled(root + nfs), "unmount 10 directly"},
+	}.run(t)
+}
+
+func TestWhichLayersGoFromTheirSource(t *testing.T) {
+	const fromBeneath = "unmount 10 from beneath"
+	stagedCopy := func(layer string) string {
+		return strings.NewReplacer("11 10", "21 20", "/k/v", stagingPath).Replace(layer)
+	}
+	fuseCopy := strings.NewReplacer("11 10", "21 20", "/k/v", "/mnt/data").Replace(fuseLayer)
+	noWayButStocks := node{table: privateRoot + source + directory + otherDisk + otherDisksCopy, health: healthy}
+	cases{
+		"a tmpfs over a disk":              {persistent, node{table: root + source + directory + layer + layersCopy}, "unmount 11"},
+		"out of sight too":                 {persistent, node{table: root + directory + layer, blind: true}, "unmount 11"},
+		"over a subPath":                   {subPath, node{table: root + source + directory + layer + layersCopy}, "unmount 11"},
+		"not over a tmpfs":                 {persistent, node{table: root + tmpfs + layer, blind: true}, fromBeneath},
+		"not in an emptyDir":               {ephemeral, node{table: root + source + directory + layer + layersCopy}, fromBeneath},
+		"not if the source has another":    {persistent, node{table: root + source + directory + layer + otherDisksCopy}, fromBeneath},
+		"a dead one":                       {persistent, node{table: root + source + directory + fuseLayer + fuseCopy, health: dead}, "unmount 11"},
+		"not a failing one":                {persistent, node{table: root + source + directory + fuseLayer + fuseCopy, health: failing}, fromBeneath},
+		"another kind over a staged one":   {persistent, node{table: root + staged + disk + fuseLayer + stagedCopy(fuseLayer), health: healthy}, "unmount 11"},
+		"not the same kind":                {persistent, node{table: root + staged + disk + otherDisk + stagedCopy(otherDisk), health: healthy}, fromBeneath},
+		"any, if only stock's way is left": {decide.Policy{}, noWayButStocks, "unmount 11 as stock"},
+		"several on one reading":           {persistent, node{table: root + directory + layer + "12 11 0:62 / /k/v rw shared:7 - tmpfs tmpfs rw\n", blind: true}, "unmount 12 11"},
+	}.run(t)
+}
+
+func TestCouldNotAskIsNotIdle(t *testing.T) {
+	const tree = root + tmpfs + "11 10 0:50 / /k/v/c rw shared:6 - fuse.s3 s3 rw\n" +
+		"20 1 0:52 / /mnt rw shared:5 - tmpfs tmpfs rw\n21 20 0:50 / /mnt/c rw shared:6 - fuse.s3 s3 rw\n"
+	cases{
+		"idle":          {persistent, node{table: tree, health: healthy}, "evict"},
+		"could not ask": {persistent, node{table: tree, health: healthy, use: decide.CouldNotAsk}, "fail .*could not be asked.*"},
+		"a suspect":     {persistent, node{table: tree, health: healthy, suspect: true}, isBusy + "pid 9.*"},
+		"dead":          {persistent, node{table: tree, health: dead, use: decide.CouldNotAsk}, "evict"},
 	}.run(t)
 }
 
 func TestAHungMountIsNotHandedToAMounter(t *testing.T) {
 	cases{
-		"hung":    {persistent, node{table: root + fuse, delegated: true, health: silent(2 * time.Second)}, "unmount 10 directly"},
-		"healthy": {persistent, node{table: root + fuse, delegated: true, health: healthy}, "unmount 10"},
+		"hung":           {persistent, node{table: root + fuse + otherFUSE, delegated: true, health: silent(2 * time.Second)}, "unmount 10 directly"},
+		"slow at statfs": {persistent, node{table: root + fuse, delegated: true, health: health.Result{Health: report.Healthy, Unanswered: time.Second}}, "unmount 10 directly"},
+		"healthy":        {persistent, node{table: root + fuse, delegated: true, health: healthy}, "unmount 10"},
 	}.run(t)
 }
 
