@@ -108,6 +108,18 @@ mutant "the warning before a pod's deletion" internal/diagnose/pod.go '&& MayLos
 	internal/diagnose TestWhateverElseIsWrongFilesBehindAMountComeFirst
 mutant "the doubt about a partial list" internal/diagnose/list.go 'return !j.vouched || p.Name != ""' 'return false' \
 	internal/plan TestPrune
+mutant "the doubt about a server that may recover" internal/diagnose/failure.go '(p.Failing || p.SilentFUSE())' 'false' \
+	internal/diagnose TestDiagnose
+mutant "a prune's regard for logs" internal/plan/prune.go 'return diagnose.HasLogs(pod)' 'return false' \
+	internal/plan TestPrune
+mutant "the warning under a hold" internal/diagnose/mounts.go 'return inRewrittenDir(p) && !readOnly' 'return false' \
+	internal/diagnose TestDiagnose
+mutant "the steps that a caller took out" reconstruct/apply.go 'return p.plan.Only(wanted), nil' 'return p.plan, nil' \
+	reconstruct TestAStepThatIsTakenOutDoesNotRunAndHoldsBackWhatNeedsIt
+mutant "a reset's regard for unknown files" internal/plan/reset.go 'if p.DiscardFiles {' 'if true {' \
+	internal/plan TestPlans
+mutant "the processes of a pod without a cgroup" internal/survey/containers_linux.go 'if placed && ' 'if false && placed && ' \
+	reconstruct TestAPlanStopsForAContainerThatHasMountedThePodsFiles
 mutant "a reset's check for a kubelet" internal/plan/reset.go 'if node.Kubelet != "" {' 'if false {' \
 	internal/plan TestPlans
 mutant "the check for a staged volume's pods" internal/plan/release_staged.go 'return !pod.Idle() }' 'return false }' \

@@ -32,6 +32,10 @@ type ListedPod struct {
 	DeletedAt time.Time
 	// Finished says that its phase is Succeeded or Failed.
 	Finished bool
+	// Pending says that its phase is Pending, as it is until its init containers have run.
+	Pending bool
+	// Finalizers holds the names of its finalizers, with commas between them.
+	Finalizers string
 }
 
 // Diagnosis says what matters on a node.
@@ -70,13 +74,15 @@ type PodRef struct {
 // Advice is what to do about a finding.
 type Advice struct {
 	Remedy codes.Remedy `json:"remedy"`
-	// Text says what to do, or what must hold before the remedy is applied. It is one line that is safe to print.
+	// Text says what to do, and what must hold before that. It is one line that is safe to print.
 	Text string `json:"text"`
 	// Safe says that a program can apply the remedy now, with nothing more to check.
 	Safe bool `json:"safe"`
 	// Pods and Staged are what to apply it to. Staged is a path for WithStaged.
 	Pods   []types.UID `json:"pods,omitempty"`
 	Staged string      `json:"staged,omitempty"`
+	// Frozen is the mount point to thaw.
+	Frozen string `json:"frozen,omitempty"`
 }
 
 // Diagnose tells the node's problems from its passing states. list may be nil, but only a list shows that a pod is
@@ -110,7 +116,7 @@ func (n *Node) Diagnose(list *PodList) Diagnosis {
 }
 
 func publicAdvice(a diagnose.Advice) Advice {
-	return Advice{Remedy: a.Remedy, Text: a.Text, Safe: a.Safe, Pods: uidsOf(a.Pods), Staged: a.Staged}
+	return Advice{Remedy: a.Remedy, Text: a.Text, Safe: a.Safe, Pods: uidsOf(a.Pods), Staged: a.Staged, Frozen: a.Frozen}
 }
 
 func (l *PodList) internal() diagnose.List {
@@ -119,7 +125,7 @@ func (l *PodList) internal() diagnose.List {
 	}
 	list := diagnose.List{At: l.At, Pods: map[string]diagnose.Listed{}, Namespaces: l.Namespaces, Partial: l.Partial}
 	for uid, pod := range l.Pods {
-		list.Pods[string(uid)] = diagnose.Listed{DeletedAt: pod.DeletedAt, Finished: pod.Finished}
+		list.Pods[string(uid)] = diagnose.Listed{DeletedAt: pod.DeletedAt, Finished: pod.Finished, Pending: pod.Pending, Finalizers: pod.Finalizers}
 	}
 	return list
 }

@@ -54,7 +54,7 @@ type Hold struct {
 	Asked bool `json:"asked"`
 }
 
-// Process is a process in a pod's cgroup.
+// Process is a process in a pod's cgroup or, where no cgroup names a pod, in a container that has the pod's files mounted.
 type Process struct {
 	// PID is 0 for a process outside this PID namespace.
 	PID  int    `json:"pid"`
@@ -143,6 +143,8 @@ const (
 	ForeignMount ObstacleKind = "foreign"
 	// HeldMount is in use although its pod has no processes.
 	HeldMount ObstacleKind = "held"
+	// FrozenDisk has writers that are blocked because it is frozen. They are its Holders.
+	FrozenDisk ObstacleKind = "frozen"
 	// UncertainVolume is a volume that is Uncertain for no other obstacle's sake.
 	UncertainVolume ObstacleKind = "uncertain"
 	// LeakedLoop is a loop device that has outlived its pod's map file or link.

@@ -67,6 +67,12 @@ func BypassDriver() PlanOption {
 	return limitedTo([]planner{forRemoval, forPrune, forReset}, "BypassDriver", func(o *planOptions) { o.BypassDriver = true })
 }
 
+// DiscardFiles has PlanReset give up the files that it would keep as codes.UnknownFiles, such as a driver's state.
+// It deletes none, and only lets the root count as safe to delete.
+func DiscardFiles() PlanOption {
+	return limitedTo([]planner{forReset}, "DiscardFiles", func(o *planOptions) { o.DiscardFiles = true })
+}
+
 // WithForce lets PlanRelease abort the hung mounts that killed processes are stuck in, or that something holds.
 // That cuts off everybody who shares the connection, in other pods too.
 func WithForce() PlanOption {

@@ -102,6 +102,7 @@ func TestAnOptionThatAPlannerWouldIgnoreIsAnError(t *testing.T) {
 		"SkipRefused":  {reconstruct.SkipRefused(), []string{"release"}},
 		"WithStaged":   {reconstruct.WithStaged(), []string{"release"}},
 		"WithPodList":  {reconstruct.WithPodList(nil), []string{"release", "removal"}},
+		"DiscardFiles": {reconstruct.DiscardFiles(), []string{"reset"}},
 		"Confirmed":    {reconstruct.Confirmed(), []string{"release", "removal", "prune", "reset"}},
 	} {
 		for planner, plan := range planners {
@@ -146,4 +147,17 @@ func TestAProgramCanTellDeadFromFailingAndSilent(t *testing.T) {
 	}
 
 	require.Equal(t, want, got)
+}
+
+func TestAPlanStopsForAContainerThatHasMountedThePodsFiles(t *testing.T) {
+	node := faults.NewNode(t)
+	faults.NeedRoot(t)
+	pod := node.Pod()
+	files := node.Fill(node.PodVolume(pod, "empty-dir", "scratch"), "own")
+	plan := scan(t, node).PlanRemoval([]types.UID{uidOf(pod)})
+
+	node.BindElsewhere(faults.PrivateNamespace, files, node.Host+"/rootfs/data")
+
+	require.ErrorContains(t, plan.Apply(t.Context()), "has processes now")
+	node.RequireIntact(files)
 }

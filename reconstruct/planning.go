@@ -40,7 +40,7 @@ type Prune struct {
 	ListedAt time.Time
 	MinAge   time.Duration
 	// Only, unless it is nil, limits the plan to these pods, and so to none if it is empty.
-	// A static pod is only removed if it is among them.
+	// A static pod, or one whose logs a Scan WithPodLogs has found, is only removed if it is among them.
 	Only []types.UID
 	// Namespaces is as in PodList.
 	Namespaces []string
@@ -58,7 +58,8 @@ func (n *Node) PlanPrune(prune Prune, opts ...PlanOption) (*Plan, error) {
 }
 
 // PlanReset plans to remove every pod's directory, mount and loop device under the root, and keeps what PlanRemoval
-// would. It refuses while the kubelet or a pod runs. One mount can hide or hold another, so scan and plan again
+// would. It also keeps the files under the root that are not the kubelet's, unless DiscardFiles is given.
+// It refuses while the kubelet or a pod runs. One mount can hide or hold another, so scan and plan again
 // after Apply: the root is safe to delete once a plan has no Steps and nothing Kept.
 func (n *Node) PlanReset(opts ...PlanOption) (*Plan, error) {
 	return n.plan(forReset, opts, func(options plan.Options) (*plan.Plan, error) { return plan.Reset(n.survey, options) }).orError()

@@ -98,6 +98,17 @@ var followers = map[codes.Remedy]func(t *testing.T, r *rig, data string, scan ad
 		holder.Stop()
 		r.stockTeardown(pod)
 	},
+	codes.Thaw: func(t *testing.T, r *rig, _ string, scan advised) {
+		pod := r.startedPod("shop", "db-0")
+		disk := r.CSIVolume(pod, "pv")
+		r.Disk(disk)
+		writer := r.blockInFrozen(disk, "descriptor", func(int) {})
+		f := scan()
+		require.Equal(t, "fsfreeze -u '"+disk+"'", f.Next)
+		r.follow(exitClean, f.Next)
+		require.NoError(t, writer.Wait())
+		r.stockTeardown(pod)
+	},
 	codes.MoveFiles: func(t *testing.T, r *rig, data string, scan advised) {
 		pod := r.startedPod("shop", "db-0")
 		r.Bind(data, r.CSIVolume(pod, "sound"))

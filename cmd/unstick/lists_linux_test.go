@@ -203,3 +203,12 @@ func TestPruneLeavesALoopThatCouldBeAnotherPods(t *testing.T) {
 	require.Contains(t, kept[0].Reason, theirs)
 	require.Len(t, r.PodLoops(), 1)
 }
+
+func TestANamedPipeWithoutAWriterEndsWithTheTimeout(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	pipe := r.Base + "/pipe"
+	r.Run("mkfifo", pipe)
+
+	require.Contains(t, r.run(exitFailed, "scan", "--timeout=100ms", "--pods", pipe).stderr, "start its writer")
+}

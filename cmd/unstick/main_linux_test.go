@@ -54,6 +54,7 @@ func TestMain(m *testing.M) {
 		time.Sleep(time.Hour)
 		return nil
 	})
+	faults.Register("writes", writeOnSignal)
 	faults.Isolate()
 	var err error
 	if binDir, err = os.MkdirTemp("", "unstick-bin"); err != nil {

@@ -35,7 +35,7 @@ func (a *app) openPodList() (*os.File, error) {
 	file := os.Stdin
 	if a.podsFile != "-" {
 		var err error
-		if file, err = os.Open(a.podsFile); err != nil {
+		if file, err = a.openPatiently(); err != nil {
 			return nil, fmt.Errorf("pod list: %w", err)
 		}
 	}
@@ -48,6 +48,18 @@ func (a *app) openPodList() (*os.File, error) {
 		return nil, a.listError(fmt.Errorf("%w; make it with: %s", podlist.ErrTooLarge, podlist.Command))
 	}
 	return file, nil
+}
+
+// writerPatience is how long a named pipe may lack a writer, unless --timeout says otherwise.
+const writerPatience = 10 * time.Second
+
+// openPatiently gives up on a named pipe that nobody opens for writing.
+func (a *app) openPatiently() (*os.File, error) {
+	limit := cmp.Or(a.timeout, writerPatience)
+	ctx, cancel := context.WithTimeoutCause(context.Background(), limit,
+		fmt.Errorf("%s did not open within the timeout of %v; if it is a named pipe, start its writer first", report.Quote(a.podsFile), limit))
+	defer cancel()
+	return interruptibly(ctx, func() (*os.File, error) { return os.Open(a.podsFile) })
 }
 
 func (a *app) listError(err error) error { return report.PathError("pod list", a.podsFile, err) }
@@ -125,7 +137,7 @@ func (a *app) explainScan(err error) error {
 const whereToRun = "run this on the node or from kubectl debug node/NAME --profile=sysadmin"
 
 // interruptibly gives up on a read that waits for a pipe or a person.
-func interruptibly[T podlist.List | string](ctx context.Context, read func() (T, error)) (T, error) {
+func interruptibly[T podlist.List | string | *os.File](ctx context.Context, read func() (T, error)) (T, error) {
 	var value, none T
 	done := make(chan error, 1)
 	go func() {

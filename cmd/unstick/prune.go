@@ -25,8 +25,8 @@ func (a *app) pruneCommand() *cobra.Command {
 
   ` + podlist.Command + `
 
-It keeps static pods, pods with processes, young directories, files in a persistent volume's mount point, and CSI
-volumes whose driver must still be called. With PODs it looks at those alone, and they may be static.
+It keeps static pods, pods with processes or logs, young directories, files in a persistent volume's mount point, and CSI
+volumes whose driver must still be called. With PODs it looks at those alone, and they may be static or have logs.
 It shows its plan and asks, unless --yes is given.`,
 		Example: "  unstick prune --pods pods.json --dry-run",
 		PreRunE: func(*cobra.Command, []string) error {

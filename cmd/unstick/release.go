@@ -18,7 +18,7 @@ type release struct {
 	change
 	force, deleted bool
 	staged         []string
-	// pods are those that are being released, and allDeleted says that the list shows each as deleted.
+	// pods are those that are being released, and allDeleted says that the list shows each as deleted or finished.
 	pods       []types.UID
 	allDeleted bool
 	// confirmed says that a person has given --yes, or will be asked before anything may be lost.
@@ -36,7 +36,7 @@ and hidden mounts, subPaths, dead and hung mounts, and leaked loop devices. It l
 metadata to the driver, and refuses a pod that has processes.
 
 ` + podHelp + `
-Release shows its plan and asks, unless --yes is given or --pods shows that each pod is being deleted.`,
+Release shows its plan and asks, unless --yes is given or --pods shows that each pod is deleted or finished.`,
 		Example:           "  unstick release shop/db-0\n  unstick release --dry-run 0b1e5c7a\n  unstick release --deleted --pods pods.json",
 		Args:              r.checkArgs,
 		ValidArgsFunction: a.completePods,
@@ -46,7 +46,7 @@ Release shows its plan and asks, unless --yes is given or --pods shows that each
 	a.addNamespaceFlag(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&r.force, "force", false, "abort a hung mount that killed processes are stuck in; this cuts off all who share its connection")
-	flags.BoolVar(&r.deleted, "deleted", false, "release every pod that --pods shows as deleted, and go on past one that must be refused")
+	flags.BoolVar(&r.deleted, "deleted", false, "release every pod that --pods shows as deleted or finished, and go on past one that must be refused")
 	flags.StringArrayVar(&r.staged, "staged", nil, "release the dead or hung staged mount at this `path`, unless a running pod uses it")
 	flags.StringVar(&a.podsFile, "pods", "", "a `file`, or - for standard input, with the output of: "+podlist.Command)
 	return cmd
@@ -77,7 +77,7 @@ func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOp
 	for _, path := range r.staged {
 		options = append(options, reconstruct.WithStaged(r.pathOnNode(node, path)))
 	}
-	r.allDeleted = !slices.ContainsFunc(r.pods, func(uid types.UID) bool { return node.list.Pods[uid].DeletedAt.IsZero() })
+	r.allDeleted = !slices.ContainsFunc(r.pods, func(uid types.UID) bool { return !isOver(node.list.Pods[uid]) })
 	// The list can show that the pods are over, but only a person can accept the loss of a daemon's writes.
 	listSuffices := r.allDeleted && len(r.staged) == 0
 	if r.confirmed = r.yes || !listSuffices || isTerminal(os.Stdin); r.confirmed {
@@ -102,6 +102,9 @@ func warnsOf(plan *reconstruct.Plan, code codes.Warning) bool {
 	return slices.ContainsFunc(plan.Warnings, func(w reconstruct.Warning) bool { return w.Code == code })
 }
 
+// isOver reports whether the kubelet will start no more of a pod's containers, and so tears its volumes down.
+func isOver(pod reconstruct.ListedPod) bool { return !pod.DeletedAt.IsZero() || pod.Finished }
+
 func (r *release) deletedPods(node view) ([]types.UID, error) {
 	switch {
 	case node.file.FromRuntime:
@@ -111,7 +114,7 @@ func (r *release) deletedPods(node view) ([]types.UID, error) {
 	}
 	var uids []types.UID
 	for uid, pod := range node.list.Pods {
-		if !pod.DeletedAt.IsZero() && (r.namespace == "" || pod.Namespace == r.namespace) {
+		if isOver(pod) && (r.namespace == "" || pod.Namespace == r.namespace) {
 			uids = append(uids, uid)
 		}
 	}
@@ -127,7 +130,7 @@ func (r *release) whatHappensNext() string {
 	case len(r.staged) > 0:
 		return retry + "unstages the volume if its pods are deleted. If a new pod of it does not start here, restart the kubelet." + check
 	case len(r.pods) == 0:
-		return "The list shows no pod on this node as deleted."
+		return "The list shows no pod on this node as deleted or finished."
 	case r.allDeleted:
 		return retry + "finishes each released pod." + check
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -15,7 +16,7 @@ const resetRounds = 20
 
 type reset struct {
 	change
-	bypassDriver bool
+	bypassDriver, discardFiles bool
 }
 
 func (a *app) resetCommand() *cobra.Command {
@@ -25,7 +26,8 @@ func (a *app) resetCommand() *cobra.Command {
 		Short: "Clear the kubelet's root of pods, mounts and loop devices, so that it is safe to delete",
 		Long: `Reset is for taking a node out of a cluster. With the kubelet stopped and no pod running, it removes every mount,
 loop device and pod directory under the root. It deletes nothing behind a mount or in a persistent volume's mount point.
-It keeps a CSI volume that is still mounted or staged, unless --bypass-driver is given.
+It keeps a CSI volume that is still mounted or staged, unless --bypass-driver is given. Files under the root that are
+not the kubelet's may be an unmounted volume's, so it names them and fails, unless --discard-files is given.
 
 Unless it is a dry run, exit code 0 means that rm -rf of the root is now safe.`,
 		Example:           "  unstick reset --yes --bypass-driver --root /var/lib/kubelet && rm -rf /var/lib/kubelet",
@@ -35,6 +37,7 @@ Unless it is a dry run, exit code 0 means that rm -rf of the root is now safe.`,
 	}
 	r.addFlags(cmd)
 	cmd.Flags().BoolVar(&r.bypassDriver, "bypass-driver", false, "also unmount CSI volumes and their staged mounts, without their drivers")
+	cmd.Flags().BoolVar(&r.discardFiles, "discard-files", false, "call the root safe to delete although it holds files that are not the kubelet's")
 	return cmd
 }
 
@@ -47,6 +50,9 @@ func (r *reset) plan(ctx context.Context) (view, *reconstruct.Plan, error) {
 	if r.bypassDriver {
 		options = append(options, reconstruct.BypassDriver())
 	}
+	if r.discardFiles {
+		options = append(options, reconstruct.DiscardFiles())
+	}
 	plan, err := node.PlanReset(options...)
 	return node, plan, err
 }
@@ -57,6 +63,9 @@ func (r *reset) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// The report ends with the last plan, which no longer has the mounts that the earlier ones took.
+	var unmounted []reconstruct.Kept
+	var warnings []reconstruct.Warning
 	for round := 1; ; round++ {
 		done, err := r.carryOut(ctx, node, plan)
 		if err != nil {
@@ -70,8 +79,11 @@ func (r *reset) run(ctx context.Context) error {
 			say(r.out(), "FAILED  %s", err.Error())
 			break
 		}
+		unmounted = append(unmounted, slices.DeleteFunc(plan.Spared, func(k reconstruct.Kept) bool { return k.Code != codes.BehindMount })...)
+		warnings = append(warnings, plan.Warnings...)
 		node, plan, r.yes = nextNode, nextPlan, true
 	}
+	plan.Spared, plan.Warnings = withMissing(plan.Spared, unmounted), withMissing(plan.Warnings, warnings)
 	safe, root := len(plan.Steps)+len(plan.Kept) == 0, report.Quote(node.Root)
 	switch r.report.SafeToDelete = &safe; {
 	case safe:
@@ -85,4 +97,13 @@ func (r *reset) run(ctx context.Context) error {
 		r.report.Then = "Do not delete " + root + " yet. Deal with what FAILED or is marked KEEP, and run this again."
 	}
 	return r.conclude(ctx, safe)
+}
+
+func withMissing[T comparable](have, more []T) []T {
+	seen := map[T]bool{}
+	return slices.DeleteFunc(append(have, more...), func(one T) bool {
+		repeated := seen[one]
+		seen[one] = true
+		return repeated
+	})
 }

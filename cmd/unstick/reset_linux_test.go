@@ -194,3 +194,27 @@ func TestResetRefusesWhileTheKubeletOrAPodRuns(t *testing.T) {
 	r.Listen(r.Root, "pod-resources/kubelet.sock")
 	refuse("kubelet is running")
 }
+
+func TestResetNamesFilesThatMayBeAnUnmountedVolumesUntilTheyAreGivenUp(t *testing.T) {
+	for _, dir := range []string{"plugins/hostpath.csi.k8s.io/data/pvc-1", "plugins/kubernetes.io/csi/example.com/data", "localpv/pvc-1", "pods/backup"} {
+		t.Run(dir, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.Listen(r.Root, "plugins/hostpath.csi.k8s.io/csi.sock")
+			r.Write("", r.Root, "plugins/hostpath.csi.k8s.io/lock")
+			r.Symlink(r.HostDir("db"), r.Root, "plugins/link")
+			r.CSIStaged("pv")
+			r.Fill(r.Root, "config.yaml", "pki/kubelet.key", "device-plugins/kubelet_internal_checkpoint")
+			r.run(exitClean, "reset", "--yes")
+			data := r.Fill(r.Mkdir(r.Root, dir), "ibdata1")
+
+			got := decode[planReport](t, r.run(exitProblems, "reset", "--yes", "--bypass-driver", "-o", "json"))
+
+			require.False(t, *got.SafeToDelete)
+			require.Len(t, got.Kept, 1)
+			require.Regexp(t, "ibdata1.*--discard-files", got.Kept[0].Reason)
+			require.Regexp(t, "(?s)ibdata1.*safe to delete", r.run(exitClean, "reset", "--yes", "--discard-files").stdout)
+			r.RequireIntact(data)
+		})
+	}
+}

@@ -69,6 +69,8 @@ func (a *app) nextFor(advice reconstruct.Advice, pods map[types.UID]reconstruct.
 		command = a.suggest("prune", slices.Concat(args, uids)...)
 	case codes.BypassDriver:
 		command = a.suggest("prune", slices.Concat(args, []string{"--bypass-driver"}, uids)...)
+	case codes.Thaw:
+		command = "fsfreeze -u " + shellQuote(advice.Frozen)
 	case codes.StopHolder:
 		command = a.suggest("scan")
 	case codes.RecreatePod:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -39,9 +40,13 @@ func (a *app) startWorker() (err error) {
 	if err != nil {
 		return err
 	}
-	job := worker.Job{Limit: a.timeout}
+	var job worker.Job
+	began := time.Now()
 	if job.Input, err = a.openPodList(); err != nil {
 		return err
+	}
+	if a.timeout > 0 {
+		job.Limit = max(a.timeout-time.Since(began).Truncate(time.Second), time.Second)
 	}
 	switch {
 	case isTerminal(os.Stdin):

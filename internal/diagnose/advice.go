@@ -13,22 +13,22 @@ import (
 // Advice is what to do about a finding.
 type Advice struct {
 	Remedy codes.Remedy
-	// Text says what to do, or what must hold before the remedy's command is run.
+	// Text is an order that can be followed by itself, as in an Event, with what must hold before that.
 	Text string
 	// Safe says that the remedy can be applied now, by a program, with nothing more to check.
 	Safe bool
-	// Pods and Staged are what the remedy is applied to.
-	Pods   []*survey.Pod
-	Staged string
+	// Pods, Staged and Frozen are what the remedy is applied to.
+	Pods           []*survey.Pod
+	Staged, Frozen string
 }
 
 func wait(text string) Advice    { return Advice{Remedy: codes.Wait, Text: text} }
 func inspect(text string) Advice { return Advice{Remedy: codes.Inspect, Text: text} }
 
 var (
-	waitForRetry = wait("the kubelet tries again within about two minutes")
-	stopHolder   = Advice{Remedy: codes.StopHolder, Text: "once the holder has let go, the kubelet goes on by itself"}
-	moveFiles    = Advice{Remedy: codes.MoveFiles, Text: "these files are not in the volume; move them elsewhere, and the kubelet goes on by itself"}
+	waitForRetry = wait("wait for the kubelet, which tries again within about two minutes")
+	stopHolder   = Advice{Remedy: codes.StopHolder, Text: "end the holder or have it let go, and the kubelet goes on by itself"}
+	moveFiles    = Advice{Remedy: codes.MoveFiles, Text: "move these files, which are not in the volume, elsewhere, and the kubelet goes on by itself"}
 
 	moveFilesOfRunningPod = Advice{
 		Remedy: codes.MoveFiles,
@@ -39,7 +39,7 @@ var (
 )
 
 // DetachByHand says what to do about a loop device whose owner is not certain.
-const DetachByHand = "once no pod on this node uses the volume, detach it with losetup --detach"
+const DetachByHand = "detach it with losetup --detach, once no pod on this node uses the volume"
 
 // DescribeMayOwn names the loop devices that could be a block volume's.
 func DescribeMayOwn(v *survey.Volume) string {
@@ -66,10 +66,21 @@ func restoreDriver(driver string) Advice {
 	}
 }
 
-// afterTheData holds back advice that sets off teardowns in pods other than the one that it is about.
-func (a Advice) afterTheData() Advice {
+// dataCaution says what has to come before any teardown on this node, or returns "". Only an idle pod can be released.
+func (j *Judge) dataCaution() (caution string) {
+	if slices.ContainsFunc(j.node.Pods, func(p *survey.Pod) bool { return p.Running() && MayLoseData(p) }) {
+		caution = "do not delete a running pod that has files behind a mount; "
+	}
+	if slices.ContainsFunc(j.node.Pods, func(p *survey.Pod) bool { return !p.Running() && MayLoseData(p) }) {
+		caution += "first release each stopped pod that has files behind a mount; then "
+	}
+	return caution
+}
+
+// after holds back advice that sets off teardowns in pods other than the one that it is about.
+func (a Advice) after(caution string) Advice {
 	if a.Remedy == codes.RestartKubelet || a.Remedy == codes.RestoreDriver || a.Remedy == codes.ReleaseStaged && !a.Safe {
-		a.Text = "first release each pod that has files behind a mount; then " + a.Text
+		a.Text = caution + a.Text
 	}
 	return a
 }
@@ -79,52 +90,65 @@ func (c podCase) advise(remedy codes.Remedy, text string) Advice {
 }
 
 // SafeWay says how to get rid of a running pod that MayLoseData.
-const SafeWay = "a stock kubelet would delete the files behind a mount in its volumes; " +
-	"stop the kubelet, stop the pod with crictl stopp, and release it before the kubelet starts again"
+func SafeWay(p *survey.Pod, ending bool) string {
+	urgency := "do not delete it yet"
+	if ending {
+		urgency = "act now, since the pod is ending"
+	} else if slices.ContainsFunc(p.Points, func(point *survey.Point) bool { return inRewrittenDir(point) && mayLoseData(point) }) {
+		urgency = "act now, since the kubelet's next update of the volume is enough"
+	}
+	return urgency + ": a stock kubelet would delete the files behind a mount in its volumes; " +
+		"stop the kubelet, stop the pod with crictl stopp, and release it before the kubelet starts again"
+}
 
 // releaseAdvice is for all that a release takes away.
 func (c podCase) releaseAdvice() Advice {
 	p, ended := c.pod, c.Ended(c.pod)
 	blocked := func(point *survey.Point) bool { return heldFast(point) && len(Faults(point)) > 0 }
 	switch {
-	case p.Running() && MayLoseData(p) && ended:
-		return c.advise(codes.StopThenRelease, "act now, since the pod is ending: "+SafeWay)
 	case p.Running() && MayLoseData(p):
-		return c.advise(codes.StopThenRelease, "do not delete it yet: "+SafeWay)
+		return c.advise(codes.StopThenRelease, SafeWay(p, ended))
+	case p.Running() && ended:
+		return c.advise(codes.DeleteThenRelease, "wait for the pod's processes to end, and then release it")
 	case p.Running(), !ended && c.fate == live && !MayLoseData(p):
-		return c.advise(codes.DeleteThenRelease, "once the pod is deleted and its processes have ended")
+		return c.advise(codes.DeleteThenRelease, "delete the pod, wait for its processes to end, and then release it")
 	case !p.Idle() && len(AbortCandidates(p)) > 0:
-		return c.advise(codes.ForceRelease, "its killed processes cannot end; this cuts off all who share the hung connection")
+		return c.advise(codes.ForceRelease, "release the pod with force, since its killed processes cannot end; this cuts off all who share the hung connection")
 	case !p.Idle():
-		return c.advise(codes.Release, "once its killed processes have ended")
+		return c.advise(codes.Release, "release the pod once its killed processes have ended")
 	case slices.ContainsFunc(p.Points, func(point *survey.Point) bool { return point.Role == layout.OnLayout && len(point.Inner) > 0 }):
-		return c.advise(codes.Release, "unmount by hand what covers the kubelet's directories, and then")
+		return c.advise(codes.Release, "unmount by hand what covers the kubelet's directories, and then release the pod")
 	case slices.ContainsFunc(p.Points, blocked):
-		return c.advise(codes.Release, "once the holder has let go")
+		return c.advise(codes.Release, "end the holder or have it let go, and then release the pod")
 	case !ended && MayLoseData(p):
 		return c.advise(codes.Release, "do not delete it yet, if it still exists; release it first")
 	case slices.ContainsFunc(p.Points, mayRecover):
 		return c.advise(codes.Release, "release the pod once it is deleted, and "+ifServerIsLost)
 	case !ended:
-		return c.advise(codes.Release, "if the pod is deleted, and not just between restarts")
+		return c.advise(codes.Release, "release the pod if it is deleted, and not just between restarts")
 	}
-	advice := c.advise(codes.Release, "the pod has ended, and has no processes")
+	advice := c.advise(codes.Release, "release the pod, which has ended and has no processes")
 	advice.Safe = true
 	return advice
 }
 
 // volumeAdvice is for a volume that lacks its mount, its device or its metadata.
 func (c podCase) volumeAdvice(o Obstacle) Advice {
+	const onceGone = "once it no longer exists, after kubectl delete --force if need be"
 	alive := c.pod.Running() || c.fate == live
 	switch {
-	case o.Code == codes.BadMetadata && alive:
+	case o.Code == codes.BadMetadata && alive && c.fate <= finished:
 		return Advice{Remedy: codes.RestartKubelet, Text: "restart the kubelet before the pod is deleted, and it writes the file again"}
+	case alive && c.fate > finished:
+		return wait("wait for the deleted pod's processes to end, and scan again")
 	case alive:
-		return c.advise(codes.RecreatePod, "to have its volumes set up anew")
+		return c.advise(codes.RecreatePod, "delete the pod, so that its successor has its volumes set up anew")
 	case o.Code == codes.BadMetadata && needsDriver(o.volume):
-		return c.advise(codes.BypassDriver, "the kubelet cannot call the driver; once the pod no longer exists, after kubectl delete --force if need be")
+		return c.advise(codes.BypassDriver, "prune the pod without its driver, which the kubelet cannot call, "+onceGone)
 	case o.Code == codes.BadMetadata && c.fate > live && c.fate != gone:
-		return c.advise(codes.Prune, "once the pod no longer exists, after kubectl delete --force if need be")
+		return c.advise(codes.Prune, "prune the pod "+onceGone)
+	case o.volume != nil && o.volume.Content == survey.Directories && !o.volume.Metadata.Inline && c.fate > live && c.fate != gone:
+		return c.releaseAdvice() // the kubelet's rmdir fails there, however often it restarts
 	case o.Code != codes.BadMetadata && c.fate > live && c.fate != gone:
 		return restartKubelet
 	}
@@ -133,15 +157,15 @@ func (c podCase) volumeAdvice(o Obstacle) Advice {
 
 func (c podCase) pruneAdvice() Advice {
 	if c.fate != gone {
-		return c.advise(codes.Prune, "if the pod no longer exists")
+		return c.advise(codes.Prune, "prune the pod if it no longer exists")
 	}
 	if slices.ContainsFunc(c.pod.Volumes, needsDriver) {
 		return restartKubelet
 	}
 	if HasLogs(c.pod) {
-		return c.advise(codes.Prune, "if the pod no longer exists: "+StillHasLogs)
+		return c.advise(codes.Prune, "prune the pod by its name if it no longer exists: "+StillHasLogs)
 	}
-	advice := c.advise(codes.Prune, "the pod no longer exists")
+	advice := c.advise(codes.Prune, "prune the pod, which no longer exists")
 	advice.Safe = c.vouched && c.pod.Idle() && !slices.ContainsFunc(c.pod.Points, mayRecover)
 	return advice
 }

@@ -93,12 +93,12 @@ func (j *Judge) Diagnose() Diagnosis {
 			}
 		}
 	}
-	if slices.ContainsFunc(j.node.Pods, MayLoseData) {
+	if caution := j.dataCaution(); caution != "" {
 		for i, f := range d.Findings {
-			d.Findings[i].Advice = f.Advice.afterTheData()
+			d.Findings[i].Advice = f.Advice.after(caution)
 		}
 		for p, advice := range d.Next {
-			d.Next[p] = advice.afterTheData()
+			d.Next[p] = advice.after(caution)
 		}
 	}
 	return d
@@ -108,7 +108,7 @@ var (
 	severities = []codes.Severity{codes.DataAtRisk, codes.Stuck, codes.Degraded, codes.Note}
 	// remedies is the order in which to follow advice. Each may make the later ones needless.
 	remedies = []codes.Remedy{
-		codes.StopThenRelease, codes.ForceRelease, codes.Release, codes.ReleaseStaged, codes.MoveFiles, codes.DeleteThenRelease,
+		codes.StopThenRelease, codes.Thaw, codes.ForceRelease, codes.Release, codes.ReleaseStaged, codes.MoveFiles, codes.DeleteThenRelease,
 		codes.StopHolder, codes.DetachLoop, codes.RestoreDriver, codes.BypassDriver, codes.RestartKubelet, codes.RecreatePod,
 		codes.Prune, codes.ReuseVolume, codes.Inspect, codes.Wait,
 	}

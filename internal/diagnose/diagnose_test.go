@@ -100,10 +100,14 @@ var cases = map[string]struct {
 		"overdue": "stuck hung-mount release!",
 	}},
 	"a failing staged mount": {func(n *st.Node, p *survey.Pod) { n.AddStaged(st.Failing, p) }, map[string]string{"overdue": "stuck dead-staged-mount release-staged"}},
-	"two layers":             {volume("csi", st.Disk, st.Disk), map[string]string{"deleted": "stuck stacked-mount release!"}},
-	"a holder":               {volume("csi", held(st.Disk, "backup")), map[string]string{"new": "stuck held-mount stop-holder"}},
-	"the kubelet's":          {volume("csi", held(st.Disk, "kubelet")), map[string]string{"new": "note starting wait", "idle": "stuck held-mount stop-holder"}},
-	"a closed mount":         {volume("csi", st.FS{Type: "fuse", Health: report.Unknown}), map[string]string{"running": "note unprobed-mount inspect"}},
+	"a mount among a configMap's data": {func(n *st.Node, p *survey.Pod) {
+		n.Mount(n.AddVolume(p, "configmap").Path+"/..2026_03_02/conf.d", st.HostDir)
+	}, map[string]string{"running": "data-at-risk exposed-data stop-then-release"}},
+	"a tmpfs over a network volume": {volume("csi", st.FS{Type: "nfs4"}, st.Tmpfs), map[string]string{"running": "degraded stacked-mount delete-then-release"}},
+	"two layers":                    {volume("csi", st.Disk, st.Disk), map[string]string{"deleted": "stuck stacked-mount release!"}},
+	"a holder":                      {volume("csi", held(st.Disk, "backup")), map[string]string{"new": "stuck held-mount stop-holder"}},
+	"the kubelet's":                 {volume("csi", held(st.Disk, "kubelet")), map[string]string{"new": "note starting wait", "idle": "stuck held-mount stop-holder"}},
+	"a closed mount":                {volume("csi", st.FS{Type: "fuse", Health: report.Unknown}), map[string]string{"running": "note unprobed-mount inspect"}},
 	"the server's own submount": {func(n *st.Node, p *survey.Pod) {
 		n.Mount(n.AddVolume(p, "nfs", st.FS{Type: "nfs4", Source: "nas:/home"}).Path+"/ann", st.FS{Type: "nfs4", Source: "nas:/home/ann"})
 	}, map[string]string{"running": "", "idle": ""}},
@@ -220,6 +224,29 @@ func TestAdviceIsOnlySafeForAPodThatHasEnded(t *testing.T) {
 				assert.False(t, f.Advice.Safe, "%s, %s", name, life)
 			}
 		}
+	}
+}
+
+func TestEachAdviceIsAnOrderThatFitsThePod(t *testing.T) {
+	const order = "^(act|bring|delete|detach|do not|end|find|first release|leave|look|move|prune|read|release|restart|run|scan|thaw|unmount|wait) "
+	for name, c := range cases {
+		for life, live := range lives {
+			p, d := diagnoseWith(live, c.give)
+			for _, f := range d.Findings {
+				assert.Regexp(t, order, f.Advice.Text, "%s, %s", name, life)
+				assert.NotContains(t, f.Detail, "Terminating", "a pod that was deleted by force is not: %s, %s", name, life)
+				if p.Running() {
+					assert.NotRegexp(t, "^(first )?release", f.Advice.Text, "%s, %s", name, life)
+				}
+			}
+		}
+	}
+}
+
+func TestNobodyIsToldToReleaseARunningPodFirst(t *testing.T) {
+	for life, want := range map[string]string{"running": "^do not delete a running pod", "idle": "^first release each stopped pod"} {
+		_, d := diagnoseWith(lives[life], inEmptyDir(st.HostDir), cases["a driver that is not registered"].give)
+		assert.Regexp(t, want, d.Findings[len(d.Findings)-1].Advice.Text)
 	}
 }
 

@@ -69,6 +69,8 @@ func (j *Judge) group(own []Finding) []Finding {
 		// The advice to a pod that has files behind the mount must not drown among the others'.
 		case (f.Code == codes.DeadMount || f.Code == codes.HungMount) && !mayLoseData(f.point):
 			key.device = f.point.Top().Device
+		case f.Code == codes.ReadOnlyMount, f.Code == codes.SlowMount:
+			key.device = f.point.Top().Device
 		default:
 			findings = append(findings, f)
 			continue
@@ -150,19 +152,19 @@ func (j *Judge) sourceFinding(s Source) Finding {
 	anyPod := func(is func(*survey.Pod) bool) bool { return slices.ContainsFunc(s.Pods, is) }
 	switch {
 	case anyPod(func(p *survey.Pod) bool { return p.Running() && MayLoseData(p) }):
-		f.Severity, f.Advice.Text = codes.Degraded, "do not delete its pods yet, since one has files behind a mount; once they have all been stopped"
+		f.Severity, f.Advice.Text = codes.Degraded, "do not delete its pods yet, since one has files behind a mount; release it once they have all been stopped"
 	case anyPod((*survey.Pod).Running):
-		f.Severity, f.Advice.Text = codes.Degraded, "delete all its pods together, and keep their successors off this node; once their processes have ended"
+		f.Severity, f.Advice.Text = codes.Degraded, "delete all its pods together, and keep their successors off this node; release it once their processes have ended"
 	case anyPod(func(p *survey.Pod) bool { return !p.Idle() }):
-		f.Advice.Text = "once its pods' killed processes have ended, which may take a release with --force"
+		f.Advice.Text = "release it once its pods' killed processes have ended, which may take a release with --force"
 	case heldFast(s.Point):
-		f.Advice.Text = "once the holder has let go"
+		f.Advice.Text = "end the holder or have it let go, and then release it"
 	case !s.Dead():
 		f.Advice.Text = "release it " + ifServerIsLost
 	case anyPod(func(p *survey.Pod) bool { return !j.Ended(p) }):
-		f.Advice.Text = "if its pods are deleted, and not just between restarts"
+		f.Advice.Text = "release it if its pods are deleted, and not just between restarts"
 	default:
-		f.Advice.Text, f.Advice.Safe = "no pod will use it again", true
+		f.Advice.Text, f.Advice.Safe = "release it, since no pod will use it again", true
 	}
 	return f
 }

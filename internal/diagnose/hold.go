@@ -11,7 +11,7 @@ import (
 func holdObstacles(p *survey.Pod) []Obstacle {
 	var all []Obstacle
 	for _, h := range p.Holds {
-		detail := "the node agent holds volume " + report.Quote(h.Volume) + ", so that the kubelet deletes nothing through a mount in it"
+		detail := "the node agent holds volume " + report.Quote(h.Volume) + ", so that the kubelet's teardown deletes nothing through a mount in it"
 		if h.Asked {
 			detail = "the kubelet waits for the node agent to let go of volume " + report.Quote(h.Volume)
 		}
@@ -31,5 +31,5 @@ func (c podCase) weighHold(h survey.Hold) (codes.Severity, Advice) {
 	if ended && !c.pod.Running() || h.Asked && !c.recent(h.Changed) {
 		return codes.Stuck, c.releaseAdvice()
 	}
-	return codes.Note, wait("the agent lets go when the pod has ended; if the agent is gone, release the pod then")
+	return codes.Note, wait("wait for the agent to let go when the pod has ended; if the agent is gone, release the pod then")
 }

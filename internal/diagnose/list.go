@@ -28,7 +28,10 @@ type List struct {
 type Listed struct {
 	// DeletedAt is the deletion timestamp, or zero.
 	DeletedAt time.Time
-	Finished  bool
+	// Finished and Pending are from the pod's phase.
+	Finished, Pending bool
+	// Finalizers holds their names, with commas between them.
+	Finalizers string
 }
 
 // fate is what the list says of a pod.
@@ -67,11 +70,12 @@ func (j *Judge) Ended(p *survey.Pod) bool {
 }
 
 // HasLogs reports whether a pod's log directory exists. The kubelet removes a deleted pod's, so an unlisted pod that has
-// one may be between restarts, and only missing from a list that was limited by a label.
+// one may be between restarts, and only missing from a list that was limited by a label, or be a static pod without a
+// mirror whose manifest sets a UUID.
 func HasLogs(p *survey.Pod) bool { return p.Name != "" }
 
 // StillHasLogs says why HasLogs matters.
-const StillHasLogs = "it still has logs, as a live pod that a list limited by a label lacks would"
+const StillHasLogs = "it still has logs, as a live pod has that is static or that a list limited by a label lacks"
 
 // Doubt says why the list cannot be this node's whole list. It is nil if nothing speaks against it.
 func (j *Judge) Doubt() error { return j.doubt }

@@ -25,6 +25,8 @@ func Faults(p *survey.Point) []Obstacle {
 		found = append(found, brokenObstacle(p, codes.DeadMount))
 	case p.Health == report.Hung:
 		found = append(found, brokenObstacle(p, codes.HungMount))
+	case ExposesData(p) && inRewrittenDir(p):
+		found = append(found, obstacleAt(p, codes.ExposedData, Describe(top)+", through which a stock kubelet deletes at its next update of the volume, whatever holds it"))
 	case ExposesData(p):
 		found = append(found, obstacleAt(p, codes.ExposedData, Describe(top)+", which the kubelet did not mount"))
 	case !p.Role.ExpectsMount() && !isServersSubmount(p), p.Role == layout.OnEphemeral && !p.Own && len(p.Layers) == 1:
@@ -47,6 +49,14 @@ func stackFaults(p *survey.Point) []Obstacle {
 		found = append(found, obstacleAt(p, codes.HiddenMount, Describe(p.Hidden[0])+" is in the mount table, and the path does not lead to it"))
 	}
 	return found
+}
+
+// isRecovered reports whether a driver has put a working mount of a server over an earlier one, as it must to recover
+// a volume under a running pod. The layers beneath cannot be asked.
+func isRecovered(p *survey.Point) bool {
+	volume := p.Role == layout.OnPersistent || p.Role == layout.OnSubPath || p.Role == layout.Outside
+	return volume && p.Health == report.Healthy && len(p.Layers) > 1 && p.First().Device != p.Top().Device &&
+		!slices.ContainsFunc(p.Layers, func(m *mounttable.Mount) bool { return !m.HasServer() })
 }
 
 // Describe names a mount, with the directory that it shows.
@@ -79,16 +89,24 @@ func ExposesData(p *survey.Point) bool { return p.Health == report.Healthy && wo
 // wouldExposeData supposes that the mount answers.
 func wouldExposeData(p *survey.Point) bool {
 	top := p.Top()
-	if top == nil || p.OnFile || p.Held {
+	if top == nil || p.OnFile {
 		return false
+	}
+	readOnly := slices.Contains(strings.Split(top.Options, ","), "ro") && len(p.Inner) == 0
+	// A hold and a busy tmpfs only stop the teardown.
+	if inRewrittenDir(p) || p.Held {
+		return inRewrittenDir(p) && !readOnly
 	}
 	// Of a volume in memory the kubelet unmounts one layer first, and gives up if that has mounts in it.
 	if p.Role == layout.OnEphemeral && survey.IsWholeTmpfs(top) {
 		return len(p.Inner) == 0 && len(p.Layers) > 1 && p.Layers[len(p.Layers)-2].Root != "/"
 	}
-	readOnly := slices.Contains(strings.Split(top.Options, ","), "ro") && len(p.Inner) == 0
 	inVolume := p.Role == layout.OnEphemeral || p.Role == layout.InEphemeral && strings.Contains(p.Path, "/"+layout.VolumesDir+"/")
 	return inVolume && !readOnly && (p.Outer == nil || !p.Outer.Own)
+}
+
+func inRewrittenDir(p *survey.Point) bool {
+	return p.Role == layout.InEphemeral && layout.InRewrittenDir(p.Path)
 }
 
 // MayLoseData reports whether deleting the pod could lose files behind a mount. A server can recover meanwhile.

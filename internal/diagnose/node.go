@@ -36,6 +36,9 @@ func (j *Judge) unusedStaged(troubled map[*survey.Pod]Advice) []Finding {
 			f.Advice = waitForRetry
 		case st.Point() == nil:
 			f.Severity, f.Detail = codes.Note, "no pod refers to it, and nothing is mounted there"
+		case FrozenPoint(st.Points) != nil:
+			frozen := FrozenPoint(st.Points)
+			f.Code, f.Detail, f.Holders, f.Advice = codes.FrozenDisk, DescribeFrozen(frozen), slices.Clone(frozen.FrozenWriters), thaw(frozen)
 		case len(f.Holders) > 0:
 			f.Detail, f.Advice = Describe(st.Point().First())+" is in use, and no pod refers to it", stopHolder
 		case expected, starting && j.recent(st.Birth.Time):
@@ -58,9 +61,13 @@ func (j *Judge) buriedStaged() []Finding {
 			continue
 		}
 		for _, fault := range stackFaults(p) {
+			severity := codes.Degraded
+			if fault.Code == codes.StackedMount && isRecovered(p) {
+				severity = codes.Note
+			}
 			findings = append(findings, Finding{
-				Code: fault.Code, Severity: codes.Degraded, Path: p.Path, Detail: fault.Detail, Driver: st.Metadata.Driver, Pods: st.Pods,
-				Advice: inspect("its pods keep working, but the driver may fail to unstage it; scan again once they have gone"),
+				Code: fault.Code, Severity: severity, Path: p.Path, Detail: fault.Detail, Driver: st.Metadata.Driver, Pods: st.Pods,
+				Advice: inspect("scan again once its pods have gone; they keep working, but the driver may fail to unstage it"),
 			})
 		}
 	}
@@ -71,7 +78,7 @@ func (j *Judge) unstageAdvice(st *survey.Staged) Advice {
 	if st.Plugin == layout.CSIPlugin && j.node.Registered[st.Metadata.Driver] {
 		return Advice{Remedy: codes.ReuseVolume, Text: "run a pod with this volume on this node and delete it, and the kubelet has the driver unstage it"}
 	}
-	return Advice{Remedy: codes.BypassDriver, Text: "if the kubelet will not unstage it, as when its driver is gone for good"}
+	return Advice{Remedy: codes.BypassDriver, Text: "prune it without its driver if the kubelet will not unstage it, as when its driver is gone for good"}
 }
 
 func (j *Judge) nodeFindings() []Finding {
@@ -80,27 +87,30 @@ func (j *Judge) nodeFindings() []Finding {
 		findings = append(findings, Finding{Code: code, Severity: severity, Path: path, Detail: detail, Advice: inspect(advice)})
 	}
 	for _, p := range j.node.Others {
-		const advice = "a pod has Bidirectional mounts of this directory and of one above it, and each start of that pod " +
+		const advice = "find the pod that has Bidirectional mounts of this directory and of one above it, since each of its starts " +
 			"can double the binds; take one out of its spec, and reboot the node when it is drained"
 		switch binds := len(p.Layers); {
 		case !p.SelfBind:
 		case binds > 1:
 			add(codes.BindLeak, codes.Degraded, p.Path, fmt.Sprintf("it is bound over itself %d times, which is a leak", binds), advice)
 		default:
-			add(codes.BindLeak, codes.Note, p.Path, "it is bound over itself, which is how a leak begins", "if the binds grow in number, "+advice)
+			add(codes.BindLeak, codes.Note, p.Path, "it is bound over itself, which is how a leak begins", "scan again later, and if the binds have grown in number, "+advice)
 		}
+	}
+	if j.node.ReadOnly != "" {
+		add(codes.ReadOnlyMount, codes.Degraded, j.node.PodsDir, j.node.ReadOnly, "drain the node and repair its disk; until then the kubelet can neither make nor remove a volume")
 	}
 	for _, text := range j.node.Unread {
 		add(codes.Unreadable, codes.Degraded, "", text, "find out why; until then the scan may lack something")
 	}
 	for _, l := range j.node.UntiedLoops {
-		add(codes.UntiedLoop, codes.Note, l.Device, "it has lost its file's path and cannot be tied to a pod", "it is left attached")
+		add(codes.UntiedLoop, codes.Note, l.Device, "it has lost its file's path and cannot be tied to a pod", "leave it attached")
 	}
 	for _, path := range j.node.Strays {
-		add(codes.StrayEntry, codes.Note, path, "it is not a pod's directory", "it is left alone")
+		add(codes.StrayEntry, codes.Note, path, "it is not a pod's directory", "leave it alone")
 	}
 	if gap := j.gap(); !j.list.At.IsZero() && gap != "" {
-		add(codes.PartialList, codes.Note, "", gap, "with the whole list, a scan also finds orphans")
+		add(codes.PartialList, codes.Note, "", gap, "scan with the whole list to find orphans too")
 	}
 	return findings
 }

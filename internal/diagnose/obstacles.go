@@ -28,13 +28,16 @@ func (j *Judge) Obstacles(p *survey.Pod) []Obstacle {
 	var all []Obstacle
 	for _, point := range p.Points {
 		found := Faults(point)
-		if len(found) == 0 && len(point.Holders) > 0 && p.Idle() && len(point.Inner) == 0 && point.Outermost() == point {
+		if len(found) == 0 && len(point.Holders) > 0 && len(point.FrozenWriters) == 0 && p.Idle() && len(point.Inner) == 0 && point.Outermost() == point {
 			found = []Obstacle{obstacleAt(point, codes.HeldMount, point.First().String()+" is in use, and the pod has no processes")}
 		}
 		if len(found) > 0 {
 			found[0].Holders = slices.Clone(point.Holders)
 		}
 		all = append(all, found...)
+	}
+	if frozen := FrozenPoint(p.Points); frozen != nil {
+		all = append(all, frozenObstacle(frozen))
 	}
 	for _, v := range p.Volumes {
 		explained := v.Point != nil && (v.Point.Broken() || v.Point.Top() == nil)

@@ -36,10 +36,12 @@ func (j *Judge) StateOf(p *survey.Pod, v *survey.Volume) State {
 		return uncertain(codes.Unreadable, Occupied(v.Target))
 	case v.Plugin == "", layout.IsEphemeral(v.Plugin) && !layout.AlwaysInMemory(v.Plugin), v.Content == survey.Symlink:
 		return State{}
-	case v.Content == survey.Files && j.mayNeedNoMount(v) && (p.Running() || v.Metadata.Inline):
+	case (v.Content == survey.Files || v.Content == survey.Directories) && j.mayNeedNoMount(v) && (p.Running() || v.Metadata.Inline):
 		return State{}
 	case v.Content == survey.Files:
 		return uncertain(codes.FilesInMountPoint, Occupied(v.Target))
+	case v.Content == survey.Directories:
+		return uncertain(codes.UnmountedVolume, "nothing is mounted there, and it holds only empty directories")
 	case v.Content == survey.Missing:
 		return uncertain(codes.UnmountedVolume, "its mount point is missing")
 	}

@@ -20,8 +20,10 @@ import (
 
 // Owner is a process in the namespace that a kubelet root belongs to.
 type Owner struct {
-	// PID is 0 if that namespace is ours.
+	// PID is 0 if that namespace is ours, or if it is only known by its Pin.
 	PID int
+	// Pin is a file on which the namespace is mounted, so that it outlives its processes.
+	Pin string
 	// Root is the directory's path there.
 	Root string
 	// NodeName is the name that its kubelet was told to use, if there is one.
@@ -38,7 +40,8 @@ type sighting struct {
 }
 
 // Find asks each kubelet, and then PID 1, whether the root is theirs. A root that is nobody else's is ours,
-// and so is one that exists nowhere: the scan says what is wrong with it.
+// and so is one that exists nowhere: the scan says what is wrong with it. While no kubelet runs on it, the namespace
+// in which one has left its mounts comes before both.
 func Find(root string) (Owner, error) {
 	own, err := mounttable.Read()
 	if err != nil {
@@ -57,14 +60,15 @@ func Find(root string) (Owner, error) {
 		if err != nil {
 			return Owner{}, fmt.Errorf("%s belongs to the mount namespace of pid %d, which %w", report.Quote(root), pid, closed(err))
 		}
+		if owns && pid == 1 {
+			return stoppedKubelets(owner, own)
+		}
 		if owns {
-			if pid != 1 {
-				owner.NodeName = strings.ToLower(flagOf(pid, "hostname-override"))
-			}
+			owner.NodeName = strings.ToLower(flagOf(pid, "hostname-override"))
 			return owner, nil
 		}
 	}
-	return Owner{Root: root}, nil
+	return stoppedKubelets(Owner{Root: root}, own)
 }
 
 func closed(err error) error {

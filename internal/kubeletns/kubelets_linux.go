@@ -19,13 +19,15 @@ func findKubelets() ([]int, error) {
 	pids, err := podprocs.PIDs()
 	ownPods := podprocs.PodsOfProcess(1)
 	return slices.DeleteFunc(pids, func(pid int) bool {
-		if !layout.IsKubelet(nameOf(pid)) {
-			return true
-		}
-		status := podprocs.Status(procDir(pid))
-		inPod := slices.ContainsFunc(podprocs.PodsOfProcess(pid), func(uid string) bool { return podprocs.IsUID(uid) && !slices.Contains(ownPods, uid) })
-		return inPod || !strings.HasPrefix(status["Uid"], "0\t") || len(strings.Fields(status["NSpid"])) > 1 || strings.HasPrefix(status["State"], "Z")
+		return !layout.IsKubelet(nameOf(pid)) || !isNodesOwn(pid, ownPods)
 	}), err
+}
+
+// isNodesOwn reports whether a process is root's, and in no container. ownPods are those that the node itself runs in.
+func isNodesOwn(pid int, ownPods []string) bool {
+	status := podprocs.Status(procDir(pid))
+	inPod := slices.ContainsFunc(podprocs.PodsOfProcess(pid), func(uid string) bool { return podprocs.IsUID(uid) && !slices.Contains(ownPods, uid) })
+	return !inPod && strings.HasPrefix(status["Uid"], "0\t") && len(strings.Fields(status["NSpid"])) <= 1 && !strings.HasPrefix(status["State"], "Z")
 }
 
 func nameOf(pid int) string {

@@ -22,6 +22,16 @@ func EphemeralVolumeOf(rel string) string {
 	return strings.Join(parts[:3], "/")
 }
 
+// InRewrittenDir takes a path in a pod's directory, and reports whether it is at or in the directory of a secret's,
+// a configMap's or a projected volume's data. The kubelet replaces that directory, and deletes the old one recursively,
+// whenever it differs from what it should hold.
+func InRewrittenDir(path string) bool {
+	_, rel, _ := strings.Cut(path, "/"+VolumesDir+"/"+InTreeVendor+"~")
+	parts := strings.SplitN(rel, "/", 3)
+	plugin := InTreeVendor + "/" + parts[0]
+	return len(parts) == 3 && strings.HasPrefix(parts[2], "..") && (AlwaysInMemory(plugin) || plugin == configMapPlugin)
+}
+
 // EmptyDirOf returns an emptyDir's directory, within a pod's.
 func EmptyDirOf(volume string) string {
 	return VolumesDir + "/" + Escape(EmptyDirPlugin) + "/" + volume

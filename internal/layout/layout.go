@@ -39,6 +39,8 @@ const (
 	FCPlugin       = "kubernetes.io/fc"
 	LocalPlugin    = "kubernetes.io/local-volume"
 	FlexPlugin     = "kubernetes.io/flexvolume"
+
+	configMapPlugin = "kubernetes.io/configmap"
 )
 
 // The entries of a volume's directory.
@@ -56,7 +58,7 @@ var StagedMetadata = map[string]string{ISCSIPlugin: "iscsi.json", CSIPlugin: "im
 // ephemeralPlugins are those whose files are the pod's own, and says of each whether it always has a tmpfs.
 var ephemeralPlugins = map[string]bool{
 	EmptyDirPlugin:               false,
-	"kubernetes.io/configmap":    false,
+	configMapPlugin:              false,
 	"kubernetes.io/git-repo":     false,
 	"kubernetes.io/secret":       true,
 	ProjectedPlugin:              true,

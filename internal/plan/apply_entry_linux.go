@@ -70,6 +70,17 @@ func (a *applier) uncover(ctx context.Context, path string) error {
 	return nil
 }
 
+// removeBare removes a mount point that has no mount and no file, and never unmounts anything.
+func (a *applier) removeBare(path string) error {
+	return a.withEntry(path, func(e at.Entry) error {
+		_ = unmount.ClearDirectories(e) // rmdir says what is wrong
+		if err := e.Remove(); !survey.Absent(err) {
+			return report.PathError("remove", path, err)
+		}
+		return nil
+	})
+}
+
 // unlink removes one name. Without unix.AT_REMOVEDIR that is a file, and with it an empty directory.
 func (a *applier) unlink(path string, flags int) error {
 	return a.withEntry(path, func(e at.Entry) error {

@@ -71,6 +71,8 @@ func (a *applier) checkAndTake(ctx context.Context, step Step) error {
 		return a.marked(step.Pod.Path, a.releaseMount(ctx, step.point))
 	case codes.ReleaseStagedMount:
 		return a.releaseStagedMount(ctx, step)
+	case codes.ClearMountPoint:
+		return a.marked(step.Pod.Path, a.clearMountPoint(step.Path))
 	case codes.DetachLeakedLoop:
 		return a.marked(step.Pod.Path, detachLoop(ctx, step.device.Path, step.loop))
 	case codes.DropHold:
@@ -140,19 +142,19 @@ func (a *applier) checkIdle(pod *survey.Pod) error {
 	if a.Node.Partial {
 		return nil // the caller knows what runs
 	}
-	processes, err := a.processes.get(findProcesses)
+	processes, err := a.processes.get(a.findProcesses)
 	if running := processes[pod.UID]; len(running) > 0 {
 		return fmt.Errorf("the pod has processes now: %s", report.NameSome(running))
 	}
 	return err
 }
 
-func findProcesses() (map[string][]podprocs.Process, error) {
+func (a *applier) findProcesses() (map[string][]podprocs.Process, error) {
 	table, err := mounttable.Read()
 	if err != nil {
 		return nil, err
 	}
-	return podprocs.Find(table)
+	return a.Node.FindProcesses(table)
 }
 
 // recent keeps an answer about the whole node for ten times as long as it took to get.

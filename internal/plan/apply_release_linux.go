@@ -45,6 +45,15 @@ func (a *applier) releaseMount(ctx context.Context, point *survey.Point) error {
 	})
 }
 
+func (a *applier) clearMountPoint(path string) error {
+	return a.withEntry(path, func(e at.Entry) error {
+		if _, _, err := e.Mounted(); survey.Absent(err) {
+			return nil
+		}
+		return report.PathError("remove the directories in", path, unmount.ClearDirectories(e))
+	})
+}
+
 // stillInTheWay keeps a release from taking a volume that has recovered, or that its driver has mounted again.
 func (a *applier) stillInTheWay(ctx context.Context, point *survey.Point, e at.Entry) (bool, error) {
 	now, err := mounttable.Of(e.Dir, e.Name)
@@ -100,7 +109,7 @@ func (a *applier) dropHold(v hold.Volume) error {
 
 func (a *applier) abort(ctx context.Context, pod *survey.Pod, point *survey.Point) error {
 	return report.PathError(actAbort, point.Path, a.withEntry(point.Path, func(e at.Entry) error {
-		processes, err := findProcesses()
+		processes, err := a.findProcesses()
 		if err != nil {
 			return err
 		}
@@ -129,7 +138,7 @@ const exitPatience = 10 * time.Second
 func (a *applier) awaitProcesses(ctx context.Context, pod *survey.Pod) error {
 	defer a.processes.forget()
 	for backoff := (deadline.Backoff{}); ; {
-		processes, err := findProcesses()
+		processes, err := a.findProcesses()
 		left := processes[pod.UID]
 		if err != nil || len(left) == 0 {
 			return err

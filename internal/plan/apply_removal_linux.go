@@ -25,8 +25,7 @@ func (a *applier) removeCSI(ctx context.Context, pod *survey.Pod, v *survey.Volu
 		}
 	}
 	// rmdir refuses a mount point that has a mount or files. The metadata then stays.
-	err := a.withEntry(v.Path, func(e at.Entry) error { return report.PathError("remove", v.Path, e.Remove()) })
-	if err != nil && !survey.Absent(err) {
+	if err := a.removeBare(v.Path); err != nil {
 		return err
 	}
 	return a.removeWithMetadata(v.Dir, layout.CSIMetadata)

@@ -76,8 +76,7 @@ func (a *applier) removeStagingPoint(ctx context.Context, st *survey.Staged) err
 		}
 		names, _ := plugins.List(st.Path) // its removal says what is wrong
 		for _, name := range names {
-			err := a.withEntry(at.Join(st.Path, name), func(e at.Entry) error { return report.PathError("remove", e.Path, e.Remove()) })
-			if err != nil && !survey.Absent(err) {
+			if err := a.removeBare(at.Join(st.Path, name)); err != nil {
 				return err
 			}
 		}

@@ -33,6 +33,8 @@ type Options struct {
 	BypassDriver, Force bool
 	// Confirmed says that a person accepts the plan's warnings.
 	Confirmed bool
+	// DiscardFiles has a reset give up the survey's UnknownFiles.
+	DiscardFiles bool
 	// SkipRefused turns a release's refusal of a pod into a Kept.
 	SkipRefused bool
 	// Staged holds the broken node-wide mounts that a release is to take.

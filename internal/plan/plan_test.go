@@ -144,6 +144,13 @@ func TestPlans(t *testing.T) {
 			n.Mount(view, bindOf(n.Root))
 			n.Mount(view+strings.TrimPrefix(p.Path, n.Root)+"/volume-subpaths/v0/app/0", own)
 		}, map[string]string{"remove": "delete-ephemeral-volume delete-pod-directory"}},
+		"files that are not the kubelet's": {func(n *st.Node, _ *survey.Pod) {
+			n.UnknownFiles = []survey.UnknownFiles{{Dir: n.PluginsDir + "/hostpath", Files: []string{n.PluginsDir + "/hostpath/db"}}}
+		}, map[string]string{"reset, bypass": "delete-pod-directory KEEP:unknown-files", "remove": "delete-pod-directory"}},
+		"a silent FUSE volume": {func(n *st.Node, p *survey.Pod) { n.AddStaged(st.Silent, p) }, map[string]string{
+			"staged": "release-mount release-staged-mount warn:may-lose-writes",
+			"bypass": "remove-csi-volume delete-pod-directory remove-staged-volume warn:may-lose-writes",
+		}},
 		"a running kubelet":        {func(n *st.Node, _ *survey.Pod) { n.Kubelet = "pid 1" }, map[string]string{"reset": "refused: the kubelet is running.*"}},
 		"something that is unread": {func(n *st.Node, _ *survey.Pod) { n.Unread = []string{"no"} }, map[string]string{"reset": "delete-pod-directory KEEP:not-understood"}},
 	} {

@@ -29,6 +29,10 @@ func Prune(node *survey.Node, minAge time.Duration, only []string, options Optio
 		if unproven := slices.DeleteFunc(slices.Clone(orphans), func(pod *survey.Pod) bool { return !judge.MayBeUnlisted(pod) }); len(unproven) > 0 {
 			return nil, fmt.Errorf("%s, and these pods may be another namespace's: %s; name them if they are gone", judge.OneNamespace(), report.NameSome(unproven))
 		}
+		if node.PodLogsErr != nil && len(orphans) > 0 {
+			return nil, fmt.Errorf("only its logs tell a live pod that the list lacks from an orphan: %w; name the pods that are gone", node.PodLogsErr)
+		}
+		orphans = slices.DeleteFunc(orphans, p.spareIfHasLogs)
 	}
 	if len(orphans) > 0 && !judge.Vouched() {
 		p.warn(codes.NoPodRuns, node.PodsDir, "no listed pod is running, so nothing here confirms that the list is whole; a pod that it lacks loses its emptyDirs")
@@ -43,6 +47,13 @@ func Prune(node *survey.Node, minAge time.Duration, only []string, options Optio
 	}
 	p.unstageUnused(p.removePods(orphans), only == nil, p.List.At.Add(-minAge))
 	return p.weighVolumes(), nil
+}
+
+func (p *Plan) spareIfHasLogs(pod *survey.Pod) bool {
+	if diagnose.HasLogs(pod) {
+		p.spare(codes.HasLogs, pod.Path, "pod "+pod.String()+" may be alive: "+diagnose.StillHasLogs+"; name it to have it removed")
+	}
+	return diagnose.HasLogs(pod)
 }
 
 func (p *Plan) findOrphans(minAge time.Duration, only []string) []*survey.Pod {

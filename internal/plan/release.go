@@ -65,16 +65,18 @@ func firstIf(condition bool) int {
 // refusal refuses a pod with processes, unless they are killed and force may abort what they are stuck in.
 func (pp podPlanner) refusal() error {
 	pod, hung := pp.pod, diagnose.AbortCandidates(pp.pod)
-	processes := report.NameSome(pod.Processes)
+	processes, frozen := report.NameSome(pod.Processes), diagnose.FrozenPoint(pod.Points)
 	switch {
 	case pod.Idle():
 		return nil
 	case pod.Running() && diagnose.MayLoseData(pod):
-		return fmt.Errorf("pod %s has processes: %s; do not delete it yet: %s", pod, processes, diagnose.SafeWay)
+		return fmt.Errorf("pod %s has processes: %s; %s", pod, processes, diagnose.SafeWay(pod, false))
 	case pod.Running() && !pp.List.Pods[pod.UID].DeletedAt.IsZero():
 		return fmt.Errorf("pod %s has processes: %s; wait for them to end", pod, processes)
 	case pod.Running():
 		return fmt.Errorf("pod %s has processes: %s; delete the pod, and wait for them to end", pod, processes)
+	case len(hung) == 0 && frozen != nil:
+		return fmt.Errorf("pod %s has killed processes that cannot end: %s; %s", pod, diagnose.DescribeFrozen(frozen), diagnose.ThawIt(frozen))
 	case len(hung) == 0:
 		return fmt.Errorf("pod %s has killed processes that have not ended, and no hung mount to abort: %s", pod, processes)
 	case !pp.Force:
@@ -154,6 +156,8 @@ func (pp podPlanner) release() {
 			// It goes with the volume's tmpfs.
 		case len(reasons[point]) > 0:
 			pp.releaseMount(point, reasons[point])
+		case len(point.FrozenWriters) > 0:
+			pp.keep(codes.InUse, point.Path, diagnose.DescribeFrozen(point)+"; "+diagnose.ThawIt(point))
 		case len(point.Holders) > 0 && len(point.Inner) == 0:
 			pp.keep(codes.InUse, point.Path, "it is in use by "+report.NameSome(point.Holders))
 		case point.Role == layout.OnPersistent && pp.inCSI(point):
@@ -165,8 +169,10 @@ func (pp podPlanner) release() {
 		case v.Block:
 			pp.keepIfMayOwn(v)
 		case v.Point != nil, layout.IsEphemeral(v.Plugin):
-		case v.Content == survey.Files && v.Metadata.Inline:
+		case (v.Content == survey.Files || v.Content == survey.Directories) && v.Metadata.Inline:
 			pp.spare(codes.NeedsDriver, v.Path, "the files of an inline volume are left to its CSI driver")
+		case v.Content == survey.Directories:
+			pp.add(Step{Code: codes.ClearMountPoint, phase: volumes, Action: actRemove, Path: v.Path, Reason: "the empty directories in a mount point"})
 		default:
 			pp.keepIfOccupied(v.Target)
 		}

@@ -52,6 +52,7 @@ func (p *Plan) removePods(pods []*survey.Pod) map[*survey.Pod]bool {
 		pp.dropHolds()
 		if gone[pod] = len(p.Kept) == kept; gone[pod] && pod.HasDir {
 			pp.add(Step{Code: codes.DeletePodDirectory, phase: directory, Action: actDelete, Path: pod.Path, Reason: "the pod's directory"})
+			pp.listMounts(func(point *survey.Point) bool { return !at.Within(point.Path, at.Join(pod.Path, layout.VolumesDir)) })
 		}
 	}
 	return gone
@@ -94,11 +95,26 @@ func (pp podPlanner) removeVolumes() {
 			pp.removeBlock(v, v.Map)
 		case layout.IsEphemeral(v.Plugin):
 			pp.add(Step{Code: codes.DeleteEphemeralVolume, phase: volumes, Action: actDelete, Path: v.Path, Reason: "the pod's own files"})
+			pp.listMounts(func(point *survey.Point) bool { return at.Within(point.Path, v.Path) })
 		case v.Plugin == layout.CSIPlugin:
 			pp.removeCSI(v)
 		default:
 			pp.removeTarget(codes.RemoveVolume, volumes, v.Target, "a volume of "+report.Quote(v.Plugin))
 		}
+	}
+}
+
+// listMounts names the mounts in the pod's own files that a deletion will take off, and says what becomes of their files.
+func (pp podPlanner) listMounts(deleted func(*survey.Point) bool) {
+	for _, point := range pp.pod.Points {
+		if !point.Role.IsEphemeral() || point.Own || !deleted(point) {
+			continue
+		}
+		m, fate := point.First(), "its files stay"
+		if survey.IsWholeTmpfs(m) {
+			fate = "its files, which are in memory, stay only while it has another mount"
+		}
+		pp.spare(codes.BehindMount, point.Path, diagnose.Describe(m)+" is unmounted from here, and "+fate)
 	}
 }
 

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/diagnose"
@@ -55,6 +56,7 @@ func Reset(node *survey.Node, options Options) (*Plan, error) {
 	}
 	p.removeOthers(staying)
 	p.detachUntied()
+	p.keepUnknownFiles()
 	if m := node.RootMount; m != nil {
 		p.spare(codes.RootMount, node.Root, "this mount stays, and shows "+diagnose.Describe(m)+"; rm -rf deletes all the files there, and cannot remove the mount point")
 	}
@@ -62,6 +64,30 @@ func Reset(node *survey.Node, options Options) (*Plan, error) {
 		p.keep(codes.NotUnderstood, node.Root, text)
 	}
 	return p.weighVolumes(), nil
+}
+
+// keepUnknownFiles comes after the mounts have been planned, since these files hold none of them back.
+func (p *Plan) keepUnknownFiles() {
+	for _, unknown := range p.Node.UnknownFiles {
+		var names []string
+		for _, file := range unknown.Files {
+			if !slices.ContainsFunc(p.Kept, func(k Kept) bool { return at.Within(file, k.Path) }) {
+				names = append(names, report.Quote(strings.TrimPrefix(file, unknown.Dir+"/")))
+			}
+		}
+		if len(names) == 0 {
+			continue // their reason has been given
+		}
+		if unknown.More {
+			names = append(names, "and more")
+		}
+		reason := "these files are not the kubelet's, and may be an unmounted volume's: " + strings.Join(names, ", ")
+		if p.DiscardFiles {
+			p.spare(codes.UnknownFiles, unknown.Dir, reason+"; they are given up, and go with the root")
+		} else {
+			p.keep(codes.UnknownFiles, unknown.Dir, reason+"; move them out of the root, or give them up with --discard-files")
+		}
+	}
 }
 
 func kubeletRuns(which string) error {

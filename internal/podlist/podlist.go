@@ -20,7 +20,10 @@ type Pod struct {
 	Namespace, Name string
 	// DeletedAt is the deletion timestamp, or zero.
 	DeletedAt time.Time
-	Finished  bool
+	// Finished and Pending are from the pod's phase.
+	Finished, Pending bool
+	// Finalizers holds the names of its first few finalizers, with commas between them.
+	Finalizers string
 }
 
 // Absent is a listed pod that has no directory on the node.
@@ -48,6 +51,7 @@ type object struct {
 	Metadata struct {
 		UID, Namespace, Name string
 		DeletionTimestamp    string `yaml:"deletionTimestamp"`
+		Finalizers           []string
 		Annotations          struct {
 			Hash   string `json:"kubernetes.io/config.hash" yaml:"kubernetes.io/config.hash"`
 			Mirror string `json:"kubernetes.io/config.mirror" yaml:"kubernetes.io/config.mirror"`
@@ -148,7 +152,7 @@ func (c *collector) add(item object) error {
 }
 
 func podOf(item object) (pod Pod, err error) {
-	const longestName = 253
+	const longestName, mostFinalizers = 253, 8
 	meta := item.Metadata
 	switch {
 	case item.Kind != "" && item.Kind != "Pod":
@@ -162,6 +166,7 @@ func podOf(item object) (pod Pod, err error) {
 		return Pod{}, errors.New("has a name that is too long for a pod")
 	}
 	pod = Pod{Namespace: meta.Namespace, Name: meta.Name, Finished: item.Status.Phase == "Succeeded" || item.Status.Phase == "Failed"}
+	pod.Pending, pod.Finalizers = item.Status.Phase == "Pending", strings.Join(meta.Finalizers[:min(len(meta.Finalizers), mostFinalizers)], ", ")
 	if meta.DeletionTimestamp == "" {
 		return pod, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	_ "embed"
 	"encoding/json"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -158,4 +159,24 @@ func FuzzRead(f *testing.F) {
 			require.Error(t, err, "a list without its end must not pass")
 		}
 	})
+}
+
+func TestYAMLThatWouldTakeTooMuchTimeOrMemoryIsRefused(t *testing.T) {
+	var keys strings.Builder
+	for i := range 40_000 {
+		fmt.Fprintf(&keys, "key%d: a, ", i)
+	}
+	many := "{" + keys.String() + "}"
+	for text, message := range map[string]string{
+		"items:\n- metadata: {uid: a, annotations: " + many + "}\nkind: List\n":   "more than 500 keys",
+		"kind: Pod\nstatus: {a: {b: {c: {d: &x " + many + "}}}}\nmetadata: *x\n":  "more than 500 keys",
+		"kind: Pod\nmetadata: {<<: {<<: {<<: {<<: {<<: {<<: " + many + "}}}}}}\n": "more than 500 keys",
+		"kind: Pod\nmetadata: &x {<<: *x}\n":                                      "million entries",
+		"items: [" + strings.Repeat("a,", 7<<20) + "]\nkind: List\n":              "million entries",
+		"items:\n" + strings.Repeat("-\n", 7<<20):                                 "million entries",
+		"kind: Pod\nmetadata: {" + strings.Repeat("uid: a, ", 400) + "}\n":        "already defined",
+	} {
+		_, err := podlist.Read(strings.NewReader(text), all)
+		require.ErrorContains(t, err, message, text[:30])
+	}
 }

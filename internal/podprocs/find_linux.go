@@ -48,7 +48,7 @@ func Find(table *mounttable.Table) (map[string][]Process, error) {
 	pods := map[string][]Process{}
 	for uid, pids := range found {
 		for _, pid := range slices.Sorted(maps.Keys(pids)) {
-			if process, exists := describe(pid); exists {
+			if process, exists := Describe(pid); exists {
 				pods[uid] = append(pods[uid], process)
 			}
 		}

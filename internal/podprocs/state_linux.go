@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// describe reports false for a process that has ended, even if nobody has reaped it.
-func describe(pid int) (process Process, exists bool) {
+// Describe reports false for a process that has ended, even if nobody has reaped it.
+func Describe(pid int) (process Process, exists bool) {
 	if pid == 0 {
 		return Process{Name: "outside this PID namespace"}, true
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/unmount"
 )
 
 // Area reads the pods or the plugins directory, by absolute paths within it.
@@ -137,6 +138,10 @@ func (a Area) hasEntries(dir string) (bool, error) {
 		err = nil
 	}
 	return len(names) > 0, err
+}
+
+func (a Area) holdsOnlyDirectories(dir string) (only bool) {
+	return a.inDir(dir, func(e at.Entry) error { only = unmount.HoldsOnlyDirectories(e); return nil }) == nil && only
 }
 
 func (a Area) names(dir string, most int) ([]string, error) {

@@ -13,13 +13,16 @@ import (
 // enough is more than the part of a file that has a name in it.
 const enough = 4096
 
-// findNames reads the names of the log directories. Names are a courtesy, so errors are ignored.
+// findNames reads the names of the log directories. Other sources of names are a courtesy, so their errors are ignored.
 func (s *surveyor) findNames() {
 	s.findNodeName()
 	if s.PodLogs == "" {
 		return
 	}
-	entries, _ := os.ReadDir(s.PodLogs)
+	entries, err := os.ReadDir(s.PodLogs)
+	if !Absent(err) {
+		s.PodLogsErr = err
+	}
 	for _, entry := range entries {
 		if namespace, name, uid, ok := layout.ParseLogDir(entry.Name()); ok && s.podsByUID[uid] != nil {
 			s.podsByUID[uid].Namespace, s.podsByUID[uid].Name = namespace, name

@@ -52,6 +52,10 @@ type Node struct {
 	// Strays holds the entries of the pods directory that are no pod's.
 	Strays []string
 	Unread []string
+	// PodLogsErr says why PodLogs, which exists, could not be read.
+	PodLogsErr error
+	// UnknownFiles is only looked for on a node where nothing runs.
+	UnknownFiles []UnknownFiles
 
 	// Registered says of each CSI driver that has a volume here whether its registration socket answers.
 	Registered map[string]bool
@@ -61,6 +65,20 @@ type Node struct {
 	Kubelet string
 	// KubeletStarted is when a kubelet last started here. It is zero if that is not known.
 	KubeletStarted time.Time
+	// ReadOnly says why the file system of the pods directory takes no writes, or is empty.
+	ReadOnly string
+
+	// podsPlace and pluginsPlace are where those directories are on their file systems.
+	podsPlace, pluginsPlace mounttable.Place
+}
+
+// UnknownFiles are files under the root that the kubelet did not make, and that no mount covers.
+type UnknownFiles struct {
+	// Dir is a driver's directory, or another that the kubelet does not know. It is a file if that lies there by itself.
+	Dir string
+	// Files holds the paths of the first few, and More says that there are others.
+	Files []string
+	More  bool
 }
 
 // Pod returns the pod with that UID, or nil.

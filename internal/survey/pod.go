@@ -70,6 +70,8 @@ const (
 	Empty Content = iota
 	Missing
 	Files
+	// Directories is for a mount point that holds directories, and no file at any depth.
+	Directories
 	Symlink
 	Unreadable
 )

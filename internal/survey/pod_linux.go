@@ -143,6 +143,8 @@ func (s *surveyor) readTarget(path string) Target {
 		t.Content = Missing
 	case err != nil:
 		t.Content, t.Err = Unreadable, s.note(path, err)
+	case full && s.pods.holdsOnlyDirectories(path):
+		t.Content = Directories
 	case full:
 		t.Content = Files
 	}

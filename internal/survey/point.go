@@ -43,6 +43,8 @@ type Point struct {
 	// ReadOnly says why the file system takes no writes although its mount would, or is empty.
 	ReadOnly string
 	Holders  []report.Holder
+	// FrozenWriters are blocked in the mount's disk because it is frozen. They are not looked for in a running pod's.
+	FrozenWriters []report.Holder
 }
 
 // Visible returns the mount that the path leads to. It is nil if there is none, and for a nil Point.

@@ -84,7 +84,7 @@ func (a Area) isPlaceholder(dir string) bool {
 	return err == nil && !full && a.node.Points[point] == nil
 }
 
-// HoldsFiles reports whether a staging point holds anything but known metadata and mount points one level down.
+// HoldsFiles reports whether a staging point holds anything but known metadata, empty directories and mount points one level down.
 func (a Area) HoldsFiles(st *Staged) bool {
 	names, _ := a.List(st.Path) // a mount covers it, or its removal says what is wrong
 	return slices.ContainsFunc(names, func(name string) bool {
@@ -95,7 +95,7 @@ func (a Area) HoldsFiles(st *Staged) bool {
 			file, err := a.Lstat(path)
 			return name != layout.StagedMetadata[st.Plugin] && (err != nil || file.Size > 0 || !st.Block)
 		}
-		return full || err != nil && !errors.Is(err, ErrCovered)
+		return full && !a.holdsOnlyDirectories(path) || err != nil && !errors.Is(err, ErrCovered)
 	})
 }
 

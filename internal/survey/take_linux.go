@@ -14,10 +14,10 @@ import (
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/health"
 	"github.com/unstick/unstick/internal/kernel"
 	"github.com/unstick/unstick/internal/layout"
 	"github.com/unstick/unstick/internal/mounttable"
-	"github.com/unstick/unstick/internal/podprocs"
 	"github.com/unstick/unstick/internal/report"
 )
 
@@ -108,6 +108,10 @@ func (s *surveyor) look(ctx context.Context) (err error) {
 	if m := s.Table.ByID(s.root.Mount); m.Point == s.Root {
 		s.RootMount = m
 	}
+	s.podsPlace, s.ReadOnly = s.Table.ByID(s.pods.Mount).PlaceOf(s.PodsDir), health.ReadOnlyAfterErrors(s.Table.ByID(s.pods.Mount))
+	if m := s.Table.ByID(s.plugins.Mount); m != nil && !s.plugins.missing {
+		s.pluginsPlace = m.PlaceOf(s.PluginsDir)
+	}
 	if err := s.findPods(); err != nil {
 		return err
 	}
@@ -131,7 +135,7 @@ func (s *surveyor) look(ctx context.Context) (err error) {
 		return nil
 	}
 	// Before the probes, which can take seconds: a pod that started meanwhile would seem to run without its volumes.
-	processes, err := podprocs.Find(s.Table)
+	processes, err := s.FindProcesses(s.Table)
 	if err != nil {
 		return err
 	}
@@ -140,8 +144,15 @@ func (s *surveyor) look(ctx context.Context) (err error) {
 	}
 	s.probe(ctx, toProbe)
 	s.findHolders(ctx)
+	s.findFrozen()
 	s.findDrivers()
-	return s.findKubelet()
+	if err := s.findKubelet(); err != nil {
+		return err
+	}
+	if s.Kubelet == "" && !slices.ContainsFunc(s.Pods, (*Pod).Running) {
+		s.findUnknownFiles()
+	}
+	return nil
 }
 
 func (s *surveyor) sortPods() {

@@ -36,6 +36,12 @@ const (
 	HiddenMount Finding = "hidden-mount"
 	// HeldMount is in use although its pod has no processes.
 	HeldMount Finding = "held-mount"
+	// SlowMount answers, but late.
+	SlowMount Finding = "slow-mount"
+	// ReadOnlyMount is a writable mount of a file system that has gone read-only, as it does after errors.
+	ReadOnlyMount Finding = "read-only-mount"
+	// FrozenDisk is a disk in which writers are blocked because it is frozen.
+	FrozenDisk Finding = "frozen-disk"
 	// UnprobedMount refuses to say whether it works, as another user's FUSE mount does.
 	UnprobedMount Finding = "unprobed-mount"
 )
@@ -62,6 +68,8 @@ const (
 	Starting Finding = "starting"
 	// WaitingForKubelet is a pod or a staged volume that the kubelet is about to tear down.
 	WaitingForKubelet Finding = "waiting-for-kubelet"
+	// WaitingForFinalizer is a deleted pod that the node has finished with, and that a finalizer keeps in the API.
+	WaitingForFinalizer Finding = "waiting-for-finalizer"
 )
 
 // The findings about the node.
@@ -120,6 +128,8 @@ const (
 	RecreatePod Remedy = "recreate-pod"
 	// StopHolder is to end the process that holds a mount.
 	StopHolder Remedy = "stop-holder"
+	// Thaw is to run fsfreeze --unfreeze on the advice's Frozen path.
+	Thaw Remedy = "thaw"
 	// MoveFiles is to move files out of a mount point.
 	MoveFiles Remedy = "move-files"
 	// Prune is Node.PlanPrune, once the pod no longer exists.

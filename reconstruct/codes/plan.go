@@ -15,6 +15,8 @@ const (
 	ReleaseStagedMount Step = "release-staged-mount"
 	// UncoverDirectory takes a mount off one of the kubelet's own directories.
 	UncoverDirectory Step = "uncover-directory"
+	// ClearMountPoint removes the empty directories in a mount point that has no mount.
+	ClearMountPoint Step = "clear-mount-point"
 	// DetachLeakedLoop detaches a pod's leaked loop device.
 	DetachLeakedLoop Step = "detach-leaked-loop"
 	// DropHold removes the node agent's hold on a volume, once that has no foreign mount. A removal has this step too.
@@ -66,6 +68,10 @@ const (
 	DataUnderRoot Kept = "data-under-root"
 	// BacksVolume is a path in a pod's directory that holds a persistent volume's data, or that a pod which stays has mounted.
 	BacksVolume Kept = "backs-volume"
+	// UnknownFiles is for a reset: files under the root that are not the kubelet's, and may be an unmounted volume's.
+	UnknownFiles Kept = "unknown-files"
+	// BehindMount is a mount in a pod's own files. It is unmounted before those are deleted, and its own files stay.
+	BehindMount Kept = "behind-mount"
 	// RootMount is for a reset: the mount on the root itself.
 	RootMount Kept = "root-mount"
 	// NeedsDriver is a volume that is left to its driver.
@@ -80,6 +86,8 @@ const (
 	Listed Kept = "listed"
 	// StaticPod is a static pod that was not named.
 	StaticPod Kept = "static-pod"
+	// HasLogs is a pod that is not in the list, was not named, and still has logs as a live pod does.
+	HasLogs Kept = "has-logs"
 	// TooYoung was made too shortly before the list, or after it.
 	TooYoung Kept = "too-young"
 	// NotAPod is an entry of the pods directory that is no pod's.
