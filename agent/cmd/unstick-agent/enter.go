@@ -34,7 +34,7 @@ func enterNode(o *options) (err error) {
 		return err
 	}
 	owner, err := kubeletns.Find(o.root)
-	if err != nil || owner.PID == 0 {
+	if err != nil || owner.IsOurs() {
 		return err
 	}
 	credentials, err := unix.Open(o.credentials, unix.O_PATH|unix.O_DIRECTORY, 0)

@@ -129,3 +129,31 @@ func TestAnOrphansCSIVolumeIsLeftToItsDriver(t *testing.T) {
 	require.Contains(t, r.awaitEvent("PruneFailed").Message, "still has it mounted")
 	r.RequireMounted(1, target)
 }
+
+func TestAPodThatMayBeStaticIsNotPrunedWhileItHasLogs(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	static, orphan := r.unlistedPod(), r.unlistedPod()
+	logs := r.Mkdir(r.Base, "logs")
+	r.Mkdir(logs, "kube-system_etcd-worker-1_"+string(static.uid))
+	r.Backdate(static.dir, time.Hour)
+	r.Backdate(orphan.dir, time.Hour)
+
+	agent := r.fix("--interval=1s", "--min-age=1s", "--pod-logs-dir="+logs)
+
+	r.Eventually("the orphan's prune", func() bool { return !r.Exists(orphan.dir) })
+	agent.awaitScans(3)
+	r.RequireIntact(static.scratch)
+}
+
+func TestAPodThatWaitsForAFinalizerIsOnlyANote(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p := r.pod(func(object *corev1.Pod) {
+		object.DeletionTimestamp, object.Finalizers = new(metav1.NewTime(time.Now().Add(-time.Hour))), []string{"example.com/backup"}
+	})
+	p.container.Stop()
+	r.tearDown(p)
+
+	r.fix("--interval=1s").awaitMetric(`unstick_findings{code="waiting-for-finalizer",driver="",severity="note"} 1`)
+}

@@ -18,12 +18,14 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/layout"
 )
 
 // version is set by the build.
 var version = "unknown"
 
 type options struct {
+	podLogs                                       string
 	mode, node, root, listen, server, credentials string
 	interval, probeTimeout, minAge, stuckAfter    time.Duration
 	driverGrace                                   time.Duration
@@ -68,6 +70,7 @@ func parse(args []string) (o options, err error) {
 	flags.StringVar(&o.server, "api-server", server, "the API server's `URL`; the default is the cluster's own")
 	flags.StringVar(&o.credentials, "credentials", "/var/run/secrets/kubernetes.io/serviceaccount", "the `directory` of token and ca.crt")
 	flags.DurationVar(&o.interval, "interval", time.Minute, "the time between two scans while nothing happens")
+	flags.StringVar(&o.podLogs, "pod-logs-dir", layout.DefaultPodLogs, "the kubelet's log directory, which shows that a static pod without a mirror is alive")
 	flags.DurationVar(&o.probeTimeout, "probe-timeout", deadline.Silence, "how long a mount has to answer nothing before it counts as hung")
 	flags.DurationVar(&o.minAge, "min-age", 10*time.Minute, "how long a pod has to be gone from the API before it is pruned")
 	flags.DurationVar(&o.driverGrace, "driver-grace", 2*time.Minute, "how long an ended pod's dead or silent persistent volume is left to its driver")

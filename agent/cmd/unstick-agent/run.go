@@ -63,7 +63,7 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 	a.doctor = doctor.New(doctor.Config{
-		Root: o.root, Interval: o.interval, ProbeTimeout: o.probeTimeout, MinAge: o.minAge, StuckAfter: o.stuckAfter,
+		Root: o.root, PodLogs: o.podLogs, Interval: o.interval, ProbeTimeout: o.probeTimeout, MinAge: o.minAge, StuckAfter: o.stuckAfter,
 		DriverGrace: o.driverGrace, Fix: o.mode == modeFix, NodeIgnored: a.nodeIgnored.Load,
 		Pods: pods, ListPods: a.client.ListPods, Event: event, Scanned: a.scanned, Monitor: metrics,
 	})

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,7 +25,10 @@ type Pod struct {
 	// GoneAt is when the watch saw it leave the API, or zero.
 	GoneAt   time.Time
 	Finished bool
+	Pending  bool
 	Ignored  bool
+	// Finalizers holds their names, with commas between them.
+	Finalizers string
 	// AtRisk names the emptyDirs in which a container can make a mount that reaches the host.
 	AtRisk []string
 	// Running counts its containers that run. A change is a good time to look at the node.
@@ -41,6 +45,7 @@ func summarize(object *corev1.Pod) (types.UID, Pod) {
 	uid, pod := object.UID, Pod{
 		Namespace: object.Namespace, Name: object.Name, Ignored: object.Annotations[IgnoreAnnotation] == "true",
 		Finished: object.Status.Phase == corev1.PodSucceeded || object.Status.Phase == corev1.PodFailed,
+		Pending:  object.Status.Phase == corev1.PodPending, Finalizers: strings.Join(object.Finalizers, ", "),
 	}
 	if hash, static := object.Annotations[corev1.MirrorPodAnnotationKey]; static {
 		// Deleting a mirror does not delete the pod, and its phase may be that of an earlier pod with this UID.

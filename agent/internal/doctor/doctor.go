@@ -23,6 +23,8 @@ const soonest = time.Second
 // Config has no optional field.
 type Config struct {
 	Root string
+	// PodLogs is the kubelet's log directory.
+	PodLogs string
 	// Interval is the time between two scans at rest, and ProbeTimeout the time that a mount has to answer.
 	Interval, ProbeTimeout time.Duration
 	// MinAge is how long a pod has to be gone before it is pruned, and StuckAfter how long a problem lasts before the node says so.

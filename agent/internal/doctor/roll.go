@@ -56,7 +56,9 @@ func (r *roll) update(node *reconstruct.Node, watched cluster.Pods, now time.Tim
 		}
 		switch e.listed = has && known.GoneAt.IsZero(); {
 		case e.listed, e.stranger(pod.UID):
-			list.Pods[pod.UID] = reconstruct.ListedPod{Namespace: e.Namespace, Name: e.Name, DeletedAt: e.DeletedAt, Finished: e.Finished}
+			list.Pods[pod.UID] = reconstruct.ListedPod{
+				Namespace: e.Namespace, Name: e.Name, DeletedAt: e.DeletedAt, Finished: e.Finished, Pending: e.Pending, Finalizers: e.Finalizers,
+			}
 		case !e.GoneAt.IsZero() && now.Sub(e.GoneAt) < diagnose.MinAge:
 			// Until a diagnosis would call it an orphan, it counts as deleted.
 			list.Pods[pod.UID] = reconstruct.ListedPod{Namespace: e.Namespace, Name: e.Name, DeletedAt: e.GoneAt}

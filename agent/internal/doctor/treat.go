@@ -86,11 +86,16 @@ func (d *Doctor) planPrune(ctx context.Context, uid types.UID) (*reconstruct.Pla
 	if err != nil {
 		return nil, err
 	}
-	node, err := reconstruct.Scan(ctx, d.Root, reconstruct.WithProbeTimeout(d.ProbeTimeout))
+	node, err := reconstruct.Scan(ctx, d.Root, reconstruct.WithProbeTimeout(d.ProbeTimeout), reconstruct.WithPodLogs(d.PodLogs))
 	if err != nil {
 		return nil, err
 	}
-	plan, err := node.PlanPrune(reconstruct.Prune{Listed: slices.Collect(maps.Keys(pods)), ListedAt: listedAt, MinAge: d.MinAge, Only: []types.UID{uid}})
+	only := []types.UID{uid}
+	// A pod that has logs, and that the API server never showed, may be static with a UUID in its manifest.
+	if d.roll.entry(uid).Name == "" && slices.ContainsFunc(node.Pods, func(pod reconstruct.Pod) bool { return pod.UID == uid && pod.Name != "" }) {
+		only = []types.UID{}
+	}
+	plan, err := node.PlanPrune(reconstruct.Prune{Listed: slices.Collect(maps.Keys(pods)), ListedAt: listedAt, MinAge: d.MinAge, Only: only})
 	if err == nil {
 		plan.Kept = append(plan.Kept, leaveToDrivers(plan, nil)...)
 	}
