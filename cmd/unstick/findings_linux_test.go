@@ -169,7 +169,7 @@ func TestScansOfASilentServerLeaveOneProcessAtMost(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	faults.NeedRoot(t)
-	r.SilentFUSE(r.CSIVolume(r.Pod(), "pv"))
+	r.SilentFUSE(r.CSIVolume(r.startedPod("shop", "db-0"), "pv"))
 	scan := func() *exec.Cmd { return r.command("scan", "--probe-timeout=300ms") }
 
 	together := []*exec.Cmd{scan(), scan()}

@@ -25,7 +25,7 @@ func (r *rig) resetAndDelete(args ...string) {
 	pods, err := os.ReadDir(r.Root + "/pods")
 	require.NoError(r.t, err)
 	require.Empty(r.t, pods)
-	require.Contains(r.t, r.run(exitClean, "reset").stdout, "safe to delete")
+	require.Contains(r.t, r.run(exitClean, append([]string{"reset"}, args...)...).stdout, "safe to delete")
 	r.Run("find", r.Root, "-mindepth", "1", "-delete")
 }
 
@@ -70,7 +70,8 @@ func TestResetClearsABrokenNodeAndDeletesNothingBehindAMount(t *testing.T) {
 	require.Contains(t, r.run(exitFailed, "reset", "--bypass-driver").stderr, "--yes")
 	require.Equal(t, before, r.Mounts(r.Base))
 
-	r.resetAndDelete("--bypass-driver")
+	require.Contains(t, r.run(exitProblems, "reset", "--yes", "--bypass-driver").stdout, "unmounted volume's: image;")
+	r.resetAndDelete("--bypass-driver", "--discard-files")
 
 	r.RequireIntact(data, tree, submount)
 	require.Equal(t, others, r.MountsOutside(r.Root))
@@ -150,16 +151,15 @@ func TestResetFailsWhileDeletingTheRootWouldLoseSomething(t *testing.T) {
 	}
 }
 
-func TestResetLeavesADriversMountThatHidesFiles(t *testing.T) {
+func TestResetNamesTheFilesThatADriversMountHid(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	point := r.Tmpfs(r.Fill(r.Mkdir(r.Root, "plugins/s3.csi.aws.com/mnt/a"), "logs/today"))
 
 	for range 2 {
-		require.Contains(t, r.run(exitProblems, "reset", "--yes").stdout, "files lie beneath")
+		require.Contains(t, r.run(exitProblems, "reset", "--yes").stdout, "mnt/a/logs/today")
 	}
 
-	r.Run("umount", point)
 	r.RequireIntact(point)
 }
 

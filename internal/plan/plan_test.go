@@ -77,7 +77,8 @@ func TestPlans(t *testing.T) {
 		want map[string]string
 	}{
 		"a bind in an emptyDir": {func(n *st.Node, p *survey.Pod) { n.Mount(n.AddVolume(p, "empty-dir").Path+"/data", st.HostDir) }, map[string]string{
-			"release": "release-mount", "release, no list": "release-mount warn:may-be-restarting", "remove": "delete-ephemeral-volume delete-pod-directory",
+			"release": "release-mount", "release, no list": "release-mount warn:may-be-restarting",
+			"remove": "delete-ephemeral-volume delete-pod-directory leave:behind-mount",
 		}},
 		"the same in a running pod": {func(n *st.Node, p *survey.Pod) { n.Mount(n.AddVolume(st.Run(p), "empty-dir").Path+"/data", st.HostDir) }, map[string]string{
 			"release": "refused: .*do not delete it yet.*", "skip": "KEEP:has-processes", "remove": "KEEP:has-processes", "reset": "refused: .*has processes.*",
@@ -209,7 +210,7 @@ func TestPrune(t *testing.T) {
 		"the orphan's own namespace":  {"shop", func(_, orphan *survey.Pod) { orphan.Namespace = "shop" }, unvouched, unvouched},
 		"one namespace, and it runs":  {"shop", func(listed, _ *survey.Pod) { st.Run(listed) }, pruned, pruned},
 		"logs in another namespace":   {"shop", func(listed, orphan *survey.Pod) { st.Run(listed); orphan.Namespace, orphan.Name = "bank", "db" }, oneNamespace, restarting},
-		"logs in a listed namespace":  {"shop dev", func(listed, orphan *survey.Pod) { st.Run(listed); orphan.Namespace, orphan.Name = "shop", "db" }, restarting, restarting},
+		"logs in a listed namespace":  {"shop dev", func(listed, orphan *survey.Pod) { st.Run(listed); orphan.Namespace, orphan.Name = "shop", "db" }, "leave:has-logs", restarting},
 		"an unlisted pod that runs":   {"shop dev", func(_, orphan *survey.Pod) { st.Run(orphan) }, "refused: the list lacks.*", "refused: .*"},
 		"a pod younger than the list": {"shop dev", func(_, orphan *survey.Pod) { orphan.Birth.Time = st.Now }, "leave:too-young", "KEEP:too-young"},
 		"a static pod":                {"shop dev", func(_, orphan *survey.Pod) { orphan.UID = strings.Repeat("a", 32) }, "leave:static-pod", unvouched},
