@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/at"
+	"github.com/unstick/unstick/internal/evict"
 	"github.com/unstick/unstick/internal/faults"
 	"github.com/unstick/unstick/mountutil"
 )
@@ -74,6 +77,8 @@ func TestADriverWhoseMountsDoNotPropagateIsTold(t *testing.T) {
 
 			assert.ErrorContains(t, err, "Bidirectional")
 			node.RequireGone(filepath.Join(inContainer, rel))
+			staged := inContainer + strings.TrimPrefix(node.CSIStaged("pv"), node.Root)
+			assert.NoError(t, mountutil.EnsureMounted(t.Context(), nil, bindSpec(node.HostDir(), staged)), "only the driver needs to see this one")
 		})
 	}
 }
@@ -201,6 +206,10 @@ func TestAnImmutableMountPointIsNamed(t *testing.T) {
 	node.Must(unix.Mount(node.Device(1), file, "", unix.MS_BIND, ""))
 
 	assert.NoError(t, mountutil.EnsureMounted(t.Context(), nil, bindSpec(node.HostDir(), path)), "a replacement needs no new mount point")
+	entry, err := at.Open(path)
+	node.Must(err)
+	assert.ErrorContains(t, evict.Remove(entry), "it is immutable (chattr -i")
+	entry.Close()
 	assert.ErrorContains(t, mountutil.Cleanup(t.Context(), path, nil), "it is immutable (chattr -i")
 	assert.ErrorContains(t, mountutil.Cleanup(t.Context(), file, nil), "it is immutable (chattr -i")
 	assert.ErrorContains(t, mountutil.EnsureMounted(t.Context(), nil, bindSpec(node.HostDir(), dir+"/mount")), "its directory is immutable")

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/faults"
 	"github.com/unstick/unstick/internal/kernel"
 	"github.com/unstick/unstick/mountutil"
@@ -82,7 +83,7 @@ func TestNoWriteReachesTheNodesDiskWhileADeadBindIsReplaced(t *testing.T) {
 	probe := node.Tmpfs(node.MountPoint())
 	tree, err := unix.OpenTree(unix.AT_FDCWD, node.Tmpfs(node.MountPoint()), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err == nil {
-		defer unix.Close(tree)
+		defer at.Close(tree)
 		const beneath = 0x200
 		err = unix.MoveMount(tree, "", unix.AT_FDCWD, probe, unix.MOVE_MOUNT_F_EMPTY_PATH|beneath)
 	}

@@ -26,20 +26,23 @@ func (c call) checkKubeletSeesTarget() error {
 	if _, err := at.StatTarget(kubelets); errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("the kubelet's directory %s is not here; unless the pod has gone, %s", report.Quote(kubelets), remedy)
 	}
-	// A kubelet makes its directory shared when it starts. Its metadata tells the directory from a test's imitation.
+	// A kubelet makes its directory shared when it starts. Only a pod's mount has to reach it: a staged one serves the driver.
 	dir, _ := at.Split(c.point)
-	if _, err := at.StatTarget(at.Join(dir, layout.CSIMetadata)); err != nil {
+	_, holder, _ := listed(dir) // without the table, the mount is tried
+	if holder == nil || holder.PeerGroup() != 0 || layout.StagingPointOf(c.point) != "" || !hasKubeletsMetadata(dir) {
 		return nil
-	}
-	_, holder, err := listed(dir)
-	if err != nil || holder.PeerGroup() != 0 {
-		return nil // without the table, the mount is tried
 	}
 	// A helper or a foreign mounter may mount in the host's namespace, and a slave receives that.
 	if own, _ := mounter.Own(c.mounter); strings.Contains(holder.Tags, "master:") && (own == nil || own.Config.CommandsOnly || c.Mount != nil || !c.isBind()) {
 		return nil
 	}
 	return fmt.Errorf("%s is not a shared mount, so the kubelet would not see the volume; %s", report.Quote(holder.Point), remedy)
+}
+
+// hasKubeletsMetadata tells a volume's directory from a test's imitation of its path.
+func hasKubeletsMetadata(dir string) bool {
+	_, err := at.StatTarget(at.Join(dir, layout.CSIMetadata))
+	return err == nil
 }
 
 // checkBindSource refuses a bind that would give a pod something other than a working volume.
@@ -89,9 +92,9 @@ func (c call) checkWritable() error {
 	if c.isBind() {
 		path = c.Source
 	}
-	table, shown, err := listed(path)
-	if err != nil || !c.isBind() && shown.Point != c.point {
-		return nil // a fake's source need not exist, and neither does its mount
+	table, shown, _ := listed(path) // a fake's source need not exist, and neither does its mount
+	if shown == nil || !c.isBind() && shown.Point != c.point {
+		return nil
 	}
 	witnesses := []*mounttable.Mount{shown}
 	// mount(8) may fall back to read-only, which hides the sign. The disk's earlier mounts still show it.
