@@ -121,10 +121,10 @@ func ExampleAbort() {
 	// Output: not mounted <nil>
 }
 
-func ExampleGuardFormat() {
-	mounter := mountutil.NewSafeFormatAndMount(mountutil.New(""), mountutil.GuardFormat(exec.New()))
+func ExampleSafeFormatAndMount() {
+	mounter := mountutil.NewSafeFormatAndMount(mountutil.New(""), exec.New())
 
-	// Without the guard a disk that cannot be read has no format, and FormatAndMount runs mkfs on it.
+	// To upstream, a disk that cannot be read has no format, and FormatAndMount runs mkfs on it.
 	_, err := mounter.GetDiskFormat("/dev/disk/by-id/not-attached")
 
 	fmt.Println(errors.Is(err, mountutil.ErrNotBlank))
