@@ -136,7 +136,8 @@ func TestAProgramCanTellDeadFromFailingAndSilent(t *testing.T) {
 	for _, pod := range found.Pods {
 		list.Pods[pod.UID] = reconstruct.ListedPod{DeletedAt: time.Now()}
 		o := pod.Obstacles[0]
-		require.Equal(t, want[o.Path], verdict{o.Failure, o.Persistent, want[o.Path].safe}, o.Path)
+		require.Equal(t, want[o.Path].failure, o.Failure, o.Path)
+		require.Equal(t, want[o.Path].persistent, o.Persistent, o.Path)
 	}
 
 	got := map[string]verdict{}
@@ -160,4 +161,20 @@ func TestAPlanStopsForAContainerThatHasMountedThePodsFiles(t *testing.T) {
 
 	require.ErrorContains(t, plan.Apply(t.Context()), "has processes now")
 	node.RequireIntact(files)
+}
+
+func TestAReleaseLeavesASilentVolumeWhoseServerHasBegunToAnswerWithErrors(t *testing.T) {
+	node := faults.NewNode(t)
+	pod := node.Pod()
+	volume := node.ServedFUSE(faults.Server{Errno: unix.EIO, Delay: time.Second}, node.CSIVolume(pod, "pv"))
+	plan, err := scan(t, node, reconstruct.WithProbeTimeout(200*time.Millisecond)).PlanRelease([]types.UID{uidOf(pod)}, reconstruct.Confirmed())
+	require.NoError(t, err)
+	volume.Become(faults.Server{Errno: unix.EIO})
+	node.Eventually("it answers", func() bool {
+		return slices.ContainsFunc(scanPod(t, node, pod).Obstacles, func(o reconstruct.Obstacle) bool { return o.Failure == codes.Failing })
+	})
+
+	require.ErrorContains(t, plan.Apply(t.Context()), "answers again")
+
+	node.RequireMounted(1, volume.Path)
 }

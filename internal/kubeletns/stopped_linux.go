@@ -59,7 +59,7 @@ func stoppedKubelets(usual Owner, own *mounttable.Table) (Owner, error) {
 		switch extra := c.lackedBy(base); {
 		case extra == "", !c.propagates && (base.inPods > 0 || c.inPods == 0):
 		case best != nil && c.lackedBy(best) == "" && (best.propagates || !c.propagates):
-		case base.inPods > 0 && !(c.IsOurs() && base.lackedBy(c) == ""):
+		case base.inPods > 0 && (!c.IsOurs() || base.lackedBy(c) != ""):
 			return Owner{}, c.conflict(extra)
 		case best == nil || c.propagates && !best.propagates || c.propagates == best.propagates && best.lackedBy(c) == "":
 			best = c

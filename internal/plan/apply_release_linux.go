@@ -72,7 +72,7 @@ func (a *applier) stillInTheWay(ctx context.Context, point *survey.Point, e at.E
 	switch now := survey.Probe(ctx, e.Path, point.Top(), a.Node.ProbeLimit); {
 	case now.Health == report.Healthy:
 		return false, errors.New("the mount answers again, and was left")
-	case now.IsFailing() && !point.Failing:
+	case now.IsFailing() && !point.Failing && !a.Force: // after an abort, the error is our own doing
 		return false, fmt.Errorf("its server answers again, if only with an error (%s), so the mount was left; scan again", now.Cause.Error())
 	}
 	return true, nil
