@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -176,4 +177,19 @@ func TestAnotherDirectorysDaemonIsAMismatch(t *testing.T) {
 	assert.ErrorIs(t, mountutil.EnsureMounted(t.Context(), nil, lateBindfs(t, node.HostDir(), path, &starts)), mountutil.ErrMismatch)
 
 	assert.Zero(t, starts)
+}
+
+func TestOnlyANewFileSystemCountsAsMadeByThisProcess(t *testing.T) {
+	node := faults.NewNode(t)
+	madeHere := func(spec mountutil.Spec) bool {
+		require.NoError(t, mountutil.EnsureMounted(t.Context(), nil, spec))
+		m, err := mounttable.Of(unix.AT_FDCWD, spec.Target)
+		require.NoError(t, err)
+		return mounttable.MadeHere(m)
+	}
+	served, bound := node.MountPoint(), node.MountPoint()
+
+	assert.True(t, madeHere(mountutil.Spec{Target: served, Mount: func(context.Context) error { node.HealthyFUSE(served); return nil }}))
+	assert.False(t, madeHere(mountutil.Spec{Target: bound, Mount: func(context.Context) error { node.Bind(served, bound); return nil }}))
+	assert.True(t, madeHere(mountutil.Spec{Source: "tmpfs", Target: node.DeadFUSE(node.MountPoint()).Path, FSType: "tmpfs"}))
 }

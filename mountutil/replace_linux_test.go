@@ -142,6 +142,24 @@ func TestTheHostGetsTheMountThatADriversContainerHasReplaced(t *testing.T) {
 	cleanUp(t, node, path, nil)
 }
 
+func TestAFailingMountThatIsInUseStays(t *testing.T) {
+	t.Parallel()
+	node := faults.NewNode(t)
+	fuse := node.HealthyFUSE(node.MountPoint())
+	node.Hold(faults.Here, faults.WorkingDirectory, fuse.Path)
+	fuse.Become(faults.Server{Errno: unix.EIO})
+	before := node.Mounts(node.Base)
+
+	for _, spec := range []mountutil.Spec{{Source: "faults", Target: fuse.Path, FSType: "fuse"}, bindSpec(node.HostDir(), fuse.Path)} {
+		var busy *mountutil.BusyError
+		require.ErrorAs(t, mountutil.EnsureMounted(t.Context(), nil, spec), &busy)
+	}
+
+	assert.Equal(t, before, node.Mounts(node.Base))
+	fuse.Become(faults.Server{})
+	assert.Equal(t, mountutil.Healthy, stats(t, fuse.Path).Health)
+}
+
 func TestAReplacementKeepsTheMountPointsModeAndOwner(t *testing.T) {
 	faults.NeedRoot(t)
 	for name, layers := range map[string]int{"one layer": 1, "a stack": 2} {

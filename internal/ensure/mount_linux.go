@@ -100,11 +100,20 @@ func (c call) mount(ctx context.Context) (undo, error) {
 	}
 	switch {
 	case err == nil:
+		c.noteMade()
 		return takeBack, nil
 	case c.hasLayerOver(beneath):
 		return nil, undone(err, takeBack)
 	}
 	return nil, mounter.ExplainFailure(c.Source, err)
+}
+
+// noteMade tells the cleanup that the file system on the target began there, where the mounter cannot have told it.
+// Spec.Mount may have made a bind without saying so, and then the file system has another mount.
+func (c call) noteMade() {
+	if table, top, err := listed(c.point); err == nil && !c.isBind() && top.Point == c.point && len(table.Of(top.Device)) == 1 {
+		mounttable.NoteMade(c.point)
+	}
 }
 
 func (c call) mountByMounter() error {

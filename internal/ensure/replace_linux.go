@@ -122,7 +122,11 @@ func (c call) dropStandIn() error {
 	if err := c.detachTop(successor); err != nil {
 		return err
 	}
-	return c.exchange(standIn, moved)
+	if err := c.exchange(standIn, moved); err != nil {
+		return err
+	}
+	c.noteMade() // the copy is a mount of its own
+	return nil
 }
 
 // coverAgain is for a replacement that has failed. It puts the old mount back if there is a spare of it.
