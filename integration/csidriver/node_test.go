@@ -3,6 +3,7 @@ package csidriver_test
 import (
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
@@ -12,11 +13,16 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/unstick/unstick/integration/csidriver"
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) {
+	// A silent daemon keeps its last mount for minutes, which the library's own tests wait out.
+	deadline.Shorten(deadline.Silence, time.Second)
+	faults.Main(m)
+}
 
 const volumeSize = 16 << 20
 
