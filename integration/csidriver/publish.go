@@ -96,7 +96,7 @@ func (d *Driver) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublish
 func (d *Driver) unpublish(ctx context.Context, target string) error {
 	failure := mountutil.Cleanup(ctx, target, d.config.Mounter)
 	var busy *mountutil.BusyError
-	if !d.config.AbortHung || !errors.As(failure, &busy) {
+	if !d.config.AbortHung || !errors.As(failure, &busy) && !errors.Is(failure, mountutil.ErrPending) {
 		return failure
 	}
 	if usage, err := mountutil.Stats(ctx, target); err != nil || usage.Health != mountutil.Hung {

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
+	"github.com/unstick/unstick/internal/health"
 	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/report"
 	"github.com/unstick/unstick/internal/unmount"
 )
 
@@ -50,5 +53,13 @@ func abort(ctx context.Context, path string) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx) // the caller has been told that nothing was cut
 	}
-	return unmount.Abort(e, m.ID)
+	if err := unmount.Abort(e, m.ID); err != nil {
+		return err
+	}
+	// Until our own blocked questions have returned, the caller's next step would still find the mount hung.
+	var pause deadline.Backoff
+	for m.IsFUSE() && health.Probe(ctx, e, m, health.Wait{Limit: time.Millisecond}).Health == report.Hung && pause.Wait(ctx, deadline.Probe) {
+		continue
+	}
+	return nil
 }
