@@ -102,6 +102,10 @@ mutant "the check that a broken mount is dead for good" internal/mounter/broken_
 	internal/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
 mutant "the check for a layer beneath a broken one" internal/mounter/broken_linux.go 'case !stacked:' 'case !stacked || true:' \
 	internal/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
+mutant "the wait for a daemon's statfs" internal/unmount/learn_linux.go 'if m.ID != r.top {' 'if true {' \
+	mountutil TestTheLastMountWaitsForADaemonThatIsBehind
+mutant "a daemon's time to catch up" internal/health/backlog_linux.go '< lateAnswer ||' '< time.Hour ||' \
+	mountutil TestTheLastMountWaitsForADaemonThatIsBehind
 mutant "the guard against formatting" internal/blank/exec.go 'refusal != nil' 'false' \
 	mountutil TestGuardFormatRefusesADiskThatCannotBeRead
 mutant "the warning before a pod's deletion" internal/diagnose/pod.go '&& MayLoseData(p) {' '&& false {' \

@@ -28,7 +28,11 @@ type route func(question) func() error
 
 // Probe probes m, which is on top at the entry.
 func Probe(ctx context.Context, e at.Entry, m *mounttable.Mount, wait Wait) Result {
-	return probe(ctx, m, wait, func(q question) func() error {
+	return probe(ctx, m, wait, byEntry(e, m))
+}
+
+func byEntry(e at.Entry, m *mounttable.Mount) route {
+	return func(q question) func() error {
 		dir, err := at.Dup(e.Dir)
 		return func() error {
 			if err != nil {
@@ -36,7 +40,7 @@ func Probe(ctx context.Context, e at.Entry, m *mounttable.Mount, wait Wait) Resu
 			}
 			return ask(q, at.ProcPath(dir)+"/"+e.Name, m, func() { at.Close(dir) })
 		}
-	})
+	}
 }
 
 // ProbeOpened is Probe for a mount that no path leads to. open returns a descriptor of a copy of it.
@@ -116,6 +120,11 @@ func (h hearing) judge(ctx context.Context, m *mounttable.Mount, limit time.Dura
 	}
 	cause := errors.New("no answer within " + min(limit, h.took).Round(time.Millisecond).String())
 	return Result{Health: report.Hung, Cause: cause, Unanswered: h.took, Silent: h.silent}
+}
+
+// Statfs measures m, which path leads to. It blocks for as long as the file system does, and keeps no server's mount busy.
+func Statfs(path string, m *mounttable.Mount, figures *unix.Statfs_t) error {
+	return ask(func(path string) error { return unix.Statfs(path, figures) }, path, m, func() {})
 }
 
 // ask puts a question to m, and calls done once it no longer needs the path.

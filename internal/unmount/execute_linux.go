@@ -98,6 +98,12 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 		r.scanHolders(ctx, step)
 	case decide.Probe:
 		r.probe(ctx, step.Targets[0].Mount, step.For)
+	case decide.AskBacklog:
+		r.askBacklog(ctx, step.Targets[0].Mount, step.For)
+	case decide.LetCatchUp:
+		deadline.Sleep(ctx, step.For)
+		r.facts.Backlogs[step.Targets[0].Device] = health.Backlog{}
+		r.startOver()
 	case decide.AskIfBusy:
 		r.askIfBusy(ctx, step.Targets)
 	case decide.Unmount:

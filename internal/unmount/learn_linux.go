@@ -135,3 +135,18 @@ func (r *removal) probe(ctx context.Context, m *mounttable.Mount, limit time.Dur
 		r.startOver()
 	}
 }
+
+// askBacklog puts a question only to the layer on top, which is the one that umount(8) would ask.
+func (r *removal) askBacklog(ctx context.Context, m *mounttable.Mount, limit time.Duration) {
+	if r.facts.Backlogs == nil {
+		r.facts.Backlogs = map[mounttable.Device]health.Backlog{}
+	}
+	if m.ID != r.top {
+		r.facts.Backlogs[m.Device] = health.KnownBacklog(m)
+		return
+	}
+	began := time.Now()
+	if r.facts.Backlogs[m.Device] = health.AskBacklog(ctx, r.entry, m, limit); time.Since(began) > 10*time.Millisecond {
+		r.startOver() // mounts and holders come and go meanwhile
+	}
+}

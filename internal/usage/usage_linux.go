@@ -43,7 +43,7 @@ func Of(ctx context.Context, path string) (Usage, error) {
 	patient, cancel := mounter.Patiently(ctx)
 	defer cancel()
 	usage, err := measurements.Do(patient, strconv.Itoa(result.Mount.ID), func() (Usage, error) {
-		return measure(path, result.Mount.ID)
+		return measure(path, result.Mount)
 	})
 	switch {
 	case deadline.Passed(err):
@@ -81,17 +81,17 @@ func sick(result health.Result) Usage {
 }
 
 // measure leaves Health empty unless it finds more than the probe did.
-func measure(path string, mountID int) (Usage, error) {
+func measure(path string, mounted *mounttable.Mount) (Usage, error) {
 	table, err := mounttable.Read()
 	if err != nil {
 		return Usage{}, err
 	}
 	var st unix.Statfs_t
-	failure := unix.Statfs(path, &st)
+	failure := health.Statfs(path, mounted, &st)
 	info, _ := at.StatTarget(path) // what cannot be looked at is no device
-	m := table.ByID(mountID)
+	m := table.ByID(mounted.ID)
 	// The figures of whatever lies beneath must not pass for the volume's.
-	if id, err := at.TargetMountID(path); err != nil || id != mountID || m == nil {
+	if id, err := at.TargetMountID(path); err != nil || id != mounted.ID || m == nil {
 		return Usage{}, errors.New("the mount went while it was being measured")
 	}
 	switch {

@@ -25,8 +25,10 @@ func (s *situation) awaitDaemon(m *mounttable.Mount, copiesGo bool) Step {
 	result, asked := s.healthOf(m)
 	missing := s.lastMountSilence() - result.Silent
 	switch {
-	case asked && (result.Health != report.Hung || missing <= 0):
+	case result.IsDead(), result.Health == report.Hung && missing <= 0:
 		return Step{}
+	case asked && result.Health != report.Hung:
+		return s.awaitBacklog(m, copiesGo)
 	case s.Point == nil && !asked:
 		return s.probe(m, min(promptAnswer, s.Left/3))
 	case s.Point == nil:

@@ -43,6 +43,8 @@ type Facts struct {
 	Waited, Left, Limit time.Duration
 	// Health holds what Probe found, by the directory that a mount shows.
 	Health map[mounttable.Place]health.Result
+	// Backlogs holds what AskBacklog found, by file system.
+	Backlogs map[mounttable.Device]health.Backlog
 
 	Attempt
 }

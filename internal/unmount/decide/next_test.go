@@ -89,8 +89,9 @@ type node struct {
 	// busy lists the mounts that the kernel refuses, and held those with a holder that a complete scan finds.
 	busy, held []int
 	// loop is a loop device whose file is on mount 10.
-	loop   mounttable.Device
-	health health.Result
+	loop    mounttable.Device
+	health  health.Result
+	backlog health.Backlog
 	// eviction is what an eviction says.
 	eviction error
 	// use is what the kernel says of a mount that is not busy, if not that it is idle.
@@ -147,6 +148,8 @@ func (n node) answer(t *testing.T, step decide.Step, facts *decide.Facts, point 
 			return fmt.Sprint("listen for ", (step.For - before.Unanswered).Round(100*time.Millisecond)), true
 		}
 		facts.Health[step.Targets[0].Content()] = n.health
+	case decide.AskBacklog:
+		facts.Backlogs = map[mounttable.Device]health.Backlog{step.Targets[0].Device: n.backlog}
 	case decide.Wait:
 		facts.Waited, facts.Left, facts.Attempt = facts.Waited+step.For, facts.Left-step.For, decide.Attempt{}
 	case decide.Unmount:
@@ -363,12 +366,19 @@ func TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon(t *testing.T) {
 	const isPending = "fail .*may hold unwritten data.*"
 	hiddenFUSE := strings.Replace(hidden, "8:16 / /k/v rw - ext4 /dev/sdb", "0:50 / /k/v rw - fuse.s3 s3", 1)
 	stalled := func(table string) node { return node{table: table, health: silent(time.Minute), left: time.Second} }
+	behind := func(table string, backlog health.Backlog) node {
+		return node{table: table, health: healthy, backlog: backlog, left: time.Second}
+	}
 	leaving, busy := stalled(root+fuse+otherFUSE), stalled(root+fuse)
 	leaving.leaving, busy.busy = "/k/other", []int{10}
 	cases{
 		"it answers":                 {persistent, node{table: root + fuse, health: healthy}, "unmount 10"},
 		"it answers with an error":   {persistent, node{table: root + fuse, health: failing}, "unmount 10"},
 		"it is dead":                 {persistent, node{table: root + fuse, health: dead}, "unmount 10"},
+		"no answer to statfs":        {persistent, behind(root+fuse, health.Backlog{Unanswered: time.Minute}), "fail .*statfs unanswered.*"},
+		"none for two minutes":       {persistent, behind(root+fuse, health.Backlog{Unanswered: 2 * time.Minute}), "unmount 10"},
+		"none, and not the last":     {persistent, behind(root+fuse+otherFUSE, health.Backlog{Unanswered: time.Minute}), "unmount 10"},
+		"it has just answered late":  {persistent, behind(root+fuse, health.Backlog{CatchUp: time.Millisecond}), "let catch up.*"},
 		"it may not be asked":        {persistent, node{table: root + fuse, health: unknown}, "unmount 10"},
 		"silent, with time left":     {persistent, node{table: root + fuse, health: silent(time.Minute)}, "listen for 1s"},
 		"silent":                     {persistent, stalled(root + fuse), isPending},

@@ -19,6 +19,8 @@ const (
 	ReadWorld   Op = "read the world"
 	ScanHolders Op = "scan for holders"
 	Probe       Op = "probe"
+	// AskBacklog asks whether a FUSE daemon that answers is behind with its work.
+	AskBacklog Op = "ask for the backlog"
 	// AskIfBusy gets the kernel's word on mounts that must not be unmounted. It covers no copy in another namespace.
 	AskIfBusy Op = "ask if busy"
 )
@@ -41,6 +43,8 @@ const (
 	Wait Op = "wait"
 	Done Op = "done"
 	Fail Op = "fail"
+	// LetCatchUp waits for a FUSE daemon that has just answered late, after which it counts as having no backlog.
+	LetCatchUp Op = "let catch up"
 )
 
 // Step is what to do next. The zero value is no step.
@@ -51,7 +55,7 @@ type Step struct {
 	Targets []Target
 	// Stacked says that the Targets of an Unmount are layers from the top down, so each needs the one before it gone.
 	Stacked bool
-	// For limits Wait, Probe and ScanHolders.
+	// For limits Wait, LetCatchUp, Probe, AskBacklog and ScanHolders.
 	For time.Duration
 	// EveryHolder marks a ScanHolders that must not stop at the first.
 	EveryHolder bool
