@@ -3,7 +3,8 @@
 set -eu
 
 missing=
-for need in gcc:gcc gcc:libc6-dev losetup:mount mount:mount mkfs.ext4:e2fsprogs chattr:e2fsprogs mkfs.xfs:xfsprogs mkfs.btrfs:btrfs-progs blkid:util-linux unshare:util-linux; do
+for need in gcc:gcc gcc:libc6-dev losetup:mount mount:mount mkfs.ext4:e2fsprogs chattr:e2fsprogs mkfs.xfs:xfsprogs mkfs.btrfs:btrfs-progs blkid:util-linux unshare:util-linux \
+	rclone:rclone sshfs:sshfs bindfs:bindfs fusermount3:fuse3 /usr/lib/openssh/sftp-server:openssh-sftp-server; do
 	command -v "${need%%:*}" >/dev/null || missing="$missing ${need#*:}"
 done
 command -v go >/dev/null || { echo "Install Go 1.26 or later." >&2; exit 1; }

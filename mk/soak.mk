@@ -2,11 +2,11 @@
 SOAK := UNSTICK_SOAK=1 GOGC=400 $(GO_TEST) -v -timeout 3h
 SOAK_NODES := TestAnyEmptyDir TestAnyMountPoint TestAnyCaller TestNoNodeIsWorse
 SOAK_LONG := $(SOAK_NODES) TestTheNextCallFinishes TestTeardownsLeak TestTearDownTouches TestTwoCallers TestPrepareNever TestDetachNever
-SOAK_PARTS := $(SOAK_LONG:%=soak-%) $(SOAK_NODES:%=soak-without-statmount-%) soak-promises soak-command
+SOAK_PARTS := $(SOAK_LONG:%=soak-%) $(SOAK_NODES:%=soak-without-statmount-%) soak-promises soak-command soak-daemons
 
-.PHONY: soak soak-promises soak-command
+.PHONY: soak soak-promises soak-command soak-daemons
 
-soak: tools ## Run the random nodes, races, crashes and leak checks at full length
+soak: tools ## Run the random nodes, races, crashes, leak checks and stalled daemons at full length
 	@# First and alone: its million descriptors would slow every other part's scans. This also compiles the parts once.
 	$(SOAK) -run '^TestACrowdedNode' ./promises ./cmd/unstick/...
 	@$(MAKE) --no-print-directory --jobs --keep-going --output-sync $(SOAK_PARTS)
@@ -22,3 +22,6 @@ soak-promises:
 
 soak-command:
 	$(SOAK) ./cmd/unstick/...
+
+soak-daemons:
+	cd integration && $(SOAK) ./daemons
