@@ -108,9 +108,6 @@ func (c *change) observers() []reconstruct.PlanOption {
 			}
 			say(c.out(), "FAILED  %s %s", step.Action, report.Quote(step.Path))
 			say(c.out(), "        %s", err.Error())
-			if errors.Is(err, mountutil.ErrPending) && step.Persistent {
-				say(c.out(), "        run this again; a silent FUSE daemon only loses its last mount if you confirm that, as with --yes")
-			}
 		}),
 	}
 }

@@ -21,8 +21,6 @@ type release struct {
 	// pods are those that are being released, and allDeleted says that the list shows each as deleted or finished.
 	pods       []types.UID
 	allDeleted bool
-	// confirmed says that a person has given --yes, or will be asked before anything may be lost.
-	confirmed bool
 }
 
 func (a *app) releaseCommand() *cobra.Command {
@@ -80,7 +78,8 @@ func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOp
 	r.allDeleted = !slices.ContainsFunc(r.pods, func(uid types.UID) bool { return !isOver(node.list.Pods[uid]) })
 	// The list can show that the pods are over, but only a person can accept the loss of a daemon's writes.
 	listSuffices := r.allDeleted && len(r.staged) == 0
-	if r.confirmed = r.yes || !listSuffices || isTerminal(os.Stdin); r.confirmed {
+	confirmed := r.yes || !listSuffices || isTerminal(os.Stdin)
+	if confirmed {
 		options = append(options, reconstruct.Confirmed())
 	}
 	plan, err = node.PlanRelease(r.pods, append(options, reconstruct.WithPodList(&node.list))...)
@@ -90,9 +89,13 @@ func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOp
 	if err != nil {
 		return nil, err
 	}
-	if r.confirmed && warnsOf(plan, codes.MayLoseWrites) {
+	switch mayLose := warnsOf(plan, codes.MayLoseWrites); {
+	case mayLose && confirmed:
 		r.question = "This may lose what a silent FUSE daemon has not stored yet. Release?"
-	} else if listSuffices {
+	case mayLose:
+		say(r.out(), "There is no terminal to ask on, so a FUSE daemon that stays silent keeps its last mount; give --yes to take it.")
+		r.yes = true
+	case listSuffices:
 		r.yes = true
 	}
 	return plan, nil
