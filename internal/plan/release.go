@@ -136,9 +136,12 @@ func (pp podPlanner) reasons() map[*survey.Point][]string {
 	return reasons
 }
 
-// inReleaseOrder puts data first, and subPaths before the volumes that they are bound from.
+// inReleaseOrder puts data first, subPaths before the volumes that they are bound from, and last a volume whose step may wait.
 func (pp podPlanner) inReleaseOrder() []*survey.Point {
 	rank := func(point *survey.Point) int {
+		if point.Persistent() && point.SilentFUSE() {
+			return 4
+		}
 		return 2*firstIf(diagnose.ExposesData(point)) + firstIf(point.Role == layout.OnSubPath)
 	}
 	return slices.SortedStableFunc(slices.Values(pp.pod.Points), func(a, b *survey.Point) int { return rank(a) - rank(b) })
