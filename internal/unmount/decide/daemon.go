@@ -36,7 +36,7 @@ func (s *situation) awaitDaemon(m *mounttable.Mount, copiesGo bool) Step {
 	case !s.isLastMount(m, copiesGo):
 		return Step{}
 	case !asked:
-		return s.probe(m, s.Left/3)
+		return s.probe(m, min(s.Left/3, max(missing, promptAnswer)))
 	case s.Point.Top() != nil && m.ID == s.Point.Top().ID && s.Uses[m.ID] == NotAsked && !s.isRefused(m):
 		return Step{Op: AskIfBusy, Targets: []Target{{Mount: m}}} // a holder is the better explanation
 	}

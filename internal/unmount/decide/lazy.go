@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -57,7 +58,7 @@ func (s *situation) forceAfter() time.Duration { return max(s.ForceAfter, deadli
 
 // proveEviction is the rule for an eviction, which never says busy. Each of its parts has to hold.
 func (s *situation) proveEviction() proof {
-	for _, part := range []func() proof{s.proveRefusalsMoot, s.proveEvictionPossible} {
+	for _, part := range []func() proof{s.proveRefusalsMoot, s.proveEvictionPossible, s.proveNoLayerStranded} {
 		if p := part(); !p.holds() {
 			return p
 		}
@@ -101,6 +102,34 @@ func (s *situation) proveEvictionPossible() proof {
 		return proof{doubt: errLinked}
 	}
 	return proof{doubt: s.Eviction}
+}
+
+// proveNoLayerStranded keeps an eviction from leaving a layer on the source that has to go from there too. The next
+// pod would find it in place of its volume. If that layer cannot be unmounted either, the pod stays, as under stock.
+func (s *situation) proveNoLayerStranded() proof {
+	if s.Ephemeral || s.Covered {
+		return proof{}
+	}
+	for _, lowest := range s.Point.Table.On(s.Point.Place) {
+		stack := s.Point.Table.Stack(lowest)
+		top := stack[len(stack)-1]
+		if top == lowest || s.isRepeat(top) {
+			continue
+		}
+		reach := s.world().Reach(top)
+		copies := slices.Concat(reach.Copies, reach.Spared)
+		i := slices.IndexFunc(copies, func(other mounttable.Located) bool { return other.Shows(top) && !s.isOurs(other) })
+		if i < 0 {
+			continue
+		}
+		if mustGo, needs := s.mayGoFromSource(top); needs.Op != "" {
+			return proof{needs: needs}
+		} else if mustGo {
+			return proof{doubt: fmt.Errorf("that would leave %s over %s, where the next pod would find it in place of its volume; "+
+				"if it does not belong there, unmount it there", top, report.Quote(copies[i].Point))}
+		}
+	}
+	return proof{}
 }
 
 // holdersMatter is false for a mount that may go whoever holds it.
@@ -154,15 +183,12 @@ func (s *situation) proveNoHolder() proof {
 			return taking
 		}
 	}
-	// A disk has the check of its release behind it. A server's mount has nothing but the scan.
-	for _, m := range s.Point.Mounts {
-		if len(s.Holders.Suspects) > 0 && m.HasServer() {
-			if taking := s.proveTakingBusy(m); !taking.holds() {
-				return taking
-			}
-		}
+	if len(s.Holders.Suspects) == 0 {
+		return proof{}
 	}
-	return proof{}
+	// A disk has the check of its release behind it. A server's mount has nothing but the scan.
+	return s.proveDespite(fmt.Errorf("it may be in use by %s", report.NameSome(s.Holders.Suspects)),
+		slices.DeleteFunc(slices.Clone(s.Point.Mounts), func(m *mounttable.Mount) bool { return !m.HasServer() }))
 }
 
 // proveScanComplete lets an incomplete scan pass only where no data can hang on a holder that it missed.

@@ -417,7 +417,9 @@ func TestWhichLayersGoFromTheirSource(t *testing.T) {
 		"another kind over a staged one":   {persistent, node{table: root + staged + disk + fuseLayer + stagedCopy(fuseLayer), health: healthy}, "unmount 11"},
 		"not the same kind":                {persistent, node{table: root + staged + disk + otherDisk + stagedCopy(otherDisk), health: healthy}, fromBeneath},
 		"any, if only stock's way is left": {decide.Policy{}, noWayButStocks, "unmount 11 as stock"},
-		"several on one reading":           {persistent, node{table: root + directory + layer + "12 11 0:62 / /k/v rw shared:7 - tmpfs tmpfs rw\n", blind: true}, "unmount 12 11"},
+		"one with a child is not left behind": {persistent, node{table: root + source + directory + layer + layersCopy +
+			"12 11 0:62 / /k/v/c rw shared:7 - tmpfs tmpfs rw\n22 21 0:62 / /mnt/data/c rw shared:7 - tmpfs tmpfs rw\n"}, isBusy + "next pod.*"},
+		"several on one reading": {persistent, node{table: root + directory + layer + "12 11 0:62 / /k/v rw shared:7 - tmpfs tmpfs rw\n", blind: true}, "unmount 12 11"},
 	}.run(t)
 }
 
@@ -427,7 +429,7 @@ func TestCouldNotAskIsNotIdle(t *testing.T) {
 	cases{
 		"idle":          {persistent, node{table: tree, health: healthy}, "evict"},
 		"could not ask": {persistent, node{table: tree, health: healthy, use: decide.CouldNotAsk}, "fail .*could not be asked.*"},
-		"a suspect":     {persistent, node{table: tree, health: healthy, suspect: true}, isBusy + "pid 9.*"},
+		"a suspect":     {persistent, node{table: tree, health: healthy, suspect: true}, "fail .*pid 9.*"},
 		"dead":          {persistent, node{table: tree, health: dead, use: decide.CouldNotAsk}, "evict"},
 	}.run(t)
 }

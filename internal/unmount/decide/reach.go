@@ -83,7 +83,11 @@ func (s *situation) mayGoFromSource(m *mounttable.Mount) (mayGo bool, needs Step
 	if s.Ephemeral {
 		return false, Step{}
 	}
-	beneath := s.Point.Layers[:slices.Index(s.Point.Layers, m)]
+	layers := s.Point.Layers
+	if !slices.Contains(layers, m) {
+		layers = s.Point.Table.Stack(m) // it is hidden
+	}
+	beneath := layers[:slices.Index(layers, m)]
 	if slices.Contains(scratchTypes, m.Type) && slices.ContainsFunc(beneath, isRealStorage) {
 		return true, Step{}
 	}
@@ -94,7 +98,7 @@ func (s *situation) mayGoFromSource(m *mounttable.Mount) (mayGo bool, needs Step
 			return true, Step{}
 		}
 	}
-	volume := s.Point.Layers[0]
+	volume := layers[0]
 	if m.Type == volume.Type || !slices.ContainsFunc(s.Point.Table.Of(volume.Device), isStaged) {
 		return false, Step{}
 	}
