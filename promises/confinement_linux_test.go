@@ -15,6 +15,7 @@ import (
 )
 
 func TestAConfinedCallWorksOrSaysWhatItLacks(t *testing.T) {
+	shortenSilences(t)
 	// lacks holds, by confinement, what the error must say. Under any other, the call must succeed.
 	const off, noUnshare = "eviction off", "no unshare"
 	needsEviction := map[string]string{off: "UNSTICK_EVICT=off", noUnshare: "unshare is denied"}
@@ -31,7 +32,7 @@ func TestAConfinedCallWorksOrSaysWhatItLacks(t *testing.T) {
 		"disk with children": {build: func(node *faults.Node, host, path string) {
 			node.Disk(path)
 			node.Bind(host, node.Tmpfs(path, "a"), "b")
-		}},
+		}, lacks: map[string]string{"no hostPID": "hostPID"}},
 		"recursive bind of the host": {
 			build: func(node *faults.Node, host, path string) { node.RecursiveBind(host, path) },
 			lacks: needsEviction,

@@ -28,6 +28,7 @@ func callRole(args []string, ready func()) error {
 }
 
 func TestTheNextCallFinishesWhatAKilledOneBegan(t *testing.T) {
+	shortenSilences(t)
 	for call, build := range map[string]func(node *faults.Node, host string) string{
 		"TearDown": func(node *faults.Node, host string) string {
 			dir := node.EmptyDir()

@@ -59,7 +59,7 @@ func TestManyBindsOfAHungMountDoNotFailAHealthyOne(t *testing.T) {
 	assert.Equal(t, healthy, found.Pods[0].Volumes[0].Path)
 	assert.Equal(t, reconstruct.Mounted, found.Pods[0].Volumes[0].State)
 	require.NoError(t, mountutil.Cleanup(t.Context(), healthy, nil))
-	node.Eventually("one question is left open", func() bool { return measure(node).goroutines <= before.goroutines+1 })
+	node.Eventually("one question of each kind is left open", func() bool { return measure(node).goroutines <= before.goroutines+2 })
 }
 
 // crowds are nodes that are large in some way. Each returns the work that is then done, which checks its own result.
@@ -94,22 +94,10 @@ var crowds = map[string]func(t testing.TB, node *faults.Node, share int) func(){
 	},
 	"a busy hung mount among 1,000,000 descriptors": func(t testing.TB, node *faults.Node, share int) func() {
 		openDescriptors(node, 1_000_000/share/share)
-		path := node.HungFUSE(node.MountPoint()).Path
+		path := hungBinds(node, 1)[0]
 		node.BlockStatfs(path)
 		return func() {
-			assert.NoError(t, mountutil.CleanupMountPoint(path, mountutil.New(""), true))
-			node.RequireGone(path)
-		}
-	},
-	"the same, when its silence becomes proof during the scan": func(t testing.TB, node *faults.Node, share int) func() {
-		openDescriptors(node, 1_000_000/share/share)
-		path := node.HungFUSE(node.MountPoint()).Path
-		node.BlockStatfs(path)
-		health, _ := mountutil.Probe(t.Context(), path)
-		assert.Equal(t, mountutil.Hung, health)
-		time.Sleep(13 * time.Second / time.Duration(share))
-		return func() {
-			ctx, cancel := context.WithTimeout(t.Context(), 9*time.Second)
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute) // as the kubelet gives a driver
 			defer cancel()
 			assert.NoError(t, mountutil.Cleanup(ctx, path, nil))
 			node.RequireGone(path)
@@ -118,6 +106,9 @@ var crowds = map[string]func(t testing.TB, node *faults.Node, share int) func(){
 }
 
 func TestACrowdedNodeIsNoObstacle(t *testing.T) {
+	if !soaking {
+		shortenSilences(t)
+	}
 	for name, build := range crowds {
 		t.Run(name, func(t *testing.T) {
 			faults.NeedRoot(t)

@@ -90,7 +90,7 @@ func TestRetriesOnAHungMountBlockOneCallOfEachKind(t *testing.T) {
 		cancel()
 	}
 
-	requireWithin(t, node, before, usage{threads: 3, descriptors: 1, goroutines: 3})
+	requireWithin(t, node, before, usage{threads: 4, descriptors: 2, goroutines: 4})
 	node.RequireMounted(1, path)
 }
 

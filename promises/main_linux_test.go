@@ -7,10 +7,12 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/faults"
 	"github.com/unstick/unstick/subpath"
 	"github.com/unstick/unstick/volumepathhandler"
@@ -23,6 +25,9 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv(shortSilences) != "" {
+		deadline.Shorten(deadline.Probe, time.Millisecond)
+	}
 	faults.Register("call", callRole)
 	faults.Register("confined", confinedRole)
 	faults.Register("caller", callerRole)
@@ -32,6 +37,21 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	faults.Main(m)
+}
+
+const shortSilences = "UNSTICK_TEST_SHORT_SILENCES"
+
+// shortenSilences is for a test that only has hung mounts in its way, and for the callers that it starts.
+// Each of the two times has one test that waits it out.
+func shortenSilences(t *testing.T) {
+	t.Setenv(shortSilences, "1")
+	setSilences(t, deadline.Probe, time.Millisecond)
+}
+
+func setSilences(t *testing.T, silence, lastMountSilence time.Duration) {
+	before, lastMountBefore := deadline.Silence, deadline.LastMountSilence
+	t.Cleanup(func() { deadline.Shorten(before, lastMountBefore) })
+	deadline.Shorten(silence, lastMountSilence)
 }
 
 var givenFlags = sync.OnceValue(func() map[string]bool {

@@ -24,7 +24,8 @@ func TestTheHostKeepsWhatItMountedOverASourceThatTheCallerCannotSee(t *testing.T
 				node.Disk(node.Host, "disk")
 				source := node.Mkdir(node.Host, "disk", dir)
 				path := node.Bind(source, node.MountPoint())
-				node.Fill(node.Tmpfs(source), "file")
+				node.Disk(source)
+				node.Fill(source, "file")
 				others := node.MountsOutside(path)
 
 				require.Empty(t, newCaller(t, node, s).call(request{Call: "Cleanup", Path: path}))

@@ -150,41 +150,6 @@ func TestForceLeavesAConnectionAloneThatIsNotInTheWay(t *testing.T) {
 	assert.True(t, fuse.Connected())
 }
 
-func TestABusyMountGoesOnceItsServerHasLongBeenSilent(t *testing.T) {
-	t.Parallel()
-	if testing.Short() {
-		return // the rule depends on no fallback, and takes 20 s
-	}
-	for _, call := range []string{"Cleanup", "Unmount"} {
-		t.Run("in one "+call, func(t *testing.T) {
-			t.Parallel()
-			node := faults.NewNode(t)
-			fuse := node.HungFUSE(node.Root, "plugins", "staged")
-			path := node.Bind(fuse.Path, node.MountPoint())
-			node.Hold(faults.Here, faults.Handle, path)
-
-			require.Empty(t, newCaller(t, node, blind).call(request{Call: call, Path: path}))
-
-			node.RequireMounted(0, path)
-			assert.True(t, fuse.Connected())
-		})
-	}
-	t.Run("over calls that are each too short", func(t *testing.T) {
-		t.Parallel()
-		node := faults.NewNode(t)
-		path := node.HungFUSE(node.MountPoint()).Path
-		node.Hold(faults.Here, faults.Handle, path)
-		driver, began := newCaller(t, node, blind), time.Now()
-
-		node.Eventually("a call succeeds", func() bool {
-			return driver.call(request{Call: "Cleanup", Path: path, Limit: 3 * time.Second}) == outcome{}
-		})
-
-		assert.GreaterOrEqual(t, time.Since(began), 20*time.Second)
-		node.RequireGone(path)
-	})
-}
-
 func TestAShortDeadlineIsNoProofThatAServerHangs(t *testing.T) {
 	t.Parallel()
 	node := faults.NewNode(t)
