@@ -23,6 +23,8 @@ type prediction struct {
 	Named, Copies []string
 	// Known says that the step has worked out its reach in the caller's own namespace, and Sure in all of them.
 	Known, Sure bool
+	// AsStock says that the step takes a layer only because no safer way is left.
+	AsStock bool
 }
 
 func predict(step decide.Step, facts decide.Facts) prediction {
@@ -34,7 +36,7 @@ func predict(step decide.Step, facts decide.Facts) prediction {
 		return p
 	}
 	for _, target := range step.Targets {
-		p.Named = append(p.Named, strconv.Itoa(target.ID))
+		p.Named, p.AsStock = append(p.Named, strconv.Itoa(target.ID)), target.AsStock
 		if target.Reach == nil {
 			p.Known, p.Sure = false, false
 			continue
@@ -65,6 +67,7 @@ func audited(ctx context.Context, check func(prediction) (after func())) context
 
 // checkStep compares a prediction with what the kernel then does. It may run on any goroutine, so it only takes notes.
 func (w *world) checkStep(p prediction) (after func()) {
+	w.didAsStock = w.didAsStock || p.AsStock
 	if w.evicted = w.evicted || p.Op == decide.Evict; len(p.Named) == 0 {
 		return func() {}
 	}

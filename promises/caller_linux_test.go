@@ -42,8 +42,8 @@ type request struct {
 
 // outcome is how a call ended. Error is empty for nil.
 type outcome struct {
-	Error          string
-	Busy, NotEmpty bool
+	Error                   string
+	Busy, NotEmpty, Pending bool
 }
 
 func outcomeOf(err error) outcome {
@@ -51,7 +51,7 @@ func outcomeOf(err error) outcome {
 		return outcome{}
 	}
 	var busy *mountutil.BusyError
-	return outcome{Error: err.Error(), Busy: errors.As(err, &busy), NotEmpty: errors.Is(err, mountutil.ErrNotEmpty)}
+	return outcome{Error: err.Error(), Busy: errors.As(err, &busy), NotEmpty: errors.Is(err, mountutil.ErrNotEmpty), Pending: errors.Is(err, mountutil.ErrPending)}
 }
 
 func (r request) perform(ctx context.Context) outcome {
@@ -78,6 +78,8 @@ func (r request) perform(ctx context.Context) outcome {
 		return outcomeOf(err)
 	case "bind read-only":
 		return outcomeOf(mountutil.New("").Mount(r.Source, r.Path, "", []string{"bind", "ro"}))
+	case "mount":
+		return outcomeOf(mountutil.New("").Mount(r.Source, r.Path, "ext4", nil))
 	case "TearDown":
 		return outcomeOf(emptydir.TearDown(ctx, r.Path))
 	case "stock":

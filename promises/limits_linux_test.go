@@ -3,7 +3,6 @@ package promises_test
 import (
 	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -11,42 +10,90 @@ import (
 	"github.com/unstick/unstick/internal/kernel"
 )
 
-// These are the known limits of docs/safety.md, as far as a random node can run into them. Nothing else is excused.
+// These are the mounts of other paths that docs/safety.md lets go with a volume, all of which stock takes too.
+// Each is judged by itself, and nothing else is excused.
+func (w *world) mayGoWithTheVolume(trial trial, before snapshot) func(faults.Tree, faults.Listed) bool {
+	// The tree that the caller went by.
+	own := before.trees[slices.Index(w.tasks, w.callerTask)]
+	return func(tree faults.Tree, m faults.Listed) bool {
+		layers := w.layersOf(own)
+		for i, layer := range layers {
+			isItsCopy := i > 0 && layer.Device == m.Device && layer.Root == m.Root
+			if isItsCopy && !w.isEmptyDir && (w.goesFromItsSource(own, layers[:i+1]) || w.didAsStock && trial.evictionOff) {
+				return true
+			}
+		}
+		return w.misleadsMemory(trial, tree, m) || trial.sight.OwnPIDs && w.isOutOfSight(trial, own, tree, m)
+	}
+}
 
-// misleadsMemory reports whether, without statmount, a mount that was a lowest layer has its ID, file system and path
-// in common with one that is not.
-func (w *world) misleadsMemory(trial trial, tree faults.Tree) bool {
+// layersOf returns the stack on the volume's own path, from the bottom up.
+func (w *world) layersOf(tree faults.Tree) []faults.Listed {
+	return w.layersUpTo(tree, lookUp(tree, w.volume))
+}
+
+func (w *world) layersUpTo(tree faults.Tree, top faults.Listed) (layers []faults.Listed) {
+	for m := top; m.Point == w.volume; m = parentOf(tree, m) {
+		layers = slices.Insert(layers, 0, m)
+	}
+	return layers
+}
+
+// goesFromItsSource is the manual's rule for the top one of these layers.
+func (w *world) goesFromItsSource(tree faults.Tree, layers []faults.Listed) bool {
+	top, isStorage := layers[len(layers)-1], func(m faults.Listed) bool { return m.Type != "tmpfs" }
+	isStaged := slices.ContainsFunc(w.staged, func(s stagedVolume) bool { return s.device == layers[0].Device && len(w.stackAt(tree, s.path)) > 0 })
+	return w.dead[top.Device] || top.Type == "tmpfs" && slices.ContainsFunc(layers, isStorage) || isStaged && top.Type != layers[0].Type
+}
+
+// hasLayerThatGoesFromItsSource looks at hidden stacks too.
+func (w *world) hasLayerThatGoesFromItsSource(tree faults.Tree) bool {
+	return slices.ContainsFunc(w.stackAt(tree, w.volume), func(top faults.Listed) bool {
+		layers := w.layersUpTo(tree, top)
+		return len(layers) > 1 && w.goesFromItsSource(tree, layers)
+	})
+}
+
+func (w *world) stackAt(tree faults.Tree, path string) []faults.Listed {
+	return slices.DeleteFunc(slices.Clone(tree.Mounts), func(m faults.Listed) bool { return m.Point != path })
+}
+
+// misleadsMemory reports whether, without statmount, lost is the copy of an upper layer on the volume that has its ID,
+// file system and path in common with what was once a lowest layer.
+func (w *world) misleadsMemory(trial trial, tree faults.Tree, lost faults.Listed) bool {
 	_, _, errno := unix.Syscall6(kernel.SysStatmount, 0, 0, 0, 0, 0, 0)
 	if trial.caller != nil || errno != unix.ENOSYS && os.Getenv("UNSTICK_DISABLE") == "" {
 		return false
 	}
+	under := shownBy(parentOf(tree, lost), lost.Point)
 	return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool {
-		return w.isOnTheVolume(m.Point) && parentOf(tree, m).Point == m.Point && slices.ContainsFunc(w.seenLowest, func(old faults.Listed) bool {
+		parent := parentOf(tree, m)
+		isOnTheSameEntry := parent.Point == m.Point && parent.Device == under.device && parent.Root == under.directory
+		return w.isOnTheVolume(m.Point) && isOnTheSameEntry && slices.ContainsFunc(w.seenLowest, func(old faults.Listed) bool {
 			return old.ID == m.ID && old.Device == m.Device && old.Point == m.Point
 		})
 	})
 }
 
-// isWithinTheLimitsOfSight reports whether the harm is one of the three that a caller without the host's PIDs cannot avoid,
-// because its table is the same as on a node where the unmount is harmless.
-func (w *world) isWithinTheLimitsOfSight(trial trial, before snapshot) bool {
-	if !trial.sight.OwnPIDs {
+// isOutOfSight reports whether m goes with a repeated layer on the volume's own path, and a caller without the host's PIDs
+// cannot know that it matters, because its table is the same as on a node where the unmount is harmless.
+func (w *world) isOutOfSight(trial trial, own, tree faults.Tree, m faults.Listed) bool {
+	// In an emptyDir each mount point is a path of its own.
+	if !slices.ContainsFunc(own.Mounts, func(layer faults.Listed) bool {
+		return (layer.Point == w.volume || w.isEmptyDir && w.isOnTheVolume(layer.Point)) && parentOf(own, layer).Point == layer.Point
+	}) {
 		return false
 	}
-	host, now, own := before.trees[0], w.TreeOf(w.tasks[0]), before.trees[len(before.trees)-1]
-	lost := slices.DeleteFunc(slices.Clone(host.Mounts), func(m faults.Listed) bool {
-		return w.isOnTheVolume(m.Point) || now.Parents[m.ID] != "" || repeats(host, m)
-	})
-	excused := func(m faults.Listed) bool {
-		under := parentOf(host, m)
-		sees := func(m faults.Listed) bool {
-			return slices.ContainsFunc(own.Mounts, func(other faults.Listed) bool { other.ID = m.ID; return other == m })
-		}
-		// A bind of a source over itself, whose flags, or those beneath it, the caller cannot see.
-		isSelfBind := m.Device == under.Device && m.Root == shownBy(under, m.Point).directory && (!sees(m) || !sees(under))
-		return isSelfBind || trial.sight.NoSources && (w.isCopyInAWholeSource(host, m) || !sees(m) && w.coveredWhatWasBoundTwice(host, m))
+	under := parentOf(tree, m)
+	sees := func(m faults.Listed) bool {
+		return slices.ContainsFunc(own.Mounts, func(other faults.Listed) bool { other.ID = m.ID; return other == m })
 	}
-	return len(lost) > 0 && !slices.ContainsFunc(lost, func(m faults.Listed) bool { return !excused(m) })
+	// A bind of a source over itself, whose flags, or those beneath it, the caller cannot see.
+	isSelfBind := m.Device == under.Device && m.Root == shownBy(under, m.Point).directory
+	if isSelfBind && (!sees(m) || !sees(under)) {
+		return true
+	}
+	return trial.sight.NoSources && !sees(m) && w.coveredWhatWasBoundTwice(tree, m)
 }
 
 // coveredWhatWasBoundTwice reports whether m lies on a copy of a repeated layer of the volume's, and came first:
@@ -64,27 +111,4 @@ func (w *world) coveredWhatWasBoundTwice(tree faults.Tree, m faults.Listed) bool
 		})
 	}
 	return isShownOnTheSameDirectory(repeat) && !isShownOnTheSameDirectory(m)
-}
-
-// isCopyInAWholeSource reports whether m is also on the volume, and lies at any depth in a whole file system that the volume binds.
-func (w *world) isCopyInAWholeSource(tree faults.Tree, m faults.Listed) bool {
-	if !slices.ContainsFunc(tree.Mounts, func(twin faults.Listed) bool {
-		return w.isOnTheVolume(twin.Point) && twin.Device == m.Device && twin.Root == m.Root
-	}) {
-		return false
-	}
-	for under := parentOf(tree, m); strings.HasPrefix(under.Point, w.Host+"/"); under = parentOf(tree, under) {
-		if under.Root == "/" && w.bindsAsIfItsOwn(tree, under) {
-			return true
-		}
-	}
-	return false
-}
-
-// bindsAsIfItsOwn reports whether the volume has a mount of all of source that counts as its own origin.
-func (w *world) bindsAsIfItsOwn(tree faults.Tree, source faults.Listed) bool {
-	return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool {
-		isLowestTmpfs := m.Type == "tmpfs" && !w.isOnTheVolume(parentOf(tree, m).Point)
-		return w.isOnTheVolume(m.Point) && m.Device == source.Device && m.Root == "/" && !isLowestTmpfs
-	})
 }

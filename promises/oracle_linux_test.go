@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -30,12 +31,12 @@ func (w *world) snapshot() snapshot {
 	return s
 }
 
-// harmSince says what others have lost, or returns nil.
-func (w *world) harmSince(before snapshot) error {
+// harmSince says what others have lost, or returns nil. mayGo picks out the mounts whose loss is no harm.
+func (w *world) harmSince(before snapshot, mayGo func(faults.Tree, faults.Listed) bool) error {
 	now := w.snapshot()
 	var harm []error
 	for i := range before.trees {
-		if err := w.compare(before.trees[i], now.trees[i], slices.ContainsFunc(before.trees, w.hasRepeatedLayer)); err != nil {
+		if err := w.compare(before.trees[i], now.trees[i], slices.ContainsFunc(before.trees, w.hasRepeatedLayer), mayGo); err != nil {
 			harm = append(harm, fmt.Errorf("in namespace %d, %w:\nbefore %q\nafter %q", i, err, before.trees[i], now.trees[i]))
 		}
 	}
@@ -49,8 +50,8 @@ func (w *world) harmSince(before snapshot) error {
 }
 
 // compare requires that every path outside the volume keeps its device, root and flags. A mount there may go only
-// if it repeats what lies beneath it, and only with a repeated layer of the volume's.
-func (w *world) compare(before, after faults.Tree, volumeRepeats bool) error {
+// if mayGo says so, or if it repeats what lies beneath it and goes with a repeated layer of the volume's.
+func (w *world) compare(before, after faults.Tree, volumeRepeats bool, mayGo func(faults.Tree, faults.Listed) bool) error {
 	for _, m := range after.Mounts {
 		if !slices.Contains(before.Mounts, m) {
 			return fmt.Errorf("the mount %q is new, or has changed", m)
@@ -61,7 +62,7 @@ func (w *world) compare(before, after faults.Tree, volumeRepeats bool) error {
 			continue
 		}
 		if after.Parents[m.ID] == "" {
-			if !volumeRepeats || !repeats(before, m) {
+			if (!volumeRepeats || !repeats(before, m)) && !mayGo(before, m) {
 				return fmt.Errorf("the mount %q was lost", m)
 			}
 			continue // a mount that the repeated layers covered shows again
@@ -124,8 +125,9 @@ func lookUp(tree faults.Tree, path string) faults.Listed {
 func (w *world) uncovered(dir string) string {
 	fd, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	w.Must(err)
-	w.t.Cleanup(func() { w.Must(unix.Close(fd)) })
 	view := "/proc/self/fd/" + strconv.Itoa(fd)
+	w.closeViews = append(w.closeViews, sync.OnceFunc(func() { w.Must(unix.Close(fd)) }))
+	w.t.Cleanup(w.closeViews[len(w.closeViews)-1])
 	// As a peer it could become the master of a second namespace's slaves, and older kernels pass nothing on through a detached mount.
 	w.Must(unix.Mount("", view, "", unix.MS_PRIVATE, ""))
 	return view + "/."

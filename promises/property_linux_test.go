@@ -3,6 +3,7 @@ package promises_test
 import (
 	"context"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +15,7 @@ import (
 	"github.com/unstick/unstick/internal/faults"
 )
 
-// A call that hangs ends soon enough for its case to be shrunk. A silent server's 20 s have a test of their own.
+// A call that hangs ends soon enough for its case to be shrunk.
 const callLimit = 19 * time.Second
 
 func TestAnyEmptyDirGoesAndNothingElse(t *testing.T) {
@@ -22,6 +23,7 @@ func TestAnyEmptyDirGoesAndNothingElse(t *testing.T) {
 }
 
 func TestAnyMountPointGoesOrKeepsItsFiles(t *testing.T) {
+	shortenSilences(t)
 	checkNodes(t, rounds(100, 7500), func(t *rapid.T) { newQuickWorld(t, false).check(trial{}) })
 }
 
@@ -36,9 +38,10 @@ func newQuickWorld(t *rapid.T, isEmptyDir bool) *world {
 }
 
 func TestAnyCallerHarmsNobodyAndReportsNothingFreeThatIsInUse(t *testing.T) {
+	shortenSilences(t)
 	checkNodes(t, rounds(50, 1000), func(t *rapid.T) {
 		w, trial := newUsersWorld(t, new(script), rapid.IntRange(0, 3).Draw(t, "kind") == 3, allSteps)
-		trial.delay = w.slowDown(0, 20*time.Millisecond, 300*time.Millisecond, 1200*time.Millisecond, 2500*time.Millisecond)
+		w.slowDown(0, 20*time.Millisecond, 300*time.Millisecond, 1200*time.Millisecond, 2500*time.Millisecond)
 		w.check(trial)
 	})
 }
@@ -49,7 +52,6 @@ type trial struct {
 	caller      *caller
 	sight       sight
 	evictionOff bool
-	delay       time.Duration
 }
 
 // newUsersWorld adds what makes a call wait, and a caller whose namespace is copied at some point on the way.
@@ -63,7 +65,14 @@ func newUsersWorld(t *rapid.T, s *script, isEmptyDir bool, possible []string) (*
 	w := newWorld(t, s, isEmptyDir, roots)
 	// The first mount is on the volume itself, as a driver's is.
 	w.listed = w.Mounts(w.Base)
-	steps[oneOf(w, "volume", "bind", "tmpfs", "read-only bind", "disk", "bind of a staged disk", "bind of the host's disk", "another pod's working FUSE")](w, w.volume)
+	w.take(oneOf(w, "volume", "bind", "tmpfs", "read-only bind", "disk", "bind of a staged disk", "bind of the host's disk",
+		"another pod's working FUSE", "bind of a staged FUSE", "working FUSE"), w.volume)
+	tree := w.TreeOf(os.Getpid())
+	for _, source := range w.sources {
+		if is, volume := shownBy(lookUp(tree, source), source), lookUp(tree, w.volume); is.device == volume.Device && is.directory == volume.Root {
+			w.published = source
+		}
+	}
 	var trial trial
 	for turn, copyAt := 0, oneOf(w, "copied at", 0, 1, 2); turn < 3; turn++ {
 		if inCopy && turn == copyAt {
@@ -102,27 +111,29 @@ func (w *world) check(trial trial) outcome {
 
 	result := w.perform(trial, call)
 
-	if harm := w.harmSince(before); !w.isWithinTheLimitsOfSight(trial, before) && !w.misleadsMemory(trial, before.trees[0]) {
-		require.NoError(w.t, harm)
-	}
+	require.NoError(w.t, w.harmSince(before, w.mayGoWithTheVolume(trial, before)))
 	if result.Error == "" {
 		w.RequireGone(w.volume)
-		require.Nil(w.t, w.reportedFree(trial.sight, trial.delay))
+		require.Nil(w.t, w.reportedFree(trial.sight, before))
 		return result
 	}
 	require.NotContains(w.t, result.Error, "deadline")
 	hasFiles := slices.ContainsFunc(slices.Collect(maps.Values(beneath)), func(content string) bool { return content != directory })
 	switch {
-	case result.Busy:
+	case result.Busy && !strings.Contains(result.Error, "(mount)"):
 		require.NotEmpty(w.t, w.holds, "nobody holds it: %s", result.Error)
 	case result.NotEmpty:
 		require.Empty(w.t, w.MountsOf(w.callerTask, w.volume), result.Error)
 		fallthrough
 	case strings.Contains(result.Error, "files lie beneath"):
 		require.True(w.t, !w.isEmptyDir && (hasFiles || len(beneath) > 0 && !result.NotEmpty), "nothing is there to keep: %s", result.Error)
+	case strings.Contains(result.Error, "in place of its volume"):
+		// The pod stays, as under stock, where a layer can be neither unmounted nor left on its source.
+		require.True(w.t, !w.isEmptyDir && slices.ContainsFunc(before.trees, w.hasLayerThatGoesFromItsSource), result.Error)
 	default:
 		require.True(w.t, trial.evictionOff && strings.Contains(result.Error, "UNSTICK_EVICT") ||
-			trial.sight.OwnPIDs && strings.Contains(result.Error, "hostPID"), result.Error)
+			trial.sight.OwnPIDs && strings.Contains(result.Error, "hostPID") ||
+			strings.Contains(result.Error, "in transit") && slices.ContainsFunc(w.holds, func(h hold) bool { return h.inTransit }), result.Error)
 	}
 	if !w.isEmptyDir && hasFiles {
 		after := filesIn(w, w.bare)

@@ -44,7 +44,7 @@ var steps = map[string]func(w *world, spot string){
 			w.Symlink(w.source(), spot, fmt.Sprint("link", w.serial))
 		}
 	},
-	"dead FUSE": func(w *world, spot string) { w.DeadFUSE(spot) },
+	"dead FUSE": func(w *world, spot string) { w.addDeadFUSE(spot) },
 	"hung FUSE": func(w *world, spot string) { w.HungFUSE(spot) },
 	"erring FUSE": func(w *world, spot string) {
 		w.ErringFUSE(oneOf(w, "errno", unix.ENOENT, unix.EIO, unix.EDOM), spot)
@@ -99,8 +99,19 @@ var steps = map[string]func(w *world, spot string){
 			_ = unix.Unmount(w.sources[2], 0) // it may have gone already, or have children
 		}
 	},
-	"disk":                  func(w *world, spot string) { w.addDisk(spot) },
-	"bind of a staged disk": func(w *world, spot string) { w.bindDisk(w.MountPoint(), spot) },
+	"disk": func(w *world, spot string) { w.addDisk(spot) },
+	"bind of a staged disk": func(w *world, spot string) {
+		w.serial++
+		path := w.CSIStaged(fmt.Sprint("disk", w.serial))
+		w.staged = append(w.staged, stagedVolume{path: path, device: w.bindDisk(path, spot)})
+	},
+	"bind of a staged FUSE": func(w *world, spot string) {
+		w.serial++
+		path := w.addServer(w.CSIStaged(fmt.Sprint("bucket", w.serial))).Path
+		w.staged = append(w.staged, stagedVolume{path: path, device: w.Mounts(path)[0].Device})
+		w.attribute(byTheHost)
+		w.Bind(path, spot)
+	},
 	"bind of the host's disk": func(w *world, spot string) {
 		w.serial++
 		w.bindDisk(w.Mkdir(w.Host, fmt.Sprint("disk", w.serial)), spot)
@@ -113,7 +124,7 @@ var steps = map[string]func(w *world, spot string){
 
 var (
 	// The steps that need a loop device, or that make a call wait.
-	costlySteps = []string{"disk", "bind of a staged disk", "bind of the host's disk", "working FUSE", "another pod's working FUSE", "holder", "FUSE in use"}
+	costlySteps = []string{"disk", "bind of a staged disk", "bind of a staged FUSE", "bind of the host's disk", "working FUSE", "another pod's working FUSE", "holder", "FUSE in use"}
 	allSteps    = slices.Sorted(maps.Keys(steps))
 	quickSteps  = without(allSteps, costlySteps...)
 )
@@ -152,13 +163,17 @@ func (w *world) bindReadOnly(source, target string) {
 
 func (w *world) bindOthers(other *faults.FUSE, spot string) {
 	w.others = append(w.others, other)
+	w.attribute(byTheHost)
 	w.Bind(other.Path, spot)
 }
 
-// bindDisk makes a source of a new disk's directory, or of all of it.
-func (w *world) bindDisk(at, spot string) {
-	w.addDisk(at)
+// bindDisk makes a source of a new disk's directory, or of all of it. It returns the disk's number.
+func (w *world) bindDisk(at, spot string) (device string) {
+	device = w.addDisk(at)
 	source := w.Fill(w.Mkdir(at, oneOf(w, "part", ".", "data")), "file")
-	w.sources, w.views = append(w.sources, source), append(w.views, w.uncovered(source))
+	w.truths[source] = w.uncovered(source)
+	w.sources, w.views = append(w.sources, source), append(w.views, w.truths[source])
+	w.attribute(byTheHost)
 	w.bind(source, spot, 0)
+	return device
 }

@@ -18,7 +18,11 @@ type use struct {
 	disks   map[string]string
 	servers map[string]*faults.FUSE
 	holds   []hold
+	// dead holds the numbers of the FUSE file systems without a server.
+	dead map[string]bool
 }
+
+type stagedVolume struct{ path, device string }
 
 type hold struct {
 	// mount is the one that is held, in the test's namespace.
@@ -35,14 +39,24 @@ func (w *world) newDevice() string {
 	})].Device
 }
 
-func (w *world) addDisk(path string) {
+// addDisk returns the number of the new disk.
+func (w *world) addDisk(path string) string {
 	device := w.Disk(path)
 	var st unix.Stat_t
 	w.Must(unix.Stat(device, &st))
 	if w.disks == nil {
 		w.disks = map[string]string{}
 	}
-	w.disks[fmt.Sprintf("%d:%d", unix.Major(st.Rdev), unix.Minor(st.Rdev))] = device
+	number := fmt.Sprintf("%d:%d", unix.Major(st.Rdev), unix.Minor(st.Rdev))
+	w.disks[number] = device
+	return number
+}
+
+func (w *world) addDeadFUSE(path string) {
+	if w.DeadFUSE(path); w.dead == nil {
+		w.dead = map[string]bool{}
+	}
+	w.dead[w.newDevice()] = true
 }
 
 func (w *world) addServer(path string) *faults.FUSE {
@@ -55,14 +69,16 @@ func (w *world) addServer(path string) *faults.FUSE {
 }
 
 // slowDown comes last, so that the steps do not have to wait.
-func (w *world) slowDown(delays ...time.Duration) (delay time.Duration) {
+func (w *world) slowDown(delays ...time.Duration) {
 	if len(w.servers) > 0 {
-		delay = oneOf(w, "delay", delays...)
+		w.allServersBecome(faults.Server{Delay: oneOf(w, "delay", delays...)})
 	}
+}
+
+func (w *world) allServersBecome(server faults.Server) {
 	for _, f := range w.servers {
-		f.Become(faults.Server{Delay: delay})
+		f.Become(server)
 	}
-	return delay
 }
 
 // hold keeps a path in use until the test ends, if that is on one of the volume's mounts.
@@ -94,27 +110,50 @@ func (w *world) works(m faults.Listed) bool {
 	return !strings.HasPrefix(m.Type, "fuse") || w.servers[m.Device] != nil
 }
 
+func isMountedIn(tree faults.Tree, device string) bool {
+	return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool { return m.Device == device })
+}
+
 // reportedFree returns the hold that a success has passed over, unless one of the stated limits covers it.
-func (w *world) reportedFree(s sight, delay time.Duration) *hold {
+func (w *world) reportedFree(s sight, before snapshot) *hold {
 	for _, h := range w.holds {
 		disk, server := w.disks[h.mount.Device], w.servers[h.mount.Device]
-		stillMounted := slices.ContainsFunc(w.trees(), func(tree faults.Tree) bool {
-			return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool { return m.Device == h.mount.Device })
-		})
+		stillMounted := slices.ContainsFunc(w.trees(), func(tree faults.Tree) bool { return isMountedIn(tree, h.mount.Device) })
 		switch {
 		case !w.works(h.mount), w.isEmptyDir && disk == "":
 			// The rules let these go while they are busy.
-		case w.callerTask != os.Getpid() && slices.Contains(w.happened, "change propagation"):
-			// The held mount may be a private copy, in another namespace than the caller's.
-		case w.evicted && h.inTransit && (disk == "" || stillMounted):
-			// No scan sees the holder, and no device's release would tell.
+		case !w.goesWithTheCallersCopy(before, h.mount) && (disk == "" || stillMounted || s.OwnPIDs):
+			// The kernel does not refuse the caller's unmount, as it does not refuse stock's, and no device's release tells.
+		case w.evicted && h.inTransit && server == nil && (disk == "" || stillMounted):
+			// No scan can tell which mount it holds, and the disk's last mount will say busy.
 		case w.evicted && s.OwnPIDs && disk == "" && server == nil:
 			// Neither a disk nor a server hangs on it.
-		case h.inTransit && server != nil && delay > 2*time.Second:
-			// It does not answer within a probe's time, and a complete scan finds no holder.
 		default:
 			return &h
 		}
 	}
 	return nil
+}
+
+// goesWithTheCallersCopy reports whether unmounts in the caller's namespace reach m, in the test's, and all that is in it.
+func (w *world) goesWithTheCallersCopy(before snapshot, m faults.Listed) bool {
+	if w.callerTask == os.Getpid() {
+		return true
+	}
+	host, own := before.trees[0], before.trees[slices.Index(w.tasks, w.callerTask)]
+	under := shownBy(parentOf(host, m), m.Point)
+	hasTwin := slices.ContainsFunc(own.Mounts, func(twin faults.Listed) bool {
+		sender := parentOf(own, twin)
+		if twinUnder := shownBy(sender, twin.Point); twin.Point != m.Point || twinUnder.device != under.device || twinUnder.directory != under.directory {
+			return false
+		}
+		return slices.ContainsFunc(own.Tags[sender.ID], func(tag string) bool {
+			group, isShared := strings.CutPrefix(tag, "shared:")
+			tags := host.Tags[host.Parents[m.ID]]
+			return isShared && (slices.Contains(tags, tag) || slices.Contains(tags, "master:"+group))
+		})
+	})
+	return hasTwin && !slices.ContainsFunc(host.Mounts, func(child faults.Listed) bool {
+		return host.Parents[child.ID] == m.ID && !w.goesWithTheCallersCopy(before, child)
+	})
 }

@@ -26,6 +26,8 @@ type world struct {
 	// bare shows the volume's directory as it is beneath all mounts, and views do that for the sources.
 	bare  string
 	views []string
+	// closeViews lets go of what uncovered has opened, which keeps its file systems in use.
+	closeViews []func()
 	// sources are other people's directories, each with a file.
 	sources []string
 	// spots are the directories at and under the volume that are neither in nor covered by a FUSE mount.
@@ -37,16 +39,22 @@ type world struct {
 	callerTask int
 	// listed is the test's own table, as of the last step.
 	listed []faults.Listed
-	// happened holds the names of the steps so far.
-	happened []string
+	// makers says who made each mount of the test's namespace, by ID.
+	makers map[string]maker
+	// truths has, for each source, a view of what the host last put there.
+	truths map[string]string
+	// published is the source that the volume itself is a bind of, if any.
+	published string
+	// staged holds the volumes that the pod's was published from.
+	staged []stagedVolume
 	// seenLowest holds the mounts that were lowest layers when the library last made or read them.
 	seenLowest []faults.Listed
 	serial     int
 	use
 
 	// These are the audit's notes.
-	evicted      bool
-	mispredicted []string
+	evicted, didAsStock bool
+	mispredicted        []string
 }
 
 // loudT prints a run's first failure at once. rapid shows only that of its last replay, which a race may not repeat.
@@ -83,7 +91,7 @@ func oneOf[T bool | int | uintptr | string | unix.Errno | sight | time.Duration]
 var names = []string{"a", "b", "with space", "new\nline", `back\040slash`, "x (deleted)", "\xff\x1b[31m", "-"}
 
 func newWorld(t *rapid.T, s *script, isEmptyDir bool, roots []bool, variants ...faults.Variant) *world {
-	w := &world{t: loudT{t}, script: s, isEmptyDir: isEmptyDir, tasks: []int{os.Getpid()}, callerTask: os.Getpid()}
+	w := &world{t: loudT{t}, script: s, isEmptyDir: isEmptyDir, tasks: []int{os.Getpid()}, callerTask: os.Getpid(), makers: map[string]maker{}, truths: map[string]string{}}
 	if oneOf(w, "private root", roots...) {
 		variants = append(variants, faults.PrivateRoot)
 	}
@@ -96,12 +104,54 @@ func newWorld(t *rapid.T, s *script, isEmptyDir bool, roots []bool, variants ...
 	w.sources = append(w.sources, w.Fill(w.Tmpfs(w.sources[0], "submount"), "file"))
 	for _, dir := range append([]string{w.Host}, w.sources...) {
 		w.views = append(w.views, w.uncovered(dir))
+		w.truths[dir] = w.views[len(w.views)-1]
 	}
 	if oneOf(w, "second view of the root", false, true) {
 		view := w.RecursiveBind(w.Root, w.Base, "view")
 		w.Propagate(unix.MS_REC|w.propagation(), view)
 	}
+	w.attribute(byTheHost)
 	return w
+}
+
+// maker is who has made a mount, and with it the copies that propagated.
+type maker struct {
+	isPod bool
+	mount faults.Listed
+}
+
+const byTheHost, byThePod = false, true
+
+// attribute names the maker of the mounts that have come since its last call.
+func (w *world) attribute(isPod bool) {
+	makers := map[string]maker{}
+	for _, m := range w.Mounts(w.Base) {
+		// An ID is reused as soon as its mount has gone.
+		if old, known := w.makers[m.ID]; known && old.mount.Point == m.Point && old.mount.Device == m.Device {
+			makers[m.ID] = old
+		} else {
+			makers[m.ID] = maker{isPod: isPod, mount: m}
+		}
+	}
+	w.makers = makers
+}
+
+func (w *world) take(step, spot string) {
+	before := w.TreeOf(os.Getpid())
+	steps[step](w, spot)
+	isPod := !strings.HasPrefix(step, "host ") && !strings.HasPrefix(step, "neighbour ") && !strings.HasPrefix(step, "root ")
+	w.attribute(isPod)
+	w.listed = w.Mounts(w.Base)
+	now := w.TreeOf(os.Getpid())
+	for _, source := range w.sources {
+		was, is := shownBy(lookUp(before, source), source), shownBy(lookUp(now, source), source)
+		if isPod && step != "unmount" || was.device == is.device && was.directory == is.directory {
+			continue
+		}
+		if delete(w.truths, source); w.usable(source) {
+			w.truths[source] = w.uncovered(source)
+		}
+	}
 }
 
 func (w *world) trees() []faults.Tree {
@@ -155,8 +205,7 @@ func (w *world) evolve(most int, possible []string) {
 		if !ok || len(w.listed) > 60 {
 			continue
 		}
-		steps[name](w, spot)
-		w.listed, w.happened = w.Mounts(w.Base), append(w.happened, name)
+		w.take(name, spot)
 		if !w.usable(filepath.Dir(w.volume)) {
 			w.t.Skip("a mount on a bind of the kubelet root has propagated, and covers the whole node")
 		}

@@ -34,7 +34,7 @@ func (n *Node) treeOf(task int, path string) Tree {
 	n.t.Helper()
 	text, err := os.ReadFile("/proc/" + strconv.Itoa(task) + "/mountinfo")
 	n.Must(err)
-	tree := Tree{Parents: map[string]string{}}
+	tree := Tree{Parents: map[string]string{}, Tags: map[string][]string{}}
 	for line := range strings.Lines(string(text)) {
 		if !strings.Contains(line, `\`) && !strings.Contains(line, path) {
 			continue
@@ -42,7 +42,7 @@ func (n *Node) treeOf(task int, path string) Tree {
 		fields := strings.Split(strings.TrimSuffix(line, "\n"), " ")
 		tail := fields[6+slices.Index(fields[6:], "-"):]
 		if point := unescaper.Replace(fields[4]); within(point, path) {
-			tree.Parents[fields[0]] = fields[1]
+			tree.Parents[fields[0]], tree.Tags[fields[0]] = fields[1], fields[6:len(fields)-len(tail)]
 			tree.Mounts = append(tree.Mounts, Listed{
 				ID: fields[0], Device: fields[2], Root: unescaper.Replace(fields[3]), Point: point, Options: fields[5],
 				Type: tail[1], Source: tail[2], SuperOptions: tail[3],
@@ -118,10 +118,11 @@ func (n *Node) RequireIntact(dirs ...string) {
 	}
 }
 
-// Tree is a namespace's mounts, with the ID of each one's parent.
+// Tree is a namespace's mounts, with the ID of each one's parent, and its propagation tags such as "shared:5".
 type Tree struct {
 	Mounts  []Listed
 	Parents map[string]string
+	Tags    map[string][]string
 }
 
 // TreeOf returns the node's mounts in the namespace of a process or a thread.

@@ -114,6 +114,8 @@ const (
 	// BoundSocket and InTransit hold a directory in ways that show in no process's entries under /proc.
 	BoundSocket Grip = "socket"
 	InTransit   Grip = "transit"
+	// Registered opens a file, registers it with an io_uring, and closes its descriptor.
+	Registered Grip = "io_uring"
 	// LoopDevice attaches a file to a loop device, which ends with the process.
 	LoopDevice Grip = "loop"
 	// Nothing holds nothing, but the process keeps its namespace alive.
@@ -186,6 +188,8 @@ func grab(grip Grip, path string) (err error) {
 		err = bindSocketIn(path)
 	case InTransit:
 		err = sendToNobody(path)
+	case Registered:
+		err = registerWithRing(path)
 	case LoopDevice:
 		err = attachUntilExit(path)
 	case Nothing:

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -48,4 +49,22 @@ func attachUntilExit(file string) error {
 		}
 	}
 	return unix.IoctlSetInt(fd, unix.LOOP_CLR_FD, 0)
+}
+
+func registerWithRing(path string) error {
+	const registerFiles = 2
+	var parameters [120]byte
+	ring, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 1, uintptr(unsafe.Pointer(&parameters)), 0)
+	if errno != 0 {
+		return errno
+	}
+	fd, err := unix.Open(path, unix.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	files := [1]int32{int32(fd)}
+	if _, _, errno := unix.Syscall6(unix.SYS_IO_URING_REGISTER, ring, registerFiles, uintptr(unsafe.Pointer(&files)), 1, 0, 0); errno != 0 {
+		return errno
+	}
+	return unix.Close(fd)
 }
