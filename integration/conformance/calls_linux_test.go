@@ -30,7 +30,7 @@ const (
 	mapDir     = "../../plugins/kubernetes.io/csi/volumeDevices/pv/dev"
 	mapFile    = mapDir + "/uid"
 	// forceTimeout is long enough for a loaded machine to start umount(8).
-	forceTimeout = time.Minute
+	forceTimeout = 20 * time.Second
 )
 
 func none(err error) (string, error)                { return "", err }

@@ -20,11 +20,12 @@ type difference struct {
 type cells struct{ calls, states, outcome string }
 
 const (
-	cleanups  = "CleanupMountPoint; CleanupMountWithForce; CleanSubPaths; CleanSubPaths of a migrated disk"
-	erring    = "dead; stale; shut-down XFS; another user's FUSE"
-	otherDirs = "healthy; stacked; nested; escaped name; deleted source; slow; hung; " + erring + "; dead behind its cache; shut-down ext4; read-only after errors"
-	gone      = "ok; mounts: 0, gone"
-	prepared  = "volume-subpaths/pv/app/0 has 1, ok"
+	subPathCleanups = "CleanSubPaths; CleanSubPaths of a migrated disk"
+	cleanups        = "CleanupMountPoint; CleanupMountWithForce; " + subPathCleanups
+	erring          = "dead; stale; shut-down XFS; another user's FUSE"
+	otherDirs       = "healthy; stacked; nested; escaped name; deleted source; slow; hung; " + erring + "; dead behind its cache; shut-down ext4; read-only after errors"
+	gone            = "ok; mounts: 0, gone"
+	prepared        = "volume-subpaths/pv/app/0 has 1, ok"
 )
 
 // differences is the one list of what we do otherwise than stock, on purpose.
@@ -32,13 +33,16 @@ var differences = []difference{
 	{"a cleanup of stacked or nested mounts", "an error", "all go in one call", []cells{
 		{cleanups, "stacked; nested", gone},
 	}},
-	{"a cleanup or `Unmount` of a hung mount", "hangs", "it goes", []cells{
+	{"a cleanup or `Unmount` of a hung mount", "hangs", "it goes; a FUSE daemon's last mount after 2 minutes, with `ErrPending` until then", []cells{
 		{cleanups, "hung", gone},
 		{"Unmount; UnmountWithForce", "hung", "ok; mounts: 0"},
 	}},
-	{"a cleanup of a symlink", "unmounts what it leads to; leaves a dangling one", "removes the link and nothing else", []cells{
-		{cleanups, "symlink", "ok; mounts: 1, gone"},
+	{"a cleanup of a dangling symlink, or of one in place of a subPath", "leaves the first, and unmounts what the second leads to", "removes the link and nothing else", []cells{
+		{subPathCleanups, "symlink", "ok; mounts: 1, gone"},
 		{cleanups + "; UnmapDevice by bind", "dangling symlink", gone},
+	}},
+	{"a subPath is in use, and has neither a disk of its own nor a server that answers", "busy", "it goes", []cells{
+		{subPathCleanups, "busy", gone},
 	}},
 	{"a path to remove is empty or relative, or a name leads out of its directory", "tried", "an error", []cells{
 		{"CleanupMountPoint of an empty path; CleanupMountPoint of a relative path; RemoveMapPath of a relative path; " +

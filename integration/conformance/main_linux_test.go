@@ -4,7 +4,11 @@ package conformance_test
 import (
 	"testing"
 
+	"github.com/unstick/unstick/internal/deadline"
 	"github.com/unstick/unstick/internal/faults"
 )
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) {
+	deadline.Shorten(deadline.Silence, deadline.Silence)
+	faults.Main(m)
+}

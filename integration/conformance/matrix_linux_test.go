@@ -37,7 +37,7 @@ func classOf(err error) string {
 	return "error"
 }
 
-const hangs = "hangs"
+const hangs, filesLost = "hangs", ", files lost"
 
 // outcomeOf makes a call on a new scene. It returns the value, the error's class, and what the kernel shows afterwards.
 func outcomeOf(t *testing.T, l library, c call, st state) string {
@@ -87,7 +87,7 @@ func (s *scene) remains() string {
 	}
 	// Files beneath a new mount are only out of sight.
 	if s.data != "" && len(s.Mounts(s.data)) == 0 && len(s.Lost(s.data)) > 0 {
-		text += ", files lost"
+		text += filesLost
 	}
 	return text
 }
@@ -102,6 +102,7 @@ func TestMatrix(t *testing.T) {
 			theirs, mine := outcomeOf(t, stock(), c, st), outcomeOf(t, ours, c, st)
 			if want, deliberate := expected(c, st); deliberate {
 				assert.True(t, strings.HasPrefix(mine, want), "want %q, have %q", want, mine)
+				assert.NotContains(t, mine, filesLost, "no difference is meant to lose files")
 				assert.NotEqual(t, theirs, mine, "this is listed as a difference")
 			} else {
 				assert.Equal(t, theirs, mine)
