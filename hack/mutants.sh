@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Takes out one safety check at a time, in a build overlay, and requires that the named test then fails.
+# MUTANTS, a regular expression, picks some by their names.
 # The tests only touch their own scratch nodes, so a mutant has nothing else to harm.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -10,6 +11,7 @@ survivors=0
 # mutant CHECK FILE OLD NEW PACKAGE TEST [FEATURES TO DISABLE]
 mutant() {
 	local source
+	[[ $1 =~ ${MUTANTS:-} ]] || return 0
 	source=$(<"$2")
 	[[ $source == *"$3"* ]] || { echo "$2 no longer contains: $3" >&2; exit 2; }
 	printf '%s\n' "${source/"$3"/"$4"}" >"$scratch/mutant.go"
@@ -31,41 +33,83 @@ mutant "its fallback" internal/at/dir_linux.go 'err == nil && id != ours' 'false
 	emptydir TestTearDownKeepsFilesBehindABind all
 mutant "the walk's check of its ancestors" internal/rmtree/trail_linux.go 'up > checkedDepth' 'true' \
 	promises TestTearDownLeavesWhatIsPutInADirectoryThatWasMovedOut
-mutant "the check that a mount is the only layer" internal/unmount/execute_linux.go 'm.ParentID == r.entry.DirMount && ' '' \
+mutant "the check that a mount is the only layer" internal/unmount/learn_linux.go 'm.ParentID == r.entry.DirMount && ' '' \
 	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
 mutant "the check of a remembered mount" internal/mounttable/source_linux.go 'ok && (!changed || now == c.root)' 'ok || now != c.root || true' \
 	promises TestAMountThatHasTakenARememberedIDIsNotTakenForTheOldOne statmount
 rules=internal/unmount/decide
-mutant "the propagation check" $rules/proof.go '!s.isOurs(other) && ' 'false && ' \
-	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
 mutant "the check of a repeated layer's flags" internal/mounttable/propagation.go ' && l.Options == parent.Options' '' \
 	promises TestTheHostsReadOnlyBindOfASourceStaysReadOnly
 mutant "the doubt about peers out of sight" internal/mounttable/propagation.go 'Sure: w.Unseen == nil' 'Sure: true' \
 	promises TestTheHostKeepsWhatItMountedOverASourceThatTheCallerCannotSee
-mutant "the check for an origin in sight" $rules/proof.go 'peer.Root == "/" && ' '' \
-	promises TestTheHostKeepsWhatItMountedInsideASourceThatTheCallerCannotSee
-mutant "the holder scan" $rules/proof.go 'if s.servesOnlyOurs(hold) {' 'if true {' \
-	mountutil TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden
 mutant "the scan of other namespaces" internal/holders/views_linux.go 'range v.tables {' 'range v.tables[:1] {' \
 	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder
-mutant "the check that a scan was complete" $rules/proof.go 'if s.Holders.Incomplete == nil {' 'if true {' \
+mutant "the propagation check" $rules/reach.go 'if !s.isOurs(other) && (' 'if false && (' \
+	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
+mutant "the check for an origin in sight" $rules/reach.go 'm.Root == "/" && (!isOurs ||' '(true || !isOurs ||' \
+	promises TestTheHostKeepsWhatItMountedInsideASourceThatTheCallerCannotSee
+mutant "the doubt about a whole disk on a pod's path" $rules/reach.go '(!isOurs ||' '(true || !isOurs ||' \
+	promises TestAWholeDiskIsItsOwnOriginOnlyWhereItIsKnownToBe
+mutant "the doubt about a repeat inside the volume" $rules/reach.go 'case s.isLayer(m) && s.isRepeat(m)' 'case s.isRepeat(m)' \
+	promises TestTheHostKeepsWhatCoveredADirectoryThatWasBoundTwiceInsideTheVolume
+mutant "the rule for a scratch layer" $rules/reach.go 'if slices.Contains(scratchTypes, m.Type)' 'if false && slices.Contains(scratchTypes, m.Type)' \
+	promises TestALayerOverASubPathKeepsNoPod
+mutant "the rule for a dead layer" $rules/reach.go '} else if result.IsDead() {' '} else if false && result.IsDead() {' \
+	promises TestADeadLayerGoesFromAnySource
+mutant "the rule for another kind of layer" $rules/reach.go 'if m.Type == volume.Type ||' 'if true ||' \
+	promises TestTheNextPodFindsItsVolumeAndNotTheLastPodsLayer
+mutant "the check that no layer is stranded" $rules/lazy.go '} else if mustGo {' '} else if false && mustGo {' \
+	promises TestALayerWithAChildIsNotLeftForTheNextPod
+mutant "the unmount as stock" $rules/next.go '	(*situation).unmountAsStock,' '' \
+	promises TestAStackThatStockWouldClearGoesWhateverIsDenied
+mutant "the holder scan" $rules/lazy.go 'if s.servesOnlyOurs(hold) {' 'if true {' \
+	mountutil TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden
+mutant "the check that a scan was complete" $rules/lazy.go 'if s.Holders.Incomplete == nil {' 'if true {' \
 	promises TestAConfinedCallWorksOrSaysWhatItLacks
-mutant "that check for a server that does not answer" $rules/proof.go 'case s.Holders.Incomplete != nil, ' 'case ' \
-	promises TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt
-mutant "the look for a blocked writer" $rules/proof.go ', len(s.Holders.Writers) > 0:' ':' \
+mutant "that check for a silent server" $rules/lazy.go 'case s.Holders.Incomplete != nil, ' 'case ' \
+	promises TestTimeAloneTakesNoMountFromItsHolder
+mutant "the look for a blocked writer" $rules/lazy.go ', len(s.Holders.Suspects) > 0:' ':' \
 	promises TestAWriterThatWaitsForItsServerIsAHolder
-mutant "the question to the kernel before an eviction" $rules/proof.go 'case len(s.unasked()) > 0:' 'case false:' \
+mutant "the look for registered files" internal/holders/references_linux.go '; registeredFiles.Match(whole)' '; false && registeredFiles.Match(whole)' \
+	promises TestAFileThatIsRegisteredWithIOURingKeepsItsServersMount
+mutant "the question to the kernel before an eviction" $rules/lazy.go 'if len(unasked) > 0 {' 'if false {' \
 	promises TestAMountThatMustNotBeUnmountedIsNotEvictedFromUnderAnUnseenHolder
-mutant "the kernel's own word on busy" $rules/proof.go '	for _, m := range s.refused() {' '	for _, m := range s.refused()[:0] {' \
+mutant "the rule that could not ask is not idle" $rules/lazy.go '|| s.Uses[m.ID] == Idle ||' '|| s.Uses[m.ID] != NotAsked ||' \
+	promises TestALockOnTheDirectoryIsNoProofAndNoObstacle
+mutant "the kernel's own word on busy" $rules/lazy.go '	for _, m := range s.refused() {' '	for _, m := range s.refused()[:0] {' \
 	mountutil TestCleanupLeavesADiskWhoseHolderCannotBeSeen
-mutant "the rule that unknown is not broken" $rules/proof.go 'result.Health == report.Dead,' 'result.Health == report.Dead, result.Health == report.Unknown,' \
+mutant "the rule that unknown is not broken" $rules/lazy.go 'case result.IsDead():' 'case result.IsDead(), result.Health == report.Unknown:' \
 	promises TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt
-mutant "the least time that a server is given" $rules/proof.go ', result.Unanswered < deadline.Probe:' ':' \
-	promises TestAShortDeadlineIsNoProofThatAServerHangs
-mutant "the whole timeout before an abort" $rules/proof.go 'result.Silent >= s.abortAfter()' 'result.Silent > 0' \
+mutant "the rule that failing is not dead" $rules/lazy.go 'case result.IsDead():' 'case result.Health == report.Dead:' \
+	promises TestAServerThatAnswersWithAnErrorKeepsItsBusyMount
+mutant "the silence before a lazy removal" $rules/lazy.go 'case result.Silent < deadline.Silence:' 'case false:' \
+	promises TestABusyMountWithoutAHolderGoesAfterItsServersSilence
+mutant "the whole timeout of a force" $rules/lazy.go 'result.Silent >= s.forceAfter()' 'result.Silent > 0' \
 	promises TestForceSparesTheConnectionOfASlowServer
-mutant "the wait for an evicted disk's release" internal/unmount/released_linux.go 'claimed && !disk.isMountedAgain()' 'false' \
-	promises TestADiskIsBusyAtEveryRetryWhileAnUnseenHolderHasIt
+mutant "the wait for a daemon" $rules/daemon.go 'if !m.IsFUSE() ||' 'if true ||' \
+	promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
+mutant "the question to a covered daemon" internal/unmount/ask_linux.go 'if len(reachable) == 0 {' 'if true {' \
+	promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
+mutant "the regard for other calls' mounts" $rules/daemon.go 'placed && s.Leaving[other.Point]' 'placed && false' \
+	internal/unmount/decide TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon
+mutant "the wait for a disk's release" internal/unmount/released_linux.go 'return !isStillInUse(ctx, note)' 'return true' \
+	promises TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt
+mutant "the note on the disk" internal/unmount/disknote_linux.go 'if len(notes) == 0 {' 'if true {' \
+	promises TestAnEvictedDiskIsBusyForANewProcess
+mutant "the check of a disk's sequence number" internal/unmount/disknote_linux.go ' || n.Sequence != sequenceOf(n.Device)' '' \
+	promises TestAnotherDiskWithTheSameNumberKeepsNoOldPath
+mutant "the exemption of a bind from out of sight" internal/unmount/released_linux.go 'if !note.Last && ' 'if false && ' \
+	promises TestADiskThatIsRightlyInUseElsewhereKeepsNoPod
+mutant "the mark of a flush" internal/unmount/released_linux.go 'return l.markFlushing()' 'return func() {}' \
+	promises TestAnUnmountThatAnotherProcessIsFlushingIsPending
+mutant "the check of where a link lies" internal/unmount/remove_linux.go '|| layout.IsBeyondAPodsVolume' '|| false && layout.IsBeyondAPodsVolume' \
+	mountutil TestCleanupFollowsNoSymlinkAmongAPodsOwnFiles
+mutant "the stop at a linked tree" $rules/next.go '	(*situation).leaveLinkedTreeWhole,' '' \
+	mountutil TestCleanupStopsAtTheMountsInsideWhatASymlinkLeadsTo
+mutant "the hand-over of a panic" internal/deadline/group.go '	c.caught.Resume()' '' \
+	promises TestAPanicInTheCallersCodeReachesTheCallersGoroutine
+mutant "the shared readings of a walk" internal/unmount/recent_linux.go 'f.asked <= freshMountPoints' 'true' \
+	promises TestThousandsOfMountsShareTheirReadsOfTheTable
 mutant "the look for files among empty directories" internal/unmount/beneath_linux.go 'func(at.Entry) error { return nil })' 'func(e at.Entry) error { return e.Remove() })' \
 	promises TestEmptyDirectoriesStayBesideAFile
 mutant "the check of where a loop's file lies" internal/unmount/loops_linux.go 'at.Within(device.Backing, r.volume) && ' '' \

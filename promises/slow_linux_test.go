@@ -124,6 +124,7 @@ func TestForceSparesASharedConnectionThatOnlyStalls(t *testing.T) {
 
 func TestAWriterThatWaitsForItsServerIsAHolder(t *testing.T) {
 	faults.NeedRoot(t)
+	shortenSilences(t)
 	node := faults.NewNode(t)
 	fuse := node.ServedFUSE(faults.Server{Mute: true}, node.MountPoint())
 	node.BlockCreate(filepath.Join(fuse.Path, "new"))

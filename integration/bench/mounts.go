@@ -19,6 +19,8 @@ import (
 var mountWorkloads = []workload{
 	{name: "CleanupMountPoint", rounds: 200, overStock: 20, withoutStatmount: 5, prepare: cleanup(true)},
 	{name: "cleanup of another's new mount", rounds: 60, overStock: 20, prepare: cleanup(false)},
+	{name: "cleanup of a disk's bind", rounds: 200, prepare: cleanupOfADisk(true)},
+	{name: "cleanup of a staged disk", rounds: 60, prepare: cleanupOfADisk(false)},
 	{name: "read-only bind", rounds: 200, overStock: 20, prepare: readOnlyBind},
 	{name: "subPath prepare and clean", rounds: 200, overStock: 15, withoutStatmount: 5, prepare: subpathCycle},
 	{name: "block map to unmap", rounds: 40, overStock: 3, withoutStatmount: 3, prepare: blockCycle},
@@ -44,6 +46,28 @@ func cleanup(byMounter bool) func(*faults.Node) contest {
 			node.Bind(source, path)
 			return timed(node, func() error { return unmountBare(path) })
 		}
+		return c
+	}
+}
+
+// cleanupOfADisk times the removal of a pod's bind of a staged disk, or else of the disk's last mount.
+func cleanupOfADisk(isBind bool) func(*faults.Node) contest {
+	return func(node *faults.Node) contest {
+		path := node.CSIStaged("pv")
+		source, fstype, options := node.Disk(path), "ext4", []string(nil)
+		if isBind {
+			source, path, fstype, options = path, node.MountPoint(), "", []string{"bind"}
+		} else {
+			node.Must(unix.Unmount(path, 0))
+		}
+		mounted := func(k kubelets.Kubelet, remove func() error) time.Duration {
+			node.Must(k.Mounter.Mount(source, node.Mkdir(path), fstype, options))
+			return timed(node, remove)
+		}
+		c := between(func(k kubelets.Kubelet) time.Duration {
+			return mounted(k, func() error { return k.CleanupMountPoint(path, k.Mounter, true) })
+		})
+		c.bare = func() time.Duration { return mounted(kubelets.Stock(), func() error { return unmountBare(path) }) }
 		return c
 	}
 }
