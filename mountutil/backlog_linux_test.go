@@ -16,7 +16,7 @@ func TestTheLastMountWaitsForADaemonThatIsBehind(t *testing.T) {
 		node := faults.NewNode(t)
 		fuse := node.ServedFUSE(faults.Server{MuteStatfs: true}, node.MountPoint())
 
-		require.ErrorIs(t, mountutil.Cleanup(within(t, time.Second), fuse.Path, nil), mountutil.ErrPending)
+		require.ErrorIs(t, mountutil.Cleanup(within(t, 500*time.Millisecond), fuse.Path, nil), mountutil.ErrPending)
 
 		node.RequireMounted(1, fuse.Path)
 		fuse.Kill()
@@ -24,7 +24,7 @@ func TestTheLastMountWaitsForADaemonThatIsBehind(t *testing.T) {
 	})
 	t.Run("its stall has just ended", func(t *testing.T) {
 		node := faults.NewNode(t)
-		resumes := time.Now().Add(time.Second)
+		resumes := time.Now().Add(500 * time.Millisecond)
 		fuse := node.ServedFUSE(faults.Server{StallUntil: resumes}, node.MountPoint())
 
 		cleanUp(t, node, fuse.Path, nil)
@@ -34,7 +34,7 @@ func TestTheLastMountWaitsForADaemonThatIsBehind(t *testing.T) {
 	t.Run("its statfs takes longer than a call may", func(t *testing.T) {
 		node := faults.NewNode(t)
 		fuse := node.ServedFUSE(faults.Server{StatfsDelay: 1200 * time.Millisecond}, node.MountPoint())
-		require.ErrorIs(t, mountutil.Cleanup(within(t, time.Second), fuse.Path, nil), mountutil.ErrPending)
+		require.ErrorIs(t, mountutil.Cleanup(within(t, 500*time.Millisecond), fuse.Path, nil), mountutil.ErrPending)
 		time.Sleep(time.Second)
 
 		require.NoError(t, mountutil.Cleanup(within(t, time.Second), fuse.Path, nil))

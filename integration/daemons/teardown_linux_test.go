@@ -134,7 +134,9 @@ type outcome struct {
 	took                  time.Duration
 }
 
-func (o *outcome) String() string { return fmt.Sprintf("stored %v, unstaged after %v", o.stored, o.took) }
+func (o *outcome) String() string {
+	return fmt.Sprintf("stored %v, unstaged after %v", o.stored, o.took)
+}
 
 // tearDown does what the kubelet and a driver such as k8s-csi-s3 do: unpublish, unstage, and stop the daemon.
 func tearDown(t *testing.T, daemon program, with library, fault func(*teardown)) (result *outcome) {
