@@ -86,6 +86,8 @@ mutant "the silence before a lazy removal" $rules/lazy.go 'case result.Silent < 
 	promises TestABusyMountWithoutAHolderGoesAfterItsServersSilence
 mutant "the whole timeout of a force" $rules/lazy.go 'result.Silent >= s.forceAfter()' 'result.Silent > 0' \
 	promises TestForceSparesTheConnectionOfASlowServer
+mutant "the regard for a held private copy" $rules/next.go '	(*situation).leaveHeldServerWhole,' '' \
+	promises TestAServersMountThatIsHeldInAPrivateCopyStays
 mutant "the wait for a daemon" $rules/daemon.go 'if !m.IsFUSE() ||' 'if true ||' \
 	promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
 mutant "the question to a covered daemon" internal/unmount/ask_linux.go 'if len(reachable) == 0 {' 'if true {' \

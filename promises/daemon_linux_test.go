@@ -220,3 +220,35 @@ func TestALockOnTheDirectoryIsNoProofAndNoObstacle(t *testing.T) {
 	require.Empty(t, newCaller(t, node, blind).call(request{Call: "Cleanup", Path: path}))
 	node.RequireGone(path)
 }
+
+func TestAHealthyDaemonsLastMountCostsItOneQuestion(t *testing.T) {
+	node := faults.NewNode(t)
+	// A loaded machine can make an answer late, and a late answer is followed by more.
+	node.Eventually("one question was enough", func() bool {
+		fuse := node.HealthyFUSE(node.MountPoint())
+		before := fuse.Requests()
+
+		require.NoError(t, mountutil.Cleanup(t.Context(), fuse.Path, nil))
+
+		return fuse.Requests() == before+1
+	})
+}
+
+// Stock stops at the child. Our unmounts would not reach the held copy, and the mount point's removal would drop it.
+func TestAServersMountThatIsHeldInAPrivateCopyStays(t *testing.T) {
+	t.Parallel()
+	for name, s := range map[string]sight{"sees all": {}, "blind": blind} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			node := faults.NewNode(t)
+			path := node.Tmpfs(node.MountPoint())
+			bucket := node.HealthyFUSE(path, "bucket").Path
+			node.Propagate(unix.MS_PRIVATE, path)
+			node.Hold(faults.Here, faults.WorkingDirectory, bucket)
+
+			assert.True(t, newCaller(t, node, s).call(request{Call: "Cleanup", Path: path}).Busy)
+
+			node.RequireMounted(1, bucket)
+		})
+	}
+}

@@ -13,10 +13,14 @@ import (
 
 // FUSE is a FUSE mount of an empty directory, and its end of the connection.
 type FUSE struct {
-	Path   string
-	device *os.File
-	server atomic.Pointer[Server]
+	Path     string
+	device   *os.File
+	server   atomic.Pointer[Server]
+	requests atomic.Int64
 }
+
+// Requests counts the requests that a ServedFUSE has read.
+func (f *FUSE) Requests() int64 { return f.requests.Load() }
 
 // Kill closes the connection, as a server's death does. Calls that are blocked in the mount return.
 func (f *FUSE) Kill() { _ = f.device.Close() } // a second Kill finds it closed

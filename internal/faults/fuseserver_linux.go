@@ -56,6 +56,7 @@ func (f *FUSE) answer() error {
 	if err != nil {
 		return err
 	}
+	f.requests.Add(1)
 	server, op := f.server.Load(), order.Uint32(request[4:])
 	if op == opForget || op == opBatchForget || op == opInterrupt || server.Mute || server.MuteStatfs && op == opStatfs || server.MuteGetattr && op == opGetattr {
 		return nil

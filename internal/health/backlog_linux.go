@@ -2,6 +2,8 @@ package health
 
 import (
 	"context"
+	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -21,29 +23,34 @@ const (
 
 var backlogs = struct {
 	sync.Mutex
-	// statfs holds the questions whose answer no caller has had yet, and caughtUp the end of each daemon's time to catch up.
-	statfs   map[mounttable.Device]*statfsCall
+	// statfsAnswered has a key for each daemon whose statfs a caller has given up on, and says whether the answer has come since.
+	statfsAnswered map[mounttable.Device]bool
+	// caughtUp holds the end of each daemon's time to catch up.
 	caughtUp map[mounttable.Device]time.Time
-}{statfs: map[mounttable.Device]*statfsCall{}, caughtUp: map[mounttable.Device]time.Time{}}
-
-type statfsCall struct {
-	began    time.Time
-	answered chan struct{}
-}
+}{statfsAnswered: map[mounttable.Device]bool{}, caughtUp: map[mounttable.Device]time.Time{}}
 
 // AskBacklog waits up to limit for the answer to a statfs of m, which is on top at the entry.
 // The question stays open for the next call.
 func AskBacklog(ctx context.Context, e at.Entry, m *mounttable.Mount, limit time.Duration) Backlog {
-	c := openStatfs(m.Device, byEntry(e, m))
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	select {
-	case <-c.answered:
-		c.forget(m.Device)
-		return KnownBacklog(m)
-	case <-ctx.Done():
-		return Backlog{Unanswered: time.Since(c.began)}
+	backlogs.Lock()
+	answered := backlogs.statfsAnswered[m.Device]
+	backlogs.statfsAnswered[m.Device] = false
+	backlogs.Unlock()
+
+	arrived, prompt := time.Now(), false
+	if !answered {
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		heard := inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: statfs, by: byEntry(e, m)}.await(ctx, math.MaxInt64)
+		if !heard.answered {
+			return Backlog{Unanswered: heard.took}
+		}
+		prompt = heard.took <= time.Since(arrived) && !errors.Is(heard.answer, errElsewhere)
 	}
+	forgetStatfs(m.Device)
+	backlog := KnownBacklog(m)
+	backlog.Prompt = prompt && backlog.CatchUp == 0
+	return backlog
 }
 
 // KnownBacklog is AskBacklog for a mount that no path leads to. It asks nothing.
@@ -53,41 +60,27 @@ func KnownBacklog(m *mounttable.Mount) Backlog {
 	return Backlog{CatchUp: max(time.Until(backlogs.caughtUp[m.Device]), 0)}
 }
 
-func openStatfs(device mounttable.Device, by route) *statfsCall {
+func forgetStatfs(device mounttable.Device) {
 	backlogs.Lock()
 	defer backlogs.Unlock()
-	if c := backlogs.statfs[device]; c != nil {
-		return c
-	}
-	c, ask := &statfsCall{began: time.Now(), answered: make(chan struct{})}, by(statfs)
-	backlogs.statfs[device] = c
-	go func() {
-		answer := ask()
-		noteAnswer(device, c.began, answer)
-		if close(c.answered); isDisconnection(answer) {
-			c.forget(device) // the device's number may soon be another file system's
-			return
-		}
-		time.AfterFunc(answerKept, func() { c.forget(device) })
-	}()
-	return c
-}
-
-func (c *statfsCall) forget(device mounttable.Device) {
-	backlogs.Lock()
-	defer backlogs.Unlock()
-	if backlogs.statfs[device] == c {
-		delete(backlogs.statfs, device)
-	}
+	delete(backlogs.statfsAnswered, device)
 }
 
 // noteAnswer is told of the end of each question.
-func noteAnswer(device mounttable.Device, asked time.Time, answer error) {
-	if time.Since(asked) < lateAnswer || isDisconnection(answer) {
+func noteAnswer(device mounttable.Device, t topic, asked time.Time, answer error) {
+	if isDisconnection(answer) {
+		forgetStatfs(device) // the device's number may soon be another file system's
+		return
+	}
+	if time.Since(asked) < lateAnswer {
 		return
 	}
 	backlogs.Lock()
 	defer backlogs.Unlock()
+	if _, awaited := backlogs.statfsAnswered[device]; awaited && t.second {
+		backlogs.statfsAnswered[device] = true
+		time.AfterFunc(answerKept, func() { forgetStatfs(device) })
+	}
 	backlogs.caughtUp[device] = time.Now().Add(catchUp)
 	time.AfterFunc(catchUp, func() {
 		backlogs.Lock()

@@ -138,7 +138,7 @@ func (s *server) start(device mounttable.Device, t topic, ask func() error) *cal
 	s.open[t] = c
 	go func() {
 		answer := ask()
-		noteAnswer(device, c.began, answer)
+		noteAnswer(device, t, c.began, answer)
 		servers.Lock()
 		defer servers.Unlock()
 		if delete(s.open, t); len(s.open) == 0 {

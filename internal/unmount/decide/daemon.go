@@ -23,12 +23,18 @@ func (s *situation) awaitDaemon(m *mounttable.Mount, copiesGo bool) Step {
 		return Step{}
 	}
 	result, asked := s.healthOf(m)
+	backlog, askedBacklog := s.Backlogs[m.Device]
 	missing := s.lastMountSilence() - result.Silent
 	switch {
 	case result.IsDead(), result.Health == report.Hung && missing <= 0:
 		return Step{}
 	case asked && result.Health != report.Hung:
 		return s.awaitBacklog(m, copiesGo)
+	// The usual daemon is asked one question, and its prompt answer settles all.
+	case s.Point == nil && !asked && !askedBacklog:
+		return Step{Op: AskBacklog, Targets: []Target{{Mount: m}}, For: min(promptAnswer, s.Left/3)}
+	case !asked && backlog.Prompt:
+		return Step{}
 	case s.Point == nil && !asked:
 		return s.probe(m, min(promptAnswer, s.Left/3))
 	case s.Point == nil:

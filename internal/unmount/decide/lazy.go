@@ -187,7 +187,7 @@ func (s *situation) proveNoHolder() proof {
 		return proof{}
 	}
 	// A disk has the check of its release behind it. A server's mount has nothing but the scan.
-	return s.proveDespite(fmt.Errorf("it may be in use by %s", report.NameSome(s.Holders.Suspects)),
+	return s.proveDespite(s.suspicion(),
 		slices.DeleteFunc(slices.Clone(s.Point.Mounts), func(m *mounttable.Mount) bool { return !m.HasServer() }))
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/unstick/unstick/internal/at"
 	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/holders"
 	"github.com/unstick/unstick/internal/mounttable"
 	"github.com/unstick/unstick/internal/report"
 )
@@ -33,6 +32,7 @@ var rules = []func(*situation) Step{
 	(*situation).readTable,
 	(*situation).leaveLinkedTreeWhole,
 	(*situation).leaveHeldDiskWhole,
+	(*situation).leaveHeldServerWhole,
 	(*situation).unmountLeaves,
 	(*situation).unmountFromBeneath,
 	(*situation).unmountWithOriginInSight,
@@ -127,40 +127,6 @@ func (s *situation) evictOnRecalledFacts() Step {
 		}
 	}
 	return Step{Op: ReadTable}
-}
-
-// leaveLinkedTreeWhole stops where stock does. A link can lead anywhere, such as to a directory with other volumes in it.
-func (s *situation) leaveLinkedTreeWhole() Step {
-	if i := slices.IndexFunc(s.Point.Layers, s.hasChildren); s.Linked && i >= 0 {
-		return fail(s.busyWithChildren(s.Point.Layers[i]))
-	}
-	return Step{}
-}
-
-// leaveHeldDiskWhole does not take apart what is mounted on a disk that is seen to be in use, and would stay anyway.
-func (s *situation) leaveHeldDiskWhole() Step {
-	if s.OneLayer || s.Removed > 0 || s.Point.Top() == nil {
-		return Step{}
-	}
-	tree := s.Point.Table.Subtrees(s.Point.Layers[0])
-	if len(tree) == 1 || !slices.ContainsFunc(tree, s.isDisk) {
-		return Step{}
-	}
-	if s.Holders == nil {
-		return s.scan()
-	}
-	held := slices.DeleteFunc(slices.Clone(s.Holders.Holds), func(hold holders.Hold) bool {
-		// umount(8) gets through a mere stack, unless the kernel objects, and it ignores another namespace's private copy.
-		mayPass := len(tree) == len(s.Point.Layers) && s.Point.Table.ByID(hold.Mount.ID) == nil
-		return hold.Link == "" || mayPass || !s.keepsADisk(hold)
-	})
-	switch {
-	case len(held) == 0:
-		return Step{}
-	case s.isPatient(busyPatience):
-		return s.wait()
-	}
-	return fail(s.busy(held[0].Mount.Mount, held))
 }
 
 // unmountLeaves comes before any lazy removal, since a plain unmount carries the kernel's own check for users.
@@ -326,8 +292,9 @@ func (s *situation) evict() Step {
 }
 
 // listen goes on waiting for the server of a busy mount, if either its answer or its silence could decide the matter in time.
-func (s *situation) listen() Step {
-	m := s.proveEviction().mount
+func (s *situation) listen() Step { return s.listenTo(s.proveEviction().mount) }
+
+func (s *situation) listenTo(m *mounttable.Mount) Step {
 	if m == nil || !m.HasServer() {
 		return Step{}
 	}
