@@ -19,7 +19,7 @@ func (w *world) mayGoWithTheVolume(trial trial, before snapshot) func(faults.Tre
 		layers := w.layersOf(own)
 		for i, layer := range layers {
 			isItsCopy := i > 0 && layer.Device == m.Device && layer.Root == m.Root
-			if isItsCopy && !w.isEmptyDir && (w.goesFromItsSource(own, layers[:i+1]) || w.didAsStock && trial.evictionOff) {
+			if isItsCopy && !w.isEmptyDir && (w.goesFromItsSource(own, layers[:i+1]) || w.didAsStock && (trial.evictionOff || layer.Type != "tmpfs" && len(w.holds) > 0)) {
 				return true
 			}
 		}

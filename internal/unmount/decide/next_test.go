@@ -358,7 +358,7 @@ func TestForceTakesAHeldMountOnlyAfterTheWholeTimeout(t *testing.T) {
 		"it answers":                {force(0), held(healthy), isBusy},
 		"it fails":                  {force(0), held(failing), isBusy},
 		"it may not be asked":       {force(0), held(unknown), isBusy},
-		"a disk is in the way":      {force(0), node{table: root + disk + fuseLayer, held: []int{10}, health: silent(time.Hour)}, isBusy},
+		"a disk is in the way":      {force(0), node{table: root + disk + strings.Replace(fuseLayer, "/k/v", "/k/v/c", 1), held: []int{10}, health: silent(time.Hour)}, isBusy},
 	}.run(t)
 }
 
@@ -419,7 +419,9 @@ func TestWhichLayersGoFromTheirSource(t *testing.T) {
 		"any, if only stock's way is left": {decide.Policy{}, noWayButStocks, "unmount 11 as stock"},
 		"one with a child is not left behind": {persistent, node{table: root + source + directory + layer + layersCopy +
 			"12 11 0:62 / /k/v/c rw shared:7 - tmpfs tmpfs rw\n22 21 0:62 / /mnt/data/c rw shared:7 - tmpfs tmpfs rw\n"}, isBusy + "next pod.*"},
-		"several on one reading": {persistent, node{table: root + directory + layer + "12 11 0:62 / /k/v rw shared:7 - tmpfs tmpfs rw\n", blind: true}, "unmount 12 11"},
+		"one that may be served from beneath": {persistent, node{table: root + directory + fuseLayer, blind: true, busy: []int{10}, health: healthy}, "unmount 11 as stock"},
+		"not a disk over a busy one":          {persistent, node{table: root + directory + otherDisk, blind: true, busy: []int{10}, health: healthy}, isBusy},
+		"several on one reading":              {persistent, node{table: root + directory + layer + "12 11 0:62 / /k/v rw shared:7 - tmpfs tmpfs rw\n", blind: true}, "unmount 12 11"},
 	}.run(t)
 }
 
