@@ -53,7 +53,7 @@ mutant "the doubt about a whole disk on a pod's path" $rules/reach.go '(!isOurs 
 mutant "the doubt about a repeat inside the volume" $rules/reach.go 'case s.isLayer(m) && s.isRepeat(m)' 'case s.isRepeat(m)' \
 	promises TestTheHostKeepsWhatCoveredADirectoryThatWasBoundTwiceInsideTheVolume
 mutant "the rule for a scratch layer" $rules/reach.go 'if slices.Contains(scratchTypes, m.Type)' 'if false && slices.Contains(scratchTypes, m.Type)' \
-	promises TestALayerOverASubPathKeepsNoPod
+	promises TestATmpfsGoesFromTheHostsDiskToo
 mutant "the rule for a dead layer" $rules/reach.go '} else if result.IsDead() {' '} else if false && result.IsDead() {' \
 	promises TestADeadLayerGoesFromAnySource
 mutant "the rule for another kind of layer" $rules/reach.go 'if m.Type == volume.Type ||' 'if true ||' \
@@ -62,6 +62,10 @@ mutant "the check that no layer is stranded" $rules/lazy.go '} else if mustGo {'
 	promises TestALayerWithAChildIsNotLeftForTheNextPod
 mutant "the unmount as stock" $rules/next.go '	(*situation).unmountAsStock,' '' \
 	promises TestAStackThatStockWouldClearGoesWhateverIsDenied
+mutant "the regard for a layer that is served from beneath" $rules/situation.go 'return i >= 0 &&' 'return false &&' \
+	promises TestALayerThatIsServedFromTheOneBeneathGoes
+mutant "the exemption of a directory's bind" internal/unmount/released_linux.go '!isLast && isBindOfADirectory(m)' 'false' \
+	promises TestABindOfADirectoryDoesNotWaitForItsDisk
 mutant "the holder scan" $rules/lazy.go 'if s.servesOnlyOurs(hold) {' 'if true {' \
 	mountutil TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden
 mutant "the check that a scan was complete" $rules/lazy.go 'if s.Holders.Incomplete == nil {' 'if true {' \
@@ -73,7 +77,7 @@ mutant "the look for a blocked writer" $rules/lazy.go ', len(s.Holders.Suspects)
 mutant "the look for registered files" internal/holders/references_linux.go '; registeredFiles.Match(whole)' '; false && registeredFiles.Match(whole)' \
 	promises TestAFileThatIsRegisteredWithIOURingKeepsItsServersMount
 mutant "the question to the kernel before an eviction" $rules/lazy.go 'if len(unasked) > 0 {' 'if false {' \
-	promises TestAMountThatMustNotBeUnmountedIsNotEvictedFromUnderAnUnseenHolder
+	promises TestAMountThatOnlyTheKernelKnowsToBeInUseIsNotEvicted
 mutant "the rule that could not ask is not idle" $rules/lazy.go '|| s.Uses[m.ID] == Idle ||' '|| s.Uses[m.ID] != NotAsked ||' \
 	promises TestALockOnTheDirectoryIsNoProofAndNoObstacle
 mutant "the kernel's own word on busy" $rules/lazy.go '	for _, m := range s.refused() {' '	for _, m := range s.refused()[:0] {' \
@@ -150,7 +154,7 @@ mutant "the check for a layer beneath a broken one" internal/mounter/broken_linu
 	internal/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
 mutant "the wait for a daemon's statfs" internal/unmount/learn_linux.go 'if m.ID != r.top {' 'if true {' \
 	mountutil TestTheLastMountWaitsForADaemonThatIsBehind
-mutant "a daemon's time to catch up" internal/health/backlog_linux.go '< lateAnswer ||' '< time.Hour ||' \
+mutant "a daemon's time to catch up" internal/health/backlog_linux.go '< lateAnswer {' '< time.Hour {' \
 	mountutil TestTheLastMountWaitsForADaemonThatIsBehind
 mutant "the guard against formatting" internal/blank/exec.go 'refusal != nil' 'false' \
 	mountutil TestGuardFormatRefusesADiskThatCannotBeRead

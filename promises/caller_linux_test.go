@@ -78,6 +78,8 @@ func (r request) perform(ctx context.Context) outcome {
 		return outcomeOf(err)
 	case "bind read-only":
 		return outcomeOf(mountutil.New("").Mount(r.Source, r.Path, "", []string{"bind", "ro"}))
+	case "mount read-only":
+		return outcomeOf(mountutil.New("").Mount(r.Source, r.Path, "ext4", []string{"ro"}))
 	case "mount":
 		return outcomeOf(mountutil.New("").Mount(r.Source, r.Path, "ext4", nil))
 	case "TearDown":

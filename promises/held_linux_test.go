@@ -75,6 +75,19 @@ func TestAMountThatMustNotBeUnmountedIsNotEvictedFromUnderAnUnseenHolder(t *test
 	node.RequireMounted(1, host, "bucket")
 }
 
+func TestAMountThatOnlyTheKernelKnowsToBeInUseIsNotEvicted(t *testing.T) {
+	node := faults.NewNode(t)
+	host := node.HostDir("file")
+	node.ServedFUSE(faults.Server{MuteStatfs: true}, host, "bucket")
+	path := node.RecursiveBind(host, node.MountPoint())
+	node.BlockStatfs(filepath.Join(path, "bucket"))
+
+	var busy *mountutil.BusyError
+	require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, nil), &busy)
+
+	node.RequireMounted(1, path, "bucket")
+}
+
 func TestAnEmptyDirIsNotGoneWhileADiskEvictedFromItIsInUse(t *testing.T) {
 	node := faults.NewNode(t, faults.PrivateRoot)
 	dir := node.EmptyDir()

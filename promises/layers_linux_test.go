@@ -52,6 +52,17 @@ func TestTheNextPodFindsItsVolumeAndNotTheLastPodsLayer(t *testing.T) {
 	}
 }
 
+func TestATmpfsGoesFromTheHostsDiskToo(t *testing.T) {
+	node := faults.NewNode(t)
+	node.Disk(node.Host, "disk")
+	source := node.Fill(node.Mkdir(node.Host, "disk", "pv"), "file")
+	path := node.Tmpfs(node.Bind(source, node.MountPoint()))
+
+	require.Empty(t, newCaller(t, node, blind).call(request{Call: "Cleanup", Path: path}))
+
+	node.RequireIntact(source)
+}
+
 func TestADeadLayerGoesFromAnySource(t *testing.T) {
 	node := faults.NewNode(t)
 	source := node.HostDir("file")
@@ -208,5 +219,41 @@ func TestThousandsOfMountsShareTheirReadsOfTheTable(t *testing.T) {
 			assert.Empty(t, node.Mounts(node.Root+"/pods"))
 			assert.Less(t, len(tables), count/4)
 		})
+	}
+}
+
+func TestALayerThatIsServedFromTheOneBeneathGoes(t *testing.T) {
+	for layer, mount := range map[string]func(node *faults.Node, path string){
+		"a daemon": func(node *faults.Node, path string) {
+			faults.NeedProgram(t, "bindfs")
+			node.Run("bindfs", path, path)
+		},
+		"an image": func(node *faults.Node, path string) {
+			image := node.Write(string(make([]byte, 1<<20)), path, "image")
+			node.Run("mkfs.ext4", "-q", "-O", "^has_journal", image)
+			node.Run("mount", "-o", "loop", image, path)
+		},
+	} {
+		for name, s := range map[string]sight{"sees all": {}, "blind": blind} {
+			t.Run(layer+"/"+name, func(t *testing.T) {
+				node := faults.NewNode(t)
+				node.Disk(node.Host, "disk")
+				source := node.Mkdir(node.Host, "disk", "pv")
+				direct, bound := node.MountPoint(), node.Bind(source, node.MountPoint())
+				node.Disk(direct)
+				for _, path := range []string{direct, bound} {
+					mount(node, path)
+					call := request{Call: "Cleanup", Path: path}
+
+					if s == blind {
+						require.Empty(t, newCaller(t, node, s).call(call))
+					} else {
+						require.Empty(t, call.perform(t.Context()))
+					}
+
+					node.RequireGone(path)
+				}
+			})
+		}
 	}
 }

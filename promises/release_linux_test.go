@@ -177,3 +177,16 @@ func TestAFileThatIsRegisteredWithIOURingKeepsItsServersMount(t *testing.T) {
 
 	node.RequireMounted(1, path)
 }
+
+func TestABindOfADirectoryDoesNotWaitForItsDisk(t *testing.T) {
+	node := faults.NewNode(t)
+	pool := node.Mkdir(node.Host, "pool")
+	node.Disk(pool)
+	path := node.Bind(node.Mkdir(pool, "pv"), node.MountPoint())
+	node.Hold(faults.Here, faults.WorkingDirectory, pool)
+	node.Must(unix.Unmount(pool, unix.MNT_DETACH))
+
+	require.NoError(t, mountutil.Cleanup(t.Context(), path, nil))
+
+	node.RequireGone(path)
+}

@@ -180,3 +180,13 @@ func TestALockedMountIsNamedAsSuch(t *testing.T) {
 
 	node.RequireMounted(1, path)
 }
+
+func TestAReadOnlyMountOfAWritableDiskIsReadOnlyOnTheNode(t *testing.T) {
+	node := faults.NewNode(t)
+	device, path := node.Disk(node.MountPoint()), node.MountPoint()
+
+	require.Empty(t, newCaller(t, node, blind).call(request{Call: "mount read-only", Source: device, Path: path}))
+
+	node.RequireMounted(1, path)
+	assert.ErrorIs(t, os.WriteFile(filepath.Join(path, "new"), nil, 0o600), unix.EROFS)
+}

@@ -1,6 +1,7 @@
 package ensure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,7 +121,7 @@ func (c call) mountAndVerify(ctx context.Context) (undo, error) {
 	if cause := mounter.CauseOfDeath(ctx, c.point); cause != nil {
 		return nil, undone(fmt.Errorf("the new mount is dead (%w); if its source is still mounted elsewhere, unmount that first", cause), takeBack)
 	}
-	if err := c.checkWritable(); err != nil {
+	if err := cmp.Or(c.checkWritable(), c.checkDaemonIsReadOnly()); err != nil {
 		return nil, undone(err, takeBack)
 	}
 	if err := c.finish(ctx); err != nil {

@@ -112,3 +112,18 @@ func (c call) checkWritable() error {
 func isWriteProtected(m *mounttable.Mount) bool {
 	return mounter.DeviceAttribute(unix.Mkdev(m.Device.Major, m.Device.Minor), "ro") == "1"
 }
+
+// checkDaemonIsReadOnly refuses a writable mount from Spec.Mount where the options say ro. Nothing passes them on to it.
+func (c call) checkDaemonIsReadOnly() error {
+	if c.Mount == nil || c.flags()&unix.MS_RDONLY == 0 {
+		return nil
+	}
+	_, shown, err := listed(c.point)
+	if err != nil || shown.Point != c.point {
+		return nil //nolint:nilerr // a fake has mounted nothing
+	}
+	if mounter.FlagsOf(shown.Options)&unix.MS_RDONLY == 0 {
+		return errors.New("the options say ro, and Spec.Mount has made a writable mount; pass ro to the daemon too")
+	}
+	return nil
+}

@@ -81,7 +81,7 @@ func inTurn(ctx context.Context, c call, work func(call, context.Context) (undo,
 		return struct{}{}, err
 	})
 	if settled.CompareAndSwap(false, true) {
-		err = fmt.Errorf("a mount there has not returned, and will be undone if it lands while no retry waits for it: %w", err)
+		err = fmt.Errorf("a mount there has not returned or has not appeared, and will be undone if it lands while no retry waits for it: %w", err)
 	} else {
 		err = spec.masked(<-outcome)
 	}

@@ -3,6 +3,7 @@ package mounter
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -44,7 +45,11 @@ func (a Attempt) Make(mount func(options, sensitive []string) error) error {
 		return failure
 	}
 	if err := makeReadOnly(a.Target); err != nil {
-		return errors.Join(fmt.Errorf("make the mount read-only: %w", err), undoBind(a.Target))
+		err = fmt.Errorf("make the mount read-only: %w", err)
+		if now, _ := at.TargetMountID(a.Target); now == id {
+			return errors.Join(err, undoBind(a.Target))
+		}
+		return err
 	}
 	return nil
 }
@@ -55,7 +60,19 @@ func makeReadOnly(target string) error {
 	if err != nil {
 		return err
 	}
-	return unix.Mount("", target, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|FlagsOf(inherited...), "")
+	if err := unix.Mount("", target, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|FlagsOf(inherited...), ""); err != nil {
+		return err
+	}
+	// A remount does not propagate, so the node's copy is still writable. A copy that is attached brings its flags along.
+	view, err := unix.OpenTree(unix.AT_FDCWD, target, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("open_tree", err)
+	}
+	defer at.Close(view)
+	if err := undoBind(target); err != nil {
+		return err
+	}
+	return os.NewSyscallError("move_mount", unix.MoveMount(view, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS))
 }
 
 func withoutReadOnly(options []string) (rest []string) {

@@ -72,6 +72,12 @@ func (m *Mount) String() string {
 // IsFUSE reports whether a process serves the mount. That leaves out fuseblk, which has a disk beneath it.
 func (m *Mount) IsFUSE() bool { return m.Type == "fuse" || strings.HasPrefix(m.Type, "fuse.") }
 
+// IsLoop reports whether the file system is on a loop device.
+func (m *Mount) IsLoop() bool {
+	const loopMajor = 7
+	return m.Device.Major == loopMajor || m.Type == "btrfs" && strings.HasPrefix(m.Source, "/dev/loop")
+}
+
 // IsNetwork reports whether another machine serves the mount.
 func (m *Mount) IsNetwork() bool { return slices.Contains(networkTypes, m.Type) }
 

@@ -158,6 +158,7 @@ func (r *removal) unmount(ctx context.Context, step decide.Step, flags int) erro
 	}
 	if r.facts.Removed > removedBefore {
 		maps.DeleteFunc(r.facts.Health, func(_ mounttable.Place, result health.Result) bool { return result.Health != report.Healthy })
+		r.facts.Waited = 0 // the daemon of a layer that has gone takes a moment to let go of the one beneath
 		r.startOver()
 	}
 	return nil

@@ -53,10 +53,9 @@ func numberOf(device loop.Device) mounttable.Device {
 // ownLoops finds the loop devices that these mounts are of, and whose files lie in the volume. The function that it
 // returns detaches those that have lost their last mount: mount -o loop arranges for that, and losetup does not.
 func (r *removal) ownLoops(mounts ...*mounttable.Mount) (release func()) {
-	const loopMajor = 7
 	var mounted map[mounttable.Device]bool
 	for _, m := range mounts {
-		if m.Device.Major == loopMajor && !r.policy.OneLayer {
+		if m.IsLoop() && !r.policy.OneLayer {
 			if mounted == nil {
 				mounted = map[mounttable.Device]bool{}
 			}

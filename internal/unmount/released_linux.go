@@ -43,7 +43,7 @@ func (l *releases) expect(m *mounttable.Mount, isLast bool) (unmounted func()) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.ended || l.isOwnDisk(m) {
+	if l.ended || !isLast && isBindOfADirectory(m) || l.isOwnDisk(m) {
 		return func() {}
 	}
 	if !isLast && mounttable.IsKnownBeside(l.top, m.Device) {
@@ -58,6 +58,12 @@ func (l *releases) expect(m *mounttable.Mount, isLast bool) (unmounted func()) {
 	}
 	writeNotes(l.top, l.notes)
 	return l.markFlushing()
+}
+
+// isBindOfADirectory picks out a part of a disk that somebody else has mounted, and that the caller will not detach.
+// A subvolume of btrfs looks the same.
+func isBindOfADirectory(m *mounttable.Mount) bool {
+	return m.Root != "/" && !mounttable.MadeHere(m) && (m.Type != "btrfs" || !layout.IsStagedAt(m.Point))
 }
 
 func (l *releases) isOwnDisk(m *mounttable.Mount) bool {
@@ -235,7 +241,8 @@ func explainClaim(note diskNote) error {
 			}
 		}
 	}
-	if len(busy.Holders) > 0 {
+	// An open descriptor of the device is no claim on it, unless it is exclusive.
+	if slices.ContainsFunc(busy.Holders, func(h report.Holder) bool { return h.PID == 0 }) {
 		return fmt.Errorf("%w; it is unmounted here, and the device is not free yet", busy)
 	}
 	return fmt.Errorf("%w; it is unmounted here, and the device is not free yet: a copy may be mounted or held in another namespace, "+

@@ -339,8 +339,12 @@ func (s *situation) unmountAsStock() Step {
 	if s.OneLayer || s.Ephemeral || top == nil || !s.isLayer(top) || s.isRefused(top) || slices.ContainsFunc(s.Point.Layers, s.hasChildren) {
 		return Step{}
 	}
-	// Stock would not finish either.
-	if len(s.refused()) > 0 || s.proveEviction().isBusy || errors.Is(s.Eviction, ErrFilesBeneath) {
+	// With these stock would not finish either.
+	inUse := s.refused()
+	if obstacle := s.proveEviction(); obstacle.isBusy {
+		inUse = append(inUse, obstacle.mount)
+	}
+	if errors.Is(s.Eviction, ErrFilesBeneath) || slices.ContainsFunc(inUse, func(m *mounttable.Mount) bool { return !s.mayServeALayerAbove(m) }) {
 		return Step{}
 	}
 	reach := s.world().Reach(top)

@@ -44,6 +44,15 @@ func (s *situation) isRepeat(m *mounttable.Mount) bool {
 	return parent != nil && m.Point == parent.Point && m.Shows(parent)
 }
 
+// mayServeALayerAbove reports whether m is a layer that may be busy only because a daemon or an image above it lives on its files.
+func (s *situation) mayServeALayerAbove(m *mounttable.Mount) bool {
+	// m may be the copy in another namespace.
+	i := slices.IndexFunc(s.Point.Layers, m.Shows)
+	return i >= 0 && slices.ContainsFunc(s.Point.Layers[i+1:], func(above *mounttable.Mount) bool {
+		return above.Device != m.Device && (above.IsFUSE() || above.Type == "fuseblk" || above.IsLoop())
+	})
+}
+
 // isCovered reports whether m is a layer that has another on top.
 func (s *situation) isCovered(m *mounttable.Mount) bool {
 	return m != s.Point.Top() && slices.Contains(s.Point.Layers, m)

@@ -33,7 +33,7 @@ func (s *situation) leaveHeldDiskWhole() Step {
 	}
 	held := slices.DeleteFunc(slices.Clone(s.Holders.Holds), func(hold holders.Hold) bool {
 		// umount(8) gets through a mere stack, unless the kernel objects, and it ignores another namespace's private copy.
-		mayPass := len(tree) == len(s.Point.Layers) && s.Point.Table.ByID(hold.Mount.ID) == nil
+		mayPass := len(tree) == len(s.Point.Layers) && (s.Point.Table.ByID(hold.Mount.ID) == nil || s.mayServeALayerAbove(hold.Mount.Mount))
 		return hold.Link == "" || mayPass || !s.keepsADisk(hold)
 	})
 	switch {
