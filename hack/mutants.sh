@@ -102,7 +102,7 @@ mutant "the wait for a disk's release" internal/unmount/released_linux.go 'retur
 	promises TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt
 mutant "the note on the disk" internal/unmount/disknote_linux.go 'if len(notes) == 0 {' 'if true {' \
 	promises TestAnEvictedDiskIsBusyForANewProcess
-mutant "the check of a disk's sequence number" internal/unmount/disknote_linux.go ' || n.Sequence != sequenceOf(n.Device)' '' \
+mutant "the check of a disk's sequence number" internal/unmount/disknote_linux.go ' && n.Sequence == sequenceOf(n.Device)' '' \
 	promises TestAnotherDiskWithTheSameNumberKeepsNoOldPath
 mutant "the exemption of a bind from out of sight" internal/unmount/released_linux.go 'if !note.Last && ' 'if false && ' \
 	promises TestADiskThatIsRightlyInUseElsewhereKeepsNoPod

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -53,6 +54,17 @@ func List() ([]Device, error) {
 		}
 	}
 	return devices, nil
+}
+
+// WithNumber returns the attached loop device that has that device number. A partition of one is none.
+func WithNumber(major, minor uint32) (Device, bool) {
+	inSysfs, _ := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", major, minor)) // without /sys it has no name
+	number, err := strconv.Atoi(strings.TrimPrefix(filepath.Base(inSysfs), "loop"))
+	if err != nil {
+		return Device{}, false
+	}
+	device, attached, _ := look(number)
+	return device, attached
 }
 
 func look(number int) (device Device, attached bool, err error) {

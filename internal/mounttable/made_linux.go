@@ -57,12 +57,12 @@ func IsKnownBeside(e at.Entry, disk Device) bool {
 		if at.Within(m.Point, e.Path) {
 			return false
 		}
-		id, err := at.MountID(unix.AT_FDCWD, m.Point)
-		if err != nil || id != m.ID {
-			return false
-		}
 		now, err := identify(unix.AT_FDCWD, m.Point)
-		return err == nil && m.hasDevice(now.device)
+		if err != nil || now.device == disk || !m.hasDevice(now.device) {
+			return err == nil && now.device == disk
+		}
+		id, err := at.MountID(unix.AT_FDCWD, m.Point) // on btrfs the number says too little
+		return err == nil && id == m.ID
 	}
 	if made := madeOf(disk); made != nil && isThere(made) {
 		return true

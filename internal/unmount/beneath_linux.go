@@ -66,7 +66,7 @@ func (r *removal) removeBeneath(ctx context.Context, base at.Entry, inside strin
 		}
 		e := at.Entry{Dir: fd, Name: name, Path: at.Join(base.Path, current), DirMount: base.DirMount}
 		if current == inside {
-			nested := newRemoval(e, e.Path, r.withoutDelegate())
+			nested := newRemoval(e, e.Path, r.forInside())
 			nested.facts.IsVolume, nested.policy.Covered = true, true
 			err = nested.run(ctx)
 		} else {

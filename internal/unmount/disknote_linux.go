@@ -35,6 +35,9 @@ type diskNote struct {
 	Last bool `json:"last,omitempty"`
 	// OnFile says that the mount point is no directory.
 	OnFile bool `json:"onFile,omitempty"`
+
+	// isNew says that this call has made the note.
+	isNew bool
 }
 
 var bootID = sync.OnceValue(func() string { return readAttribute("/proc/sys/kernel/random/boot_id") })
@@ -60,18 +63,26 @@ func sequenceOf(device uint64) string {
 // noteOf finds nothing where this process has no node for the disk, and so could not ask the kernel about it.
 func noteOf(m *mounttable.Mount) (diskNote, bool) {
 	fileSystem := unix.Mkdev(m.Device.Major, m.Device.Minor)
-	inSysfs, _ := os.Readlink(sysfsDir(fileSystem)) // btrfs has a number of its own
-	for _, node := range []string{"/dev/" + filepath.Base(inSysfs), m.Source} {
-		if !filepath.IsAbs(node) {
-			continue
-		}
-		if info, err := at.StatTarget(node); err == nil && info.Type == unix.S_IFBLK && (m.Device.Major == 0 || info.Rdev == fileSystem) {
-			return diskNote{
-				Boot: bootID(), Device: info.Rdev, Sequence: sequenceOf(info.Rdev), Node: node, FileSystem: fileSystem, What: m.String(), Point: m.Point,
-			}, true
-		}
+	node := m.Source
+	device, found := deviceAt(node, fileSystem)
+	if !found {
+		inSysfs, _ := os.Readlink(sysfsDir(fileSystem)) // without it there is no node
+		node = "/dev/" + filepath.Base(inSysfs)
+		device, found = deviceAt(node, fileSystem)
 	}
-	return diskNote{}, false
+	if !found {
+		return diskNote{}, false
+	}
+	return diskNote{Boot: bootID(), Device: device, Sequence: sequenceOf(device), Node: node, FileSystem: fileSystem, What: m.String(), Point: m.Point, isNew: true}, true
+}
+
+// deviceAt returns the number of the block device at node, if the file system can be on it. btrfs has a number of its own.
+func deviceAt(node string, fileSystem uint64) (uint64, bool) {
+	if !filepath.IsAbs(node) {
+		return 0, false
+	}
+	info, err := at.StatTarget(node)
+	return info.Rdev, err == nil && info.Type == unix.S_IFBLK && (unix.Major(fileSystem) == 0 || info.Rdev == fileSystem)
 }
 
 func (n diskNote) fileSystem() mounttable.Device {
@@ -80,11 +91,17 @@ func (n diskNote) fileSystem() mounttable.Device {
 
 // isClaimed is false once the disk has been detached, whoever has its number or its node now.
 func (n diskNote) isClaimed() bool {
-	if info, err := at.StatTarget(n.Node); err != nil || info.Rdev != n.Device || n.Boot != bootID() || n.Sequence != sequenceOf(n.Device) {
+	// The question claims the device for a moment, so it is not put to a disk that may long be somebody else's.
+	if !n.isNew && !n.isSameDisk() {
 		return false
 	}
 	claimed, _ := holders.Claimed(n.Node) // a process that may not open it cannot wait for it either
-	return claimed
+	return claimed && n.isSameDisk()
+}
+
+func (n diskNote) isSameDisk() bool {
+	device, found := deviceAt(n.Node, n.FileSystem)
+	return found && device == n.Device && n.Boot == bootID() && n.Sequence == sequenceOf(n.Device)
 }
 
 // The notes of an entry are an attribute of its directory. The entry itself is covered by its mounts, and is removed.
@@ -98,6 +115,10 @@ func digestOf(e at.Entry) [sha256.Size]byte { return sha256.Sum256([]byte(e.Name
 // readNotes finds none where the directory has no attributes, or has one that is not ours to read.
 func readNotes(e at.Entry) (notes []diskNote) {
 	dir, name := at.ProcPath(e.Dir), noteAttribute(e)
+	// Nearly always there is none, and the plain path says so sooner than the one through /proc.
+	if plain, _ := at.Split(e.Path); hasNoAttribute(plain, name) {
+		return nil
+	}
 	for {
 		size, err := unix.Getxattr(dir, name, nil)
 		if err != nil {
@@ -112,6 +133,11 @@ func readNotes(e at.Entry) (notes []diskNote) {
 		}
 		return notes
 	}
+}
+
+func hasNoAttribute(path, name string) bool {
+	_, err := unix.Lgetxattr(path, name, nil)
+	return errors.Is(err, unix.ENODATA)
 }
 
 // writeNotes must not keep a volume mounted on a disk that is full or read-only. The call then goes by its own

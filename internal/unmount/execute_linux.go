@@ -63,7 +63,11 @@ func (r *removal) run(ctx context.Context) error {
 	}
 	audit := auditorOf(ctx)
 	r.facts.Limit = time.Until(end)
-	defer underWay.leave(r)
+	defer func() {
+		if r.hasReadTable {
+			underWay.leave(r)
+		}
+	}()
 	for r.facts.Removed <= mostMounts {
 		r.facts.Left = time.Until(end)
 		switch step := decide.Next(r.policy, r.facts); {
@@ -204,6 +208,11 @@ func (r *removal) evict(ctx context.Context, lastOfTheirDisks []decide.Target) e
 }
 
 func (r *removal) rmdir(ctx context.Context) error {
+	if r.FollowLink && r.facts.Removed == 0 {
+		if err := unmountLinked(ctx, r.entry, r.given, r.Options); err != nil {
+			return err
+		}
+	}
 	if err := cmp.Or(awaitFlushes(ctx, r.entry.Path), r.releases.awaitOthersFlush(ctx)); err != nil {
 		return err
 	}

@@ -53,22 +53,14 @@ func numberOf(device loop.Device) mounttable.Device {
 // ownLoops finds the loop devices that these mounts are of, and whose files lie in the volume. The function that it
 // returns detaches those that have lost their last mount: mount -o loop arranges for that, and losetup does not.
 func (r *removal) ownLoops(mounts ...*mounttable.Mount) (release func()) {
-	var mounted map[mounttable.Device]bool
-	for _, m := range mounts {
-		if m.IsLoop() && !r.policy.OneLayer {
-			if mounted == nil {
-				mounted = map[mounttable.Device]bool{}
-			}
-			mounted[m.Device] = true
-		}
-	}
-	if mounted == nil {
-		return func() {}
-	}
 	var releases []func()
-	devices, _ := loop.List() // without /sys a loop stays, as it does under stock
-	for _, device := range devices {
-		if at.Within(device.Backing, r.volume) && mounted[numberOf(device)] {
+	var seen []mounttable.Device
+	for _, m := range mounts {
+		if !m.IsLoop() || r.policy.OneLayer || slices.Contains(seen, m.Device) {
+			continue
+		}
+		seen = append(seen, m.Device)
+		if device, found := loop.WithNumber(m.Device.Major, m.Device.Minor); at.Within(device.Backing, r.volume) && found {
 			releases = append(releases, device.DetachOnceUnmounted())
 		}
 	}

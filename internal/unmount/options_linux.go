@@ -41,8 +41,8 @@ type Options struct {
 	removed  *atomic.Int64
 }
 
-// withoutDelegate is for a mount point inside the caller's.
-func (o Options) withoutDelegate() Options {
-	o.DelegateFor = nil
+// forInside is for a mount point inside the caller's, whose path a workload can make lead elsewhere.
+func (o Options) forInside() Options {
+	o.DelegateFor, o.FollowLink = nil, false
 	return o
 }

@@ -43,7 +43,7 @@ func (l *releases) expect(m *mounttable.Mount, isLast bool) (unmounted func()) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.ended || !isLast && isBindOfADirectory(m) || l.isOwnDisk(m) {
+	if l.ended || !isLast && isBindOfADirectory(m) {
 		return func() {}
 	}
 	if !isLast && mounttable.IsKnownBeside(l.top, m.Device) {
@@ -66,11 +66,6 @@ func isBindOfADirectory(m *mounttable.Mount) bool {
 	return m.Root != "/" && !mounttable.MadeHere(m) && (m.Type != "btrfs" || !layout.IsStagedAt(m.Point))
 }
 
-func (l *releases) isOwnDisk(m *mounttable.Mount) bool {
-	info, err := at.Stat(l.top.Dir, "")
-	return err == nil && info.Dev == unix.Mkdev(m.Device.Major, m.Device.Minor)
-}
-
 func (l *releases) add(m *mounttable.Mount, isLast bool) bool {
 	if m.Source == "" && m.Device.Major == 0 {
 		// Only its source leads to the device of a btrfs, and before Linux 6.13 only the table has that.
@@ -88,7 +83,8 @@ func (l *releases) add(m *mounttable.Mount, isLast bool) bool {
 	l.load()
 	l.notes = slices.DeleteFunc(l.notes, func(old diskNote) bool {
 		isSame := old.Device == note.Device && old.Sequence == note.Sequence && old.Boot == note.Boot
-		note.Last = note.Last || isSame && old.Last
+		// The maker of an older note may still be flushing.
+		note.Last, note.isNew = note.Last || isSame && old.Last, note.isNew && (!isSame || old.isNew)
 		return isSame || !old.isClaimed()
 	})
 	l.notes = append(l.notes, note)
@@ -127,7 +123,7 @@ func (l *releases) isFlushing() bool {
 	if l.ended {
 		return false
 	}
-	if l.load(); len(l.notes) == 0 {
+	if l.load(); !slices.ContainsFunc(l.notes, func(note diskNote) bool { return !note.isNew }) {
 		return false
 	}
 	fd, err := at.OpenDir(l.top.Dir, ".")

@@ -37,11 +37,6 @@ func Remove(ctx context.Context, path string, options Options) error {
 	options.removed = new(atomic.Int64)
 	_, err = removals.Do(ctx, clean, func() (struct{}, error) {
 		return struct{}{}, withEntry(ctx, clean, options, func(e at.Entry, options Options) error {
-			if options.FollowLink {
-				if err := unmountLinked(ctx, e, clean, options); err != nil {
-					return err
-				}
-			}
 			return newRemoval(e, clean, options).run(ctx)
 		})
 	})
@@ -69,6 +64,7 @@ func unmountLinked(ctx context.Context, link at.Entry, given string, options Opt
 		return fmt.Errorf("follow the symlink: %w", err)
 	}
 	defer e.Close()
+	options.FollowLink = false
 	r := newRemoval(e, given, options)
 	r.policy.Linked = true
 	if err := r.run(ctx); err != nil {

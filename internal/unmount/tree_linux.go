@@ -90,7 +90,7 @@ func (t *tree) remove(ctx context.Context, top at.Entry, shared Options) error {
 		shared.recent = new(recentFacts)
 	}
 	err := rmtree.Remove(ctx, top, rmtree.Options{Progress: &t.progress, Unmount: func(e at.Entry) error {
-		options := shared.withoutDelegate()
+		options := shared.forInside()
 		if e.Path == top.Path && t.DelegateFor != nil {
 			options.DelegateFor = t.delegateByGivenPath
 		}
@@ -146,7 +146,7 @@ func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
 		if inner.Path == e.Path {
 			return remove()
 		}
-		return t.unmount(ctx, inner, options.withoutDelegate())
+		return t.unmount(ctx, inner, options.forInside())
 	}})
 }
 
