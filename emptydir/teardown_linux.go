@@ -3,9 +3,9 @@ package emptydir
 import (
 	"context"
 
-	"github.com/unstick/unstick/internal/mounter"
-	"github.com/unstick/unstick/internal/report"
-	"github.com/unstick/unstick/internal/unmount"
+	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/unmount"
 )
 
 func tearDown(ctx context.Context, dir string, chosen options) error {

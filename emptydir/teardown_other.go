@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 func tearDown(_ context.Context, dir string, _ options) error {

@@ -27,22 +27,22 @@ mutant() {
 	fi
 }
 
-mutant "the walk's mount check" internal/at/dir_linux.go 'unix.RESOLVE_NO_XDEV | ' '' \
+mutant "the walk's mount check" internal/sys/at/dir_linux.go 'unix.RESOLVE_NO_XDEV | ' '' \
 	emptydir TestTearDownKeepsFilesBehindABind
-mutant "its fallback" internal/at/dir_linux.go 'err == nil && id != ours' 'false && id != ours' \
+mutant "its fallback" internal/sys/at/dir_linux.go 'err == nil && id != ours' 'false && id != ours' \
 	emptydir TestTearDownKeepsFilesBehindABind all
-mutant "the walk's check of its ancestors" internal/rmtree/trail_linux.go 'up > checkedDepth' 'true' \
+mutant "the walk's check of its ancestors" internal/teardown/rmtree/trail_linux.go 'up > checkedDepth' 'true' \
 	promises TestTearDownLeavesWhatIsPutInADirectoryThatWasMovedOut
-mutant "the check that a mount is the only layer" internal/unmount/learn_linux.go 'm.ParentID == r.entry.DirMount && ' '' \
+mutant "the check that a mount is the only layer" internal/teardown/unmount/learn_linux.go 'm.ParentID == r.entry.DirMount && ' '' \
 	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
-mutant "the check of a remembered mount" internal/mounttable/source_linux.go 'ok && (!changed || now == c.root)' 'ok || now != c.root || true' \
+mutant "the check of a remembered mount" internal/sys/mounttable/source_linux.go 'ok && (!changed || now == c.root)' 'ok || now != c.root || true' \
 	promises TestAMountThatHasTakenARememberedIDIsNotTakenForTheOldOne statmount
-rules=internal/unmount/decide
-mutant "the check of a repeated layer's flags" internal/mounttable/propagation.go ' && l.Options == parent.Options' '' \
+rules=internal/teardown/decide
+mutant "the check of a repeated layer's flags" internal/sys/mounttable/propagation.go ' && l.Options == parent.Options' '' \
 	promises TestTheHostsReadOnlyBindOfASourceStaysReadOnly
-mutant "the doubt about peers out of sight" internal/mounttable/propagation.go 'Sure: w.Unseen == nil' 'Sure: true' \
+mutant "the doubt about peers out of sight" internal/sys/mounttable/propagation.go 'Sure: w.Unseen == nil' 'Sure: true' \
 	promises TestTheHostKeepsWhatItMountedOverASourceThatTheCallerCannotSee
-mutant "the scan of other namespaces" internal/holders/views_linux.go 'range v.tables {' 'range v.tables[:1] {' \
+mutant "the scan of other namespaces" internal/sys/holders/views_linux.go 'range v.tables {' 'range v.tables[:1] {' \
 	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder
 mutant "the propagation check" $rules/reach.go 'if !s.isOurs(other) && (' 'if false && (' \
 	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
@@ -64,7 +64,7 @@ mutant "the unmount as stock" $rules/next.go '	(*situation).unmountAsStock,' '' 
 	promises TestAStackThatStockWouldClearGoesWhateverIsDenied
 mutant "the regard for a layer that is served from beneath" $rules/situation.go 'return i >= 0 &&' 'return false &&' \
 	promises TestALayerThatIsServedFromTheOneBeneathGoes
-mutant "the exemption of a directory's bind" internal/unmount/released_linux.go '!isLast && isBindOfADirectory(m)' 'false' \
+mutant "the exemption of a directory's bind" internal/teardown/unmount/released_linux.go '!isLast && isBindOfADirectory(m)' 'false' \
 	promises TestABindOfADirectoryDoesNotWaitForItsDisk
 mutant "the holder scan" $rules/lazy.go 'if s.servesOnlyOurs(hold) {' 'if true {' \
 	mountutil TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden
@@ -74,7 +74,7 @@ mutant "that check for a silent server" $rules/lazy.go 'case s.Holders.Incomplet
 	promises TestTimeAloneTakesNoMountFromItsHolder
 mutant "the look for a blocked writer" $rules/lazy.go ', len(s.Holders.Suspects) > 0:' ':' \
 	promises TestAWriterThatWaitsForItsServerIsAHolder
-mutant "the look for registered files" internal/holders/references_linux.go '; registeredFiles.Match(whole)' '; false && registeredFiles.Match(whole)' \
+mutant "the look for registered files" internal/sys/holders/references_linux.go '; registeredFiles.Match(whole)' '; false && registeredFiles.Match(whole)' \
 	promises TestAFileThatIsRegisteredWithIOURingKeepsItsServersMount
 mutant "the question to the kernel before an eviction" $rules/lazy.go 'if len(unasked) > 0 {' 'if false {' \
 	promises TestAMountThatOnlyTheKernelKnowsToBeInUseIsNotEvicted
@@ -94,37 +94,37 @@ mutant "the regard for a held private copy" $rules/next.go '	(*situation).leaveH
 	promises TestAServersMountThatIsHeldInAPrivateCopyStays
 mutant "the wait for a daemon" $rules/daemon.go 'if !m.IsFUSE() ||' 'if true ||' \
 	promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
-mutant "the question to a covered daemon" internal/unmount/ask_linux.go 'if len(reachable) == 0 {' 'if true {' \
+mutant "the question to a covered daemon" internal/teardown/unmount/ask_linux.go 'if len(reachable) == 0 {' 'if true {' \
 	promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
 mutant "the regard for other calls' mounts" $rules/daemon.go 'placed && s.Leaving[other.Point]' 'placed && false' \
-	internal/unmount/decide TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon
-mutant "the wait for a disk's release" internal/unmount/released_linux.go 'return !isStillInUse(ctx, note)' 'return true' \
+	internal/teardown/decide TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon
+mutant "the wait for a disk's release" internal/teardown/unmount/released_linux.go 'return !isStillInUse(ctx, note)' 'return true' \
 	promises TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt
-mutant "the note on the disk" internal/unmount/disknote_linux.go 'if len(notes) == 0 {' 'if true {' \
+mutant "the note on the disk" internal/teardown/unmount/disknote_linux.go 'if len(notes) == 0 {' 'if true {' \
 	promises TestAnEvictedDiskIsBusyForANewProcess
-mutant "the check of a disk's sequence number" internal/unmount/disknote_linux.go ' && n.Sequence == sequenceOf(n.Device)' '' \
+mutant "the check of a disk's sequence number" internal/teardown/unmount/disknote_linux.go ' && n.Sequence == sequenceOf(n.Device)' '' \
 	promises TestAnotherDiskWithTheSameNumberKeepsNoOldPath
-mutant "the exemption of a bind from out of sight" internal/unmount/released_linux.go 'if !note.Last && ' 'if false && ' \
+mutant "the exemption of a bind from out of sight" internal/teardown/unmount/released_linux.go 'if !note.Last && ' 'if false && ' \
 	promises TestADiskThatIsRightlyInUseElsewhereKeepsNoPod
-mutant "the mark of a flush" internal/unmount/released_linux.go 'return l.markFlushing()' 'return func() {}' \
+mutant "the mark of a flush" internal/teardown/unmount/released_linux.go 'return l.markFlushing()' 'return func() {}' \
 	promises TestAnUnmountThatAnotherProcessIsFlushingIsPending
-mutant "the check of where a link lies" internal/unmount/remove_linux.go '|| layout.IsBeyondAPodsVolume' '|| false && layout.IsBeyondAPodsVolume' \
+mutant "the check of where a link lies" internal/teardown/unmount/remove_linux.go '|| layout.IsBeyondAPodsVolume' '|| false && layout.IsBeyondAPodsVolume' \
 	mountutil TestCleanupFollowsNoSymlinkAmongAPodsOwnFiles
 mutant "the stop at a linked tree" $rules/next.go '	(*situation).leaveLinkedTreeWhole,' '' \
 	mountutil TestCleanupStopsAtTheMountsInsideWhatASymlinkLeadsTo
-mutant "the hand-over of a panic" internal/deadline/group.go '	c.caught.Resume()' '' \
+mutant "the hand-over of a panic" internal/sys/deadline/group.go '	c.caught.Resume()' '' \
 	promises TestAPanicInTheCallersCodeReachesTheCallersGoroutine
-mutant "the shared readings of a walk" internal/unmount/recent_linux.go 'f.asked <= freshMountPoints' 'true' \
+mutant "the shared readings of a walk" internal/teardown/unmount/recent_linux.go 'f.asked <= freshMountPoints' 'true' \
 	promises TestThousandsOfMountsShareTheirReadsOfTheTable
-mutant "the look for files among empty directories" internal/unmount/beneath_linux.go 'func(at.Entry) error { return nil })' 'func(e at.Entry) error { return e.Remove() })' \
+mutant "the look for files among empty directories" internal/teardown/unmount/beneath_linux.go 'func(at.Entry) error { return nil })' 'func(e at.Entry) error { return e.Remove() })' \
 	promises TestEmptyDirectoriesStayBesideAFile
-mutant "the check of where a loop's file lies" internal/unmount/loops_linux.go 'at.Within(device.Backing, r.volume) && ' '' \
+mutant "the check of where a loop's file lies" internal/teardown/unmount/loops_linux.go 'at.Within(device.Backing, r.volume) && ' '' \
 	promises TestALoopWhoseFileLiesElsewhereStaysAttached
-mutant "the wait for a flush" internal/unmount/flushing_linux.go 'f.running[entry] = struct{}{}' '' \
+mutant "the wait for a flush" internal/teardown/unmount/flushing_linux.go 'f.running[entry] = struct{}{}' '' \
 	mountutil TestAnUnmountThatIsStillFlushingIsPending
-mutant "the check for covered mounts" internal/unmount/confirm_linux.go '; !may {' '; !may || true {' \
+mutant "the check for covered mounts" internal/teardown/unmount/confirm_linux.go '; !may {' '; !may || true {' \
 	promises TestAMountThatAnotherFileSystemCoversIsNoSuccess
-mutant "the loop match" internal/loop/file_linux.go 'return status.Name == f.stamp' 'return status.Name == f.stamp || status.isFile(f.Path)' \
+mutant "the loop match" internal/sys/loop/file_linux.go 'return status.Name == f.stamp' 'return status.Name == f.stamp || status.isFile(f.Path)' \
 	volumepathhandler TestDetachFindsTheLoopOfWhatHasVanished
 mutant "the subPath's check of its volume" subpath/open_linux.go 'if !at.Within(path, base) {' 'if !at.Within(path, base) {
 		base = "/"
@@ -132,55 +132,55 @@ mutant "the subPath's check of its volume" subpath/open_linux.go 'if !at.Within(
 	if false {' subpath TestPrepareRefusesAnEscape
 mutant "the check that a name stays in its directory" subpath/name_linux.go '!strings.HasPrefix(' 'false && !strings.HasPrefix(' \
 	subpath TestANameThatLeadsOutKeepsNoPodAndRemovesNothing
-mutant "the check of which layer a late mount is" internal/ensure/mount_linux.go 'id == beneath' 'id < 0' \
+mutant "the check of which layer a late mount is" internal/mount/ensure/mount_linux.go 'id == beneath' 'id < 0' \
 	mountutil TestUndoingALateMountTakesNoOtherLayer
-mutant "the check that only a server is aborted" internal/mounter/abort_linux.go 'case !m.HasServer():' 'case false:' \
+mutant "the check that only a server is aborted" internal/mount/mounter/abort_linux.go 'case !m.HasServer():' 'case false:' \
 	mountutil TestAbortCutsOnlyAServersMountPoint
-mutant "the cover after a failed replacement" internal/ensure/replace_linux.go 'bare := c.coverAgain(spare)' 'bare := error(nil)' \
+mutant "the cover after a failed replacement" internal/mount/ensure/replace_linux.go 'bare := c.coverAgain(spare)' 'bare := error(nil)' \
 	mountutil TestAFailedReplacementLeavesTheTargetCovered
-mutant "a successor's leaving its peers" internal/ensure/exchange_linux.go 'unix.MS_SLAVE' 'unix.MS_SHARED' \
+mutant "a successor's leaving its peers" internal/mount/ensure/exchange_linux.go 'unix.MS_SLAVE' 'unix.MS_SHARED' \
 	mountutil TestAReplacementTakesNothingOffItsSource
-mutant "the check for a bare staging path" internal/ensure/refuse_linux.go 'staging != ""' 'false' \
+mutant "the check for a bare staging path" internal/mount/ensure/refuse_linux.go 'staging != ""' 'false' \
 	mountutil TestNothingIsPublishedFromABareStagingPath
-mutant "the check for the kubelet's directory" internal/ensure/refuse_linux.go 'kubelets == ""' 'true' \
+mutant "the check for the kubelet's directory" internal/mount/ensure/refuse_linux.go 'kubelets == ""' 'true' \
 	mountutil TestADriverThatLacksTheKubeletsDirectoryIsTold
-mutant "the check for a failed disk's being read-only" internal/ensure/refuse_linux.go 'cause != ""' 'false' \
+mutant "the check for a failed disk's being read-only" internal/mount/ensure/refuse_linux.go 'cause != ""' 'false' \
 	mountutil TestWhatHasGoneReadOnlyIsNotPassedOffAsWritable
 mutant "the guard's being the default" mountutil/format.go 'copied.Exec = blank.Around(m.Exec)' '' \
 	mountutil TestGuardFormatRefusesADamagedFileSystem
-mutant "the check that a broken mount is dead for good" internal/mounter/broken_linux.go 'result.IsDead() || result.Health == report.Hung' 'true' \
-	internal/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
-mutant "the check for a layer beneath a broken one" internal/mounter/broken_linux.go 'case !stacked:' 'case !stacked || true:' \
-	internal/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
-mutant "the wait for a daemon's statfs" internal/unmount/learn_linux.go 'if m.ID != r.top {' 'if true {' \
+mutant "the check that a broken mount is dead for good" internal/mount/mounter/broken_linux.go 'result.IsDead() || result.Health == report.Hung' 'true' \
+	internal/mount/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
+mutant "the check for a layer beneath a broken one" internal/mount/mounter/broken_linux.go 'case !stacked:' 'case !stacked || true:' \
+	internal/mount/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
+mutant "the wait for a daemon's statfs" internal/teardown/unmount/learn_linux.go 'if m.ID != r.top {' 'if true {' \
 	mountutil TestTheLastMountWaitsForADaemonThatIsBehind
-mutant "a daemon's time to catch up" internal/health/backlog_linux.go '< lateAnswer {' '< time.Hour {' \
+mutant "a daemon's time to catch up" internal/sys/health/backlog_linux.go '< lateAnswer {' '< time.Hour {' \
 	mountutil TestTheLastMountWaitsForADaemonThatIsBehind
-mutant "the guard against formatting" internal/blank/exec.go 'refusal != nil' 'false' \
+mutant "the guard against formatting" internal/mount/blank/exec.go 'refusal != nil' 'false' \
 	mountutil TestGuardFormatRefusesADiskThatCannotBeRead
-mutant "the warning before a pod's deletion" internal/diagnose/pod.go '&& MayLoseData(p) {' '&& false {' \
-	internal/diagnose TestWhateverElseIsWrongFilesBehindAMountComeFirst
-mutant "the doubt about a partial list" internal/diagnose/list.go 'return !j.vouched || p.Name != ""' 'return false' \
-	internal/plan TestPrune
-mutant "the doubt about a server that may recover" internal/diagnose/failure.go '(p.Failing || p.SilentFUSE())' 'false' \
-	internal/diagnose TestDiagnose
-mutant "a prune's regard for logs" internal/plan/prune.go 'return diagnose.HasLogs(pod)' 'return false' \
-	internal/plan TestPrune
-mutant "the warning under a hold" internal/diagnose/mounts.go 'return inRewrittenDir(p) && !readOnly' 'return false' \
-	internal/diagnose TestDiagnose
+mutant "the warning before a pod's deletion" internal/node/diagnose/pod.go '&& MayLoseData(p) {' '&& false {' \
+	internal/node/diagnose TestWhateverElseIsWrongFilesBehindAMountComeFirst
+mutant "the doubt about a partial list" internal/node/diagnose/list.go 'return !j.vouched || p.Name != ""' 'return false' \
+	internal/node/plan TestPrune
+mutant "the doubt about a server that may recover" internal/node/diagnose/failure.go '(p.Failing || p.SilentFUSE())' 'false' \
+	internal/node/diagnose TestDiagnose
+mutant "a prune's regard for logs" internal/node/plan/prune.go 'return diagnose.HasLogs(pod)' 'return false' \
+	internal/node/plan TestPrune
+mutant "the warning under a hold" internal/node/diagnose/mounts.go 'return inRewrittenDir(p) && !readOnly' 'return false' \
+	internal/node/diagnose TestDiagnose
 mutant "the steps that a caller took out" reconstruct/apply.go 'return p.plan.Only(wanted), nil' 'return p.plan, nil' \
 	reconstruct TestAStepThatIsTakenOutDoesNotRunAndHoldsBackWhatNeedsIt
-mutant "a reset's regard for unknown files" internal/plan/reset.go 'if p.DiscardFiles {' 'if true {' \
-	internal/plan TestPlans
-mutant "the processes of a pod without a cgroup" internal/survey/containers_linux.go 'if placed && ' 'if false && placed && ' \
+mutant "a reset's regard for unknown files" internal/node/plan/reset.go 'if p.DiscardFiles {' 'if true {' \
+	internal/node/plan TestPlans
+mutant "the processes of a pod without a cgroup" internal/node/survey/containers_linux.go 'if placed && ' 'if false && placed && ' \
 	reconstruct TestAPlanStopsForAContainerThatHasMountedThePodsFiles
-mutant "a reset's check for a kubelet" internal/plan/reset.go 'if node.Kubelet != "" {' 'if false {' \
-	internal/plan TestPlans
-mutant "the check for a staged volume's pods" internal/plan/release_staged.go 'return !pod.Idle() }' 'return false }' \
-	internal/plan TestPlans
-mutant "the walkers' turns at mounts" internal/unmount/tree_linux.go $'t.turn.Lock()\n\t\tdefer t.turn.Unlock()' '' \
+mutant "a reset's check for a kubelet" internal/node/plan/reset.go 'if node.Kubelet != "" {' 'if false {' \
+	internal/node/plan TestPlans
+mutant "the check for a staged volume's pods" internal/node/plan/release_staged.go 'return !pod.Idle() }' 'return false }' \
+	internal/node/plan TestPlans
+mutant "the walkers' turns at mounts" internal/teardown/unmount/tree_linux.go $'t.turn.Lock()\n\t\tdefer t.turn.Unlock()' '' \
 	promises TestAWalkWorksOnOneMountPointAtATime
-mutant "the check before a hold is dropped" internal/hold/hold_linux.go 'if !foreign[v] {' 'if true {' \
-	internal/hold TestDropRefusesOnlyAVolumeWithAForeignMount
+mutant "the check before a hold is dropped" internal/kubelet/hold/hold_linux.go 'if !foreign[v] {' 'if true {' \
+	internal/kubelet/hold TestDropRefusesOnlyAVolumeWithAForeignMount
 
 exit "$((survivors > 0))"

@@ -3,8 +3,8 @@ package mountutil
 import (
 	"context"
 
-	"github.com/unstick/unstick/internal/mounter"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // Abort cuts the connection of the FUSE or network mount at path, so that the calls that are blocked in it fail.

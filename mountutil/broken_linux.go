@@ -1,6 +1,6 @@
 package mountutil
 
-import own "github.com/unstick/unstick/internal/mounter"
+import own "github.com/unstick/unstick/internal/mount/mounter"
 
 // CleanupBroken is Cleanup for a caller who is about to ask the mount's owner to unmount it, as the kubelet asks a driver.
 // It takes only what the owner could not look at: a mount that is dead for good, or has answered nothing for 10 s.

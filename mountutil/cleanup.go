@@ -1,8 +1,8 @@
 package mountutil
 
 import (
-	"github.com/unstick/unstick/internal/evict"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/evict"
 )
 
 // Event is a step of a teardown.

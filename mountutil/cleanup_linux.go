@@ -6,11 +6,11 @@ import (
 
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/deadline"
-	own "github.com/unstick/unstick/internal/mounter"
-	"github.com/unstick/unstick/internal/mounttable"
-	"github.com/unstick/unstick/internal/report"
-	"github.com/unstick/unstick/internal/unmount"
+	own "github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/unmount"
 )
 
 // forceAfter is the timeout of WithForce, whose caller gives none. It is well past what a slow server takes.

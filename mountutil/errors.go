@@ -3,7 +3,7 @@ package mountutil
 import (
 	"syscall"
 
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 var (

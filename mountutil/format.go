@@ -6,7 +6,7 @@ import (
 	mount "k8s.io/mount-utils"
 	"k8s.io/utils/exec"
 
-	"github.com/unstick/unstick/internal/blank"
+	"github.com/unstick/unstick/internal/mount/blank"
 )
 
 // ErrNotBlank means that a disk in which blkid found nothing may hold data, and was not formatted. GetDiskFormat wraps it.

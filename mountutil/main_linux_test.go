@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 

@@ -3,7 +3,7 @@ package mountutil
 import (
 	"context"
 
-	"github.com/unstick/unstick/internal/ensure"
+	"github.com/unstick/unstick/internal/mount/ensure"
 )
 
 // ErrMismatch means that EnsureMounted found another mount on the target, and left it. In CSI that is ALREADY_EXISTS.

@@ -14,7 +14,7 @@ import (
 	"k8s.io/klog/v2/ktesting"
 	utilexec "k8s.io/utils/exec"
 
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 

@@ -3,7 +3,7 @@ package mountutil
 import (
 	"time"
 
-	"github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/mount/mounter"
 )
 
 // Mounter is what New returns. It implements Interface and MounterForceUnmounter. The zero value is ready

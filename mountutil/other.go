@@ -11,7 +11,7 @@ import (
 
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // Mounter is upstream's.

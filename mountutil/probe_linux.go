@@ -3,10 +3,10 @@ package mountutil
 import (
 	"context"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/health"
-	"github.com/unstick/unstick/internal/holders"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/health"
+	"github.com/unstick/unstick/internal/sys/holders"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // Probe asks the file system that is mounted at path whether it answers, until ctx's deadline or else for 2 s.

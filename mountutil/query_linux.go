@@ -3,7 +3,7 @@ package mountutil
 import (
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/mounter"
+	"github.com/unstick/unstick/internal/mount/mounter"
 )
 
 // PathExists reports whether path exists. On a broken mount it returns true and an error that IsCorruptedMnt

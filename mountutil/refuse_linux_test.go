@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/evict"
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/teardown/evict"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/faults"
-	"github.com/unstick/unstick/internal/kernel"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 

@@ -3,7 +3,7 @@ package mountutil
 import (
 	"context"
 
-	"github.com/unstick/unstick/internal/usage"
+	"github.com/unstick/unstick/internal/mount/usage"
 )
 
 // Stats measures the volume that is mounted at path, for NodeGetVolumeStats. A sick volume is an answer and not

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/faults"
-	"github.com/unstick/unstick/internal/unmount"
-	"github.com/unstick/unstick/internal/unmount/decide"
+	"github.com/unstick/unstick/internal/teardown/decide"
+	"github.com/unstick/unstick/internal/teardown/unmount"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 // prediction is what a step expects to take, by mount ID.

@@ -18,7 +18,7 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/faults"
-	"github.com/unstick/unstick/internal/mounttable"
-	"github.com/unstick/unstick/internal/unmount"
-	"github.com/unstick/unstick/internal/unmount/decide"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/teardown/decide"
+	"github.com/unstick/unstick/internal/teardown/unmount"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/subpath"
 )

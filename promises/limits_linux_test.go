@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/faults"
-	"github.com/unstick/unstick/internal/kernel"
+	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 // These are the mounts of other paths that docs/safety.md lets go with a volume, all of which stock takes too.

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/faults"
-	"github.com/unstick/unstick/internal/kernel"
+	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 var newSystemCalls = []uint32{unix.SYS_OPENAT2, unix.SYS_STATX, kernel.SysStatmount, kernel.SysListmount, unix.SYS_OPEN_TREE, unix.SYS_KCMP, unix.SYS_NAME_TO_HANDLE_AT}

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/unstick/unstick/internal/plan"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/node/plan"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // Apply takes each pod's steps in order, and goes on with the next pod while one is slow. Each step checks its reason

@@ -5,9 +5,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/diagnose"
-	"github.com/unstick/unstick/internal/report"
-	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/internal/node/diagnose"
+	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct/codes"
 )

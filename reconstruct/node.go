@@ -6,8 +6,8 @@ package reconstruct
 import (
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/podprocs"
-	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/internal/kubelet/podprocs"
+	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct/codes"
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/unstick/unstick/internal/plan"
+	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/mountutil"
 )
 

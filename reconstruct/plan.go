@@ -3,7 +3,7 @@ package reconstruct
 import (
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/plan"
+	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 

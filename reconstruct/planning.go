@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/diagnose"
-	"github.com/unstick/unstick/internal/plan"
+	"github.com/unstick/unstick/internal/node/diagnose"
+	"github.com/unstick/unstick/internal/node/plan"
 )
 
 // ErrNeedsForce is PlanRelease's refusal of a pod that WithForce would free.

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/volumepathhandler"
 )

@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/report"
-	"github.com/unstick/unstick/internal/survey"
+	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // Option adjusts Scan.

@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/layout"
-	"github.com/unstick/unstick/internal/mounter"
-	"github.com/unstick/unstick/internal/report"
-	"github.com/unstick/unstick/internal/unmount"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/unmount"
 )
 
 // The pod's directory can itself be on a hung mount.

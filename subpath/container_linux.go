@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/layout"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 func (s *subpather) CleanContainerSubPaths(podDir, containerName string) error {

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/unstick/unstick/internal/layout"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // checkVolumeName refuses a name that gives the volume no directory of its own among the pod's subPaths.

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // openInside opens a path inside base, both free of symlinks. The pod can put in a symlink at any moment,

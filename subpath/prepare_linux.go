@@ -12,13 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/evict"
-	"github.com/unstick/unstick/internal/layout"
-	"github.com/unstick/unstick/internal/mounter"
-	"github.com/unstick/unstick/internal/mounttable"
-	"github.com/unstick/unstick/internal/report"
-	"github.com/unstick/unstick/internal/unmount"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/evict"
+	"github.com/unstick/unstick/internal/teardown/unmount"
 )
 
 func (s *subpather) PrepareSafeSubpath(sub Subpath) (string, func(), error) {

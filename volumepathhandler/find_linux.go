@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/mounttable"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // typeOf tells devices and symlinks from all else, without waiting for a mount.

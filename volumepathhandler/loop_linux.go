@@ -7,10 +7,10 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/loop"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/loop"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // Calls for one file take turns, or two attaches would each find no loop and make one.

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/mounter"
-	"github.com/unstick/unstick/internal/report"
-	"github.com/unstick/unstick/internal/unmount"
+	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/unmount"
 )
 
 func linkPath(mapPath, linkName string) (string, error) {

@@ -14,7 +14,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // ErrDeviceNotFound is the whole text of the error that GetLoopDevice returns for a file without a loop device.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/patch/rewrite"
+	"github.com/unstick/unstick/cmd/unstick-patch/internal/patch/rewrite"
 )
 
 const reasonsFile = "testdata/calls.txt"

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/unstick/unstick/internal/patch"
+	"github.com/unstick/unstick/cmd/unstick-patch/internal/patch"
 )
 
 // findLibrary prefers the patcher's own release, since the added files are written against it.

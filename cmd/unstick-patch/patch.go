@@ -7,8 +7,8 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/unstick/unstick/internal/patch"
-	"github.com/unstick/unstick/internal/patch/diff"
+	"github.com/unstick/unstick/cmd/unstick-patch/internal/patch"
+	"github.com/unstick/unstick/cmd/unstick-patch/internal/patch/diff"
 )
 
 var errUnpatched = errors.New("the tree is not fully patched")

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/sys/deadline"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 var binDir string

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/faults"
-	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 // inContainer runs the program in a private copy of the test's namespace, after a line of shell.

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/diagnose"
-	"github.com/unstick/unstick/internal/podlist"
+	"github.com/unstick/unstick/cmd/unstick/internal/podlist"
+	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/reconstruct"
 )
 

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/unstick/unstick/internal/faults"
-	"github.com/unstick/unstick/internal/podlist"
+	"github.com/unstick/unstick/cmd/unstick/internal/podlist"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 func TestPruneRemovesOrphansAndNoData(t *testing.T) {

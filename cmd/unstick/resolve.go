@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/layout"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/kubeletns"
-	"github.com/unstick/unstick/internal/survey"
-	"github.com/unstick/unstick/internal/worker"
+	"github.com/unstick/unstick/cmd/unstick/internal/worker"
+	"github.com/unstick/unstick/internal/kubelet/kubeletns"
+	"github.com/unstick/unstick/internal/node/survey"
 )
 
 // noteFormat passes an assignment to the worker. Unlike JSON, it keeps a path's bytes.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/unstick/unstick/emptydir"
 	"github.com/unstick/unstick/integration/kubelets"
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 var deletionWorkloads = []workload{

@@ -4,8 +4,8 @@ package conformance_test
 import (
 	"testing"
 
-	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 func TestMain(m *testing.M) {

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/unstick/unstick/integration/csidriver"
-	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 

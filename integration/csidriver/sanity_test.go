@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	upstream "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/mountutil"
 )
 

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 // uncached passes each question on to the server, as any sshfs does once its cache has expired.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/unstick/unstick/integration/kubelets"
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 func main() {

@@ -17,8 +17,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/faults"
-	"github.com/unstick/unstick/internal/hold"
+	"github.com/unstick/unstick/internal/kubelet/hold"
+	"github.com/unstick/unstick/internal/testutil/faults"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/subpath"
 )

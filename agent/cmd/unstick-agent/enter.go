@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/kernel"
-	"github.com/unstick/unstick/internal/kubeletns"
+	"github.com/unstick/unstick/internal/kubelet/kubeletns"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/kernel"
 )
 
 const enteredVariable = "UNSTICK_AGENT_ENTERED"

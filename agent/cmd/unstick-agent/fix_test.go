@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/unstick/unstick/agent/internal/cluster"
-	"github.com/unstick/unstick/internal/faults"
+	"github.com/unstick/unstick/internal/testutil/faults"
 )
 
 func TestADeadVolumeGoesOnlyOnceItsPodHasEnded(t *testing.T) {

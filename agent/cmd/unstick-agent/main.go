@@ -17,8 +17,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/deadline"
-	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/sys/deadline"
 )
 
 // version is set by the build.

@@ -19,8 +19,8 @@ import (
 	"github.com/unstick/unstick/agent/internal/doctor"
 	"github.com/unstick/unstick/agent/internal/keeper"
 	"github.com/unstick/unstick/agent/internal/monitor"
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/layout"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/reconstruct"
 )
 

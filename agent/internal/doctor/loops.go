@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/unstick/unstick/agent/internal/cluster"
-	"github.com/unstick/unstick/internal/diagnose"
+	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/reconstruct/codes"
 )

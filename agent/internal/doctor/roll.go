@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/agent/internal/cluster"
-	"github.com/unstick/unstick/internal/diagnose"
-	"github.com/unstick/unstick/internal/podprocs"
+	"github.com/unstick/unstick/internal/kubelet/podprocs"
+	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/reconstruct"
 )
 

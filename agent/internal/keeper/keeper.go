@@ -13,8 +13,8 @@ import (
 
 	"github.com/unstick/unstick/agent/internal/cluster"
 	"github.com/unstick/unstick/agent/internal/monitor"
-	"github.com/unstick/unstick/internal/hold"
-	"github.com/unstick/unstick/internal/mounttable"
+	"github.com/unstick/unstick/internal/kubelet/hold"
+	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/reconstruct"
 )
 

@@ -12,9 +12,9 @@ import (
 
 	"github.com/unstick/unstick/agent/internal/cluster"
 	"github.com/unstick/unstick/agent/internal/monitor"
-	"github.com/unstick/unstick/internal/at"
-	"github.com/unstick/unstick/internal/hold"
-	"github.com/unstick/unstick/internal/report"
+	"github.com/unstick/unstick/internal/kubelet/hold"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // pass looks at each volume that is held or at risk. It reports whether it has to look again without being woken.

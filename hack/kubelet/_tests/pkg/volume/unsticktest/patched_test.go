@@ -20,7 +20,7 @@ var (
 
 // The library offers its users no way to shorten its waits, and a test in this tree cannot import its internal packages.
 //
-//go:linkname shorten github.com/unstick/unstick/internal/deadline.Shorten
+//go:linkname shorten github.com/unstick/unstick/internal/sys/deadline.Shorten
 func shorten(silence, lastMountSilence time.Duration)
 
 func init() {

@@ -1,0 +1,102 @@
+package mounter
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
+
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+)
+
+// serverTime is the wait for what only a server can answer, such as whether a file inside its mount exists.
+const serverTime = 20 * time.Second
+
+// within waits for a question about path. Its timeout is no *os.PathError, so that it
+// satisfies neither os.IsNotExist nor IsCorruptedMnt: a slow server is not a broken one.
+func within[T bool | lookup](ctx context.Context, limit time.Duration, group *deadline.Group[T], path string, ask func() (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	answer, err := group.Do(ctx, path, ask)
+	if deadline.Passed(err) {
+		err = fmt.Errorf("%s gave no answer within %v; its file system may be hung: %w", report.Quote(path), limit, err)
+	}
+	return answer, err
+}
+
+// lookup is where a path leads.
+type lookup struct {
+	resolved   string
+	mountPoint bool
+	// refusal is the error of a file system that will not give even its cached attributes.
+	refusal error
+}
+
+var lookups = deadline.Group[lookup]{ReadOnly: true}
+
+// look does not wait for a FUSE server that is mounted at path, only for one that the path leads through.
+func look(path string) (lookup, error) {
+	resolved, err := at.Follow(path)
+	if err != nil || resolved == "/" {
+		return lookup{resolved: resolved, mountPoint: err == nil}, err
+	}
+	own, err := at.MountID(unix.AT_FDCWD, resolved)
+	if err != nil {
+		return lookup{}, err
+	}
+	parent, err := at.MountID(unix.AT_FDCWD, filepath.Dir(resolved))
+	found := lookup{resolved: resolved, mountPoint: err == nil && own != parent}
+	// This is upstream's question, whose errors are a driver's cue to mount again.
+	if err := unix.Statx(unix.AT_FDCWD, resolved, at.CachedOnly, 0, new(unix.Statx_t)); err != nil && !kernel.Unavailable(err) {
+		found.refusal = err
+	}
+	return found, err
+}
+
+// lookUp is look, for as long as a probe would wait.
+func lookUp(ctx context.Context, path string) (lookup, error) {
+	return within(ctx, deadline.Probe, &lookups, path, func() (lookup, error) { return look(path) })
+}
+
+// locate is lookUp for a caller who needs an answer. Where a server is slow, the table gives it if it can.
+func locate(path string) (lookup, error) {
+	found, err := lookUp(context.Background(), path)
+	if !deadline.Passed(err) {
+		return found, err
+	}
+	if resolved, unresolved := resolveDirectory(path); unresolved == nil && isListed(resolved) {
+		return lookup{resolved: resolved, mountPoint: true}, nil
+	}
+	if lookups.BlockedFor(path) > serverTime {
+		return found, err
+	}
+	return within(context.Background(), serverTime, &lookups, path, func() (lookup, error) { return look(path) })
+}
+
+func isListed(point string) bool {
+	table, err := mounttable.Read()
+	return err == nil && slices.ContainsFunc(table.Under(point), func(m *mounttable.Mount) bool { return m.Point == point })
+}
+
+// Resolve returns path as the table would list it. Inside a dead or hung mount, symlinks are taken to be none.
+func Resolve(path string) (string, error) {
+	found, err := lookUp(context.Background(), path)
+	if (mount.IsCorruptedMnt(err) || deadline.Passed(err)) && filepath.Dir(path) != path {
+		return resolveDirectory(path)
+	}
+	return found.resolved, err
+}
+
+func resolveDirectory(path string) (string, error) {
+	path = filepath.Clean(path)
+	dir, err := Resolve(filepath.Dir(path))
+	return filepath.Join(dir, filepath.Base(path)), err
+}

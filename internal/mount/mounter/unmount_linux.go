@@ -1,0 +1,91 @@
+package mounter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
+
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/unmount"
+)
+
+// CanSafelySkipMountPointCheck is true: Unmount succeeds on a path that is no mount point.
+func (*Mounter) CanSafelySkipMountPointCheck() bool { return true }
+
+// Unmount removes exactly one layer from target, and follows a symlink as umount(8) does.
+func (m *Mounter) Unmount(target string) error {
+	return m.unmount(target, unmount.Options{})
+}
+
+// UnmountWithForce is Unmount, except that it detaches a mount whose server has been silent for the whole timeout.
+func (m *Mounter) UnmountWithForce(target string, umountTimeout time.Duration) error {
+	return m.unmount(target, unmount.Options{Force: true, ForceAfter: umountTimeout})
+}
+
+func (m *Mounter) unmount(target string, options unmount.Options) error {
+	options.DelegateFor = m.delegateFor
+	err := unmount.Layer(context.Background(), target, options)
+	switch {
+	case errors.Is(err, unmount.ErrNotMounted):
+		if info, _ := at.StatTarget(target); info.Type == unix.S_IFBLK && isSourceOfMount(target) {
+			// umount(8) also takes a device for its mount.
+			return report.PathError("unmount", target, runUmount("--", target))
+		}
+		return nil
+	case errors.Is(err, unix.ENOENT):
+		return report.PathError("unmount", target, fmt.Errorf("no mount point specified: %w", unix.ENOENT))
+	}
+	return err
+}
+
+func isSourceOfMount(device string) bool {
+	resolved, _ := at.Follow(device) // on failure, the given path alone is compared
+	mounts, _ := mounttable.ReadFile(mounttable.OwnInfo)
+	for _, m := range mounts {
+		if m.Source == device || m.Source != "" && m.Source == resolved {
+			return true
+		}
+	}
+	return false
+}
+
+// delegateFor picks umount(8) where it does more than the system call.
+func (m *Mounter) delegateFor(mounted *mounttable.Mount) unmount.Delegate {
+	if !m.commandsOnly() && !HasHelper("umount", mounted.Type) && !inUtab(mounted.Point) {
+		return nil
+	}
+	return func(path string) error { return runUmount(path) }
+}
+
+// FromPublic returns the Mounter behind a *mountutil.Mounter, and nil for any other type. mountutil sets it:
+// the public type is declared there so that go doc shows it, and this package cannot import that one.
+var FromPublic = func(mount.Interface) *Mounter { return nil }
+
+// Own returns our Mounter if that is what mounter is, bare or in a SafeFormatAndMount, or if mounter is nil.
+// Any other wrapper may have its own Unmount, and counts as foreign.
+func Own(mounter mount.Interface) (*Mounter, bool) {
+	switch m := mounter.(type) {
+	case nil:
+		return &Mounter{}, true
+	case *Mounter:
+		return m, true
+	case *mount.SafeFormatAndMount:
+		return Own(m.Interface)
+	}
+	own := FromPublic(mounter)
+	return own, own != nil
+}
+
+// DelegateFor returns the unmount.Options.DelegateFor that unmounts through mounter.
+func DelegateFor(mounter mount.Interface) func(*mounttable.Mount) unmount.Delegate {
+	if own, ok := Own(mounter); ok {
+		return own.delegateFor
+	}
+	return func(*mounttable.Mount) unmount.Delegate { return mounter.Unmount }
+}

@@ -1,0 +1,127 @@
+// Package diagnose says what a survey means: what is wrong, how much that matters, and what to do about it.
+// It makes no system call and reads no clock.
+package diagnose
+
+import (
+	"slices"
+	"time"
+
+	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// Patience is how long a state counts as passing. The kubelet waits up to 122 s between two tries.
+const Patience = 5 * time.Minute
+
+// Finding is one cause, and the pods that it affects.
+type Finding struct {
+	Code         codes.Finding
+	Severity     codes.Severity
+	Path, Detail string
+	Driver       string
+	Pods         []*survey.Pod
+	Holders      []report.Holder
+	Advice       Advice
+	// Failure and Persistent are as in Obstacle.
+	Failure    codes.Failure
+	Persistent bool
+
+	// point is the pod's mount point that the finding is about, if there is one.
+	point *survey.Point
+}
+
+// IsProblem reports whether the finding is more than a note.
+func (f Finding) IsProblem() bool { return f.Severity != codes.Note }
+
+// Diagnosis is all that there is to say of a node.
+type Diagnosis struct {
+	// Findings has the gravest first.
+	Findings []Finding
+	// Next holds, for each pod that has a problem, the advice to follow first.
+	Next map[*survey.Pod]Advice
+}
+
+// Judge answers questions about one survey.
+type Judge struct {
+	node *survey.Node
+	list List
+	// mounting holds the CSI drivers that are seen to mount their volumes.
+	mounting map[string]bool
+	// staged holds the staged volumes by their paths.
+	staged map[string]*survey.Staged
+	// doubt says why the list cannot show that any pod is gone, and vouched that a listed pod runs.
+	doubt   error
+	vouched bool
+}
+
+// New takes the zero List if there is none.
+func New(node *survey.Node, list List) *Judge {
+	j := &Judge{node: node, list: list, mounting: map[string]bool{}, staged: map[string]*survey.Staged{}}
+	for _, p := range node.Pods {
+		_, listed := list.Pods[p.UID]
+		j.vouched = j.vouched || listed && p.Running() && !p.Static()
+		for _, v := range p.Volumes {
+			j.mounting[v.Metadata.Driver] = j.mounting[v.Metadata.Driver] || v.Point != nil
+		}
+	}
+	for _, st := range node.Staged {
+		j.staged[st.Path] = st
+		j.mounting[st.Metadata.Driver] = j.mounting[st.Metadata.Driver] || st.Point() != nil
+	}
+	j.doubt = j.checkList()
+	return j
+}
+
+// Diagnose judges the whole node.
+func (j *Judge) Diagnose() Diagnosis {
+	d := Diagnosis{Next: map[*survey.Pod]Advice{}}
+	var findings []Finding
+	for _, p := range j.node.Pods {
+		own := j.podFindings(p)
+		if len(own) > 0 && own[0].IsProblem() {
+			d.Next[p] = own[0].Advice
+		}
+		findings = append(findings, own...)
+	}
+	d.Findings = slices.Concat(j.group(findings), j.unusedStaged(d.Next), j.buriedStaged(), j.nodeFindings())
+	sortFindings(d.Findings)
+	for _, f := range d.Findings {
+		for _, p := range f.Pods {
+			if _, has := d.Next[p]; !has && f.IsProblem() {
+				d.Next[p] = f.Advice
+			}
+		}
+	}
+	if caution := j.dataCaution(); caution != "" {
+		for i, f := range d.Findings {
+			d.Findings[i].Advice = f.Advice.after(caution)
+		}
+		for p, advice := range d.Next {
+			d.Next[p] = advice.after(caution)
+		}
+	}
+	return d
+}
+
+var (
+	severities = []codes.Severity{codes.DataAtRisk, codes.Stuck, codes.Degraded, codes.Note}
+	// remedies is the order in which to follow advice. Each may make the later ones needless.
+	remedies = []codes.Remedy{
+		codes.StopThenRelease, codes.Thaw, codes.ForceRelease, codes.Release, codes.ReleaseStaged, codes.MoveFiles, codes.DeleteThenRelease,
+		codes.StopHolder, codes.DetachLoop, codes.RestoreDriver, codes.BypassDriver, codes.RestartKubelet, codes.RecreatePod,
+		codes.Prune, codes.ReuseVolume, codes.Inspect, codes.Wait,
+	}
+)
+
+func sortFindings(findings []Finding) {
+	slices.SortStableFunc(findings, func(a, b Finding) int {
+		if graver := slices.Index(severities, a.Severity) - slices.Index(severities, b.Severity); graver != 0 {
+			return graver
+		}
+		return slices.Index(remedies, a.Advice.Remedy) - slices.Index(remedies, b.Advice.Remedy)
+	})
+}
+
+// recent reports whether t is less than Patience before the survey.
+func (j *Judge) recent(t time.Time) bool { return j.node.At.Sub(t) < Patience }

@@ -1,0 +1,134 @@
+package diagnose
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/unstick/unstick/internal/kubelet/podprocs"
+	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/report"
+)
+
+// MinAge is how much older than a list a pod's directory must be for a diagnosis to call it an orphan.
+const MinAge = 10 * time.Minute
+
+// List is what the API server said of the node's pods.
+type List struct {
+	At   time.Time
+	Pods map[string]Listed
+	// Namespaces holds those of all its pods, on any node. If it is empty, the caller knows that it covers them all.
+	Namespaces []string
+	// Partial says that it is known to lack pods.
+	Partial bool
+}
+
+// Listed is one pod of a List.
+type Listed struct {
+	// DeletedAt is the deletion timestamp, or zero.
+	DeletedAt time.Time
+	// Finished and Pending are from the pod's phase.
+	Finished, Pending bool
+	// Finalizers holds their names, with commas between them.
+	Finalizers string
+}
+
+// fate is what the list says of a pod.
+type fate int
+
+const (
+	unknown fate = iota
+	live
+	finished
+	// deleted and overdue are pods with a deletion timestamp, before and after Patience has run out.
+	deleted
+	overdue
+	gone
+)
+
+func (j *Judge) fate(p *survey.Pod) fate {
+	switch listed, has := j.list.Pods[p.UID]; {
+	case has && !listed.DeletedAt.IsZero() && j.recent(listed.DeletedAt):
+		return deleted
+	case has && !listed.DeletedAt.IsZero():
+		return overdue
+	case has && listed.Finished:
+		return finished
+	case has:
+		return live
+	case j.doubt != nil, !j.mayBeOrphan(p), j.MayBeUnlisted(p):
+		return unknown
+	}
+	return gone
+}
+
+// Ended reports whether the list, or the kubelet's attempt at a held volume, shows that a pod will start no more containers.
+func (j *Judge) Ended(p *survey.Pod) bool {
+	fate := j.fate(p)
+	return fate > live && (fate != gone || !HasLogs(p)) || askedFor(p)
+}
+
+// HasLogs reports whether a pod's log directory exists. The kubelet removes a deleted pod's, so an unlisted pod that has
+// one may be between restarts, and only missing from a list that was limited by a label, or be a static pod without a
+// mirror whose manifest sets a UUID.
+func HasLogs(p *survey.Pod) bool { return p.Name != "" }
+
+// StillHasLogs says why HasLogs matters.
+const StillHasLogs = "it still has logs, as a live pod has that is static or that a list limited by a label lacks"
+
+// Doubt says why the list cannot be this node's whole list. It is nil if nothing speaks against it.
+func (j *Judge) Doubt() error { return j.doubt }
+
+func (j *Judge) checkList() error {
+	listed := func(p *survey.Pod) bool { _, has := j.list.Pods[p.UID]; return has }
+	switch {
+	case j.list.Partial:
+		return errors.New("the list is not the node's whole list")
+	case !slices.ContainsFunc(j.node.Pods, func(p *survey.Pod) bool { return p.HasDir && listed(p) }):
+		return errors.New("the list names no pod on this node; it may be another node's or another cluster's")
+	}
+	for _, p := range j.node.Pods {
+		// A debug pod that runs this program can be younger than a list that was copied into it.
+		ours := slices.ContainsFunc(p.Processes, func(process podprocs.Process) bool { return process.PID == j.node.OwnPID })
+		if p.Running() && !listed(p) && !p.Static() && !ours && !p.Birth.Time.After(j.list.At) {
+			return fmt.Errorf("the list lacks pod %s, which is running here; it may be old, or limited to a namespace or a label", p)
+		}
+	}
+	return nil
+}
+
+// gap says why the list cannot show that some pod here is gone, or returns "".
+func (j *Judge) gap() string {
+	if j.doubt != nil {
+		return j.doubt.Error()
+	}
+	for _, p := range j.node.Pods {
+		if _, listed := j.list.Pods[p.UID]; !listed && j.MayBeUnlisted(p) && j.mayBeOrphan(p) {
+			return j.OneNamespace() + ", and pod " + p.String() + " may be another namespace's"
+		}
+	}
+	return ""
+}
+
+// mayBeOrphan reports whether a whole list would have to name the pod.
+func (j *Judge) mayBeOrphan(p *survey.Pod) bool {
+	return !p.Static() && !p.Running() && (!p.HasDir || !p.Birth.Time.IsZero() && j.list.At.Sub(p.Birth.Time) >= MinAge)
+}
+
+// Vouched reports whether a listed pod runs. The kubelet has then started its pods, and one that the list lacks would show.
+func (j *Judge) Vouched() bool { return j.vouched }
+
+// MayBeUnlisted reports whether a pod may only be missing from the list because that covers one namespace.
+func (j *Judge) MayBeUnlisted(p *survey.Pod) bool {
+	if len(j.list.Namespaces) != 1 || p.Namespace == j.list.Namespaces[0] {
+		return false
+	}
+	// The kubelet removes a deleted pod's logs, so one that has them is likely alive whatever else runs.
+	return !j.vouched || p.Name != ""
+}
+
+// OneNamespace says why MayBeUnlisted is true.
+func (j *Judge) OneNamespace() string {
+	return "the list covers only namespace " + report.Quote(j.list.Namespaces[0]) + ", as if -A was forgotten"
+}

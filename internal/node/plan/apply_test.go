@@ -1,0 +1,43 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/unstick/unstick/internal/node/survey"
+)
+
+// script does what each step's path stands for.
+type script map[string]func() error
+
+func (s script) take(_ context.Context, step Step) error { return s[step.Path]() }
+func (script) reachRoot() error                          { return nil }
+
+func TestASlowOrFailingPodHoldsUpNoOther(t *testing.T) {
+	slow, other := &survey.Pod{UID: "slow"}, &survey.Pod{UID: "other"}
+	steps := []Step{
+		{Pod: slow, phase: binds, Path: "wait"}, {Pod: slow, phase: binds, Path: "nothing"}, {Pod: slow, phase: volumes, Path: "never"},
+		{Pod: other, phase: volumes, Path: "signal"}, {phase: staging, Path: "last"},
+	}
+	busy, otherDone := errors.New("busy"), make(chan struct{})
+	var slowDone atomic.Bool
+	var results []error
+
+	err := run(t.Context(), steps, script{
+		"wait":    func() error { <-otherDone; return busy },
+		"nothing": func() error { slowDone.Store(true); return nil },
+		"signal":  func() error { close(otherDone); return nil },
+		"last":    func() error { assert.True(t, slowDone.Load(), "a staged mount waits for all pods"); return nil },
+	}, func(index int, err error) {
+		assert.Len(t, results, index)
+		results = append(results, err)
+	})
+
+	require.ErrorIs(t, err, busy)
+	require.Equal(t, []error{busy, nil, errNotTried, nil, nil}, results)
+}

@@ -1,0 +1,162 @@
+// Package plan works out, from a survey and a request, which changes to make. Planning makes no system call;
+// only Apply, in the files named apply, does.
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/unstick/unstick/internal/node/diagnose"
+	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// Plan is a list of changes that has not been made yet.
+type Plan struct {
+	Node  *survey.Node
+	Steps []Step
+	// Kept should go and cannot safely, and Spared is meant to stay.
+	Kept, Spared []Kept
+	Warnings     []Warning
+
+	Options
+	// reset says that the kubelet must stay stopped, and that the root is about to be deleted.
+	reset bool
+	// removing holds the UIDs of the pods whose mounts the plan takes.
+	removing map[string]bool
+}
+
+// Options adjusts a plan.
+type Options struct {
+	BypassDriver, Force bool
+	// Confirmed says that a person accepts the plan's warnings.
+	Confirmed bool
+	// DiscardFiles has a reset give up the survey's UnknownFiles.
+	DiscardFiles bool
+	// SkipRefused turns a release's refusal of a pod into a Kept.
+	SkipRefused bool
+	// Staged holds the broken node-wide mounts that a release is to take.
+	Staged []string
+	List   diagnose.List
+}
+
+// Step is one change.
+type Step struct {
+	Code codes.Step
+	// Pod is nil for what belongs to the whole node.
+	Pod *survey.Pod
+	// Action is the coarser word for Code.
+	Action, Path, Reason string
+	// Shared lists the other mounts that an abort cuts off.
+	Shared []string
+	// Persistent says that the step unmounts or aborts a persistent volume, or a driver's own mount.
+	Persistent bool
+
+	phase phase
+	// warned says that the plan warns of the writes that this step may lose.
+	warned bool
+	// heldBack is why the step must not be taken, if the caller has left out one that it depends on.
+	heldBack error
+	// The Code says which of these the step acts on.
+	point  *survey.Point
+	volume *survey.Volume
+	device *survey.Map
+	staged *survey.Staged
+	loop   survey.Loop
+	hold   survey.Hold
+	// users must have no processes.
+	users []*survey.Pod
+}
+
+// Kept is something that a plan leaves in place.
+type Kept struct {
+	Code         codes.Kept
+	Path, Reason string
+}
+
+// Warning is something to know before applying a plan.
+type Warning struct {
+	Code         codes.Warning
+	Path, Reason string
+}
+
+// phase orders one pod's steps: after a failure, those of later phases are not tried.
+// It also orders the node's own steps, each phase of which waits for all the steps before it.
+type phase int
+
+const (
+	aborting phase = iota
+	awaiting
+	// binds is for what is bound from a volume: subPaths and map files.
+	binds
+	volumes
+	directory
+
+	staging
+	othersMounts
+	othersLoops
+)
+
+// The values of Step.Action.
+const (
+	actAbort   = "abort"
+	actAwait   = "await"
+	actDetach  = "detach"
+	actUnmount = "unmount"
+	actRemove  = "remove"
+	actDelete  = "delete"
+)
+
+var errPartial = errors.New("this plan needs a scan of the whole node")
+
+func (p *Plan) keep(code codes.Kept, path, reason string) {
+	p.Kept = append(p.Kept, Kept{Code: code, Path: path, Reason: reason})
+}
+
+func (p *Plan) spare(code codes.Kept, path, reason string) {
+	p.Spared = append(p.Spared, Kept{Code: code, Path: path, Reason: reason})
+}
+
+func (p *Plan) warn(code codes.Warning, path, reason string) {
+	p.Warnings = append(p.Warnings, Warning{Code: code, Path: path, Reason: reason})
+}
+
+// Only returns the plan with just the steps that wanted marks. A step that is left out holds back what its failure would.
+func (p *Plan) Only(wanted []bool) *Plan {
+	only := *p
+	only.Steps, only.removing = nil, maps.Clone(p.removing)
+	firstLeftOut := map[*survey.Pod]*Step{}
+	for i, step := range p.Steps {
+		switch earlier := firstLeftOut[step.Pod]; {
+		case wanted[i]:
+			if earlier != nil && step.phase > earlier.phase {
+				step.heldBack = fmt.Errorf("not tried, because the step at %s was taken out of the plan", report.Quote(earlier.Path))
+			}
+			only.Steps = append(only.Steps, step)
+		case step.Pod != nil && earlier == nil:
+			firstLeftOut[step.Pod] = &p.Steps[i]
+			delete(only.removing, step.Pod.UID)
+		}
+	}
+	return &only
+}
+
+// podPlanner adds one pod's steps to a plan.
+type podPlanner struct {
+	*Plan
+	pod *survey.Pod
+}
+
+func (pp podPlanner) add(step Step) {
+	step.Pod = pp.pod
+	pp.Steps = append(pp.Steps, step)
+}
+
+// dropHolds comes after the steps that take the volumes' mounts. Each looks again, so one that has failed keeps only its own hold.
+func (pp podPlanner) dropHolds() {
+	for _, h := range pp.pod.Holds {
+		pp.add(Step{Code: codes.DropHold, phase: volumes, Action: actRemove, Path: h.Path, Reason: "the node agent's hold", hold: h})
+	}
+}

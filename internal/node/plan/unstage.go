@@ -1,0 +1,49 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/unstick/unstick/internal/node/diagnose"
+	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/reconstruct/codes"
+)
+
+// unstageUnused deals with the staged volumes that only pods in gone use and, if all is set, with those that none uses.
+func (p *Plan) unstageUnused(gone map[*survey.Pod]bool, all bool, madeBefore time.Time) {
+	if p.Node.Partial {
+		return // other pods may use them
+	}
+	for _, st := range p.Node.Staged {
+		switch {
+		case stillUsed(st, gone), len(st.Pods) == 0 && !all:
+		case !p.BypassDriver:
+			p.spare(codes.NeedsDriver, st.Path, "no pod uses this staged volume, and it is not taken behind its driver's back")
+		case st.Birth.Time.After(madeBefore):
+			// The kubelet stages a volume before it makes the pod's directory for it.
+			p.spare(codes.TooYoung, st.Path, "it was staged too recently, perhaps for a pod that is starting")
+		case len(st.Pods) == 0 && p.Node.Registered[st.Metadata.Driver]:
+			// So it looks while a pod's NodePublishVolume keeps failing, and the kubelet would not stage it again.
+			p.spare(codes.NeedsDriver, st.Path, diagnose.DriverName(st.Metadata.Driver)+" is running, and may have staged it for a pod that has not started")
+		case p.keepStagedIfUnderRoot(st):
+		default:
+			p.unstage(st)
+		}
+	}
+}
+
+func stillUsed(st *survey.Staged, gone map[*survey.Pod]bool) bool {
+	return slices.ContainsFunc(st.Pods, func(pod *survey.Pod) bool { return !gone[pod] })
+}
+
+func (p *Plan) unstage(st *survey.Staged) {
+	step := Step{Code: codes.RemoveStagedVolume, phase: staging, Action: actUnmount, Path: st.Path, Reason: "a staged volume that no pod uses", staged: st}
+	if st.Point() == nil {
+		step.Action = actRemove
+	}
+	if st.Point() == nil && st.HoldsFiles {
+		p.keep(codes.HoldsFiles, st.Path, diagnose.Occupied(survey.Target{Content: survey.Files}))
+		return
+	}
+	p.Steps = append(p.Steps, step)
+}

@@ -1,0 +1,99 @@
+package survey
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/health"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+)
+
+// Each probe of a hung file system occupies a thread.
+const probesAtOnce = 512
+
+// probe asks each file system once. It goes by path: a descriptor in a probe that never returns would keep the tmpfs
+// around a hung mount busy.
+func (s *surveyor) probe(ctx context.Context, points []*Point) {
+	byDevice := map[mounttable.Device][]*Point{}
+	for _, p := range points {
+		switch top, outer := p.Visible(), p.Outermost(); {
+		case top == nil, p.SelfBind, outer != p && outer.Visible() != nil && outer.Visible().HasServer():
+			// The path leads elsewhere, or to no volume, or through a mount that can itself hang.
+		case !top.HasServer() && !top.MayHoldDisk() && !IsDeleted(top.Root):
+			// The kernel's memory always answers, and asking would set off an automount.
+			p.record(health.Result{Health: report.Healthy})
+		default:
+			byDevice[top.Device] = append(byDevice[top.Device], p)
+		}
+	}
+	var running sync.WaitGroup
+	slots := make(chan struct{}, probesAtOnce)
+	for _, binds := range byDevice {
+		slots <- struct{}{}
+		running.Add(1)
+		go func() {
+			defer running.Done()
+			probeBinds(ctx, binds, s.ProbeLimit)
+			<-slots
+		}()
+	}
+	running.Wait()
+}
+
+// probeBinds takes the mounts of one file system. Silence is the whole file system's, but an error can be about one
+// directory, as when the server has removed it.
+func probeBinds(ctx context.Context, binds []*Point, limit time.Duration) {
+	var running sync.WaitGroup
+	first := Probe(ctx, binds[0].Path, binds[0].Top(), limit)
+	for _, p := range binds {
+		if first.Health == report.Hung || first.Health != report.Unknown && p.Top().Shows(binds[0].Top()) {
+			p.record(first)
+			continue
+		}
+		running.Add(1)
+		go func() {
+			defer running.Done()
+			p.record(Probe(ctx, p.Path, p.Top(), limit))
+		}()
+	}
+	running.Wait()
+}
+
+func (p *Point) record(result health.Result) {
+	if p.Health, p.Cause, p.Failing = result.Health, result.Cause, result.IsFailing(); p.Health == report.Healthy {
+		p.Slow, p.ReadOnly = result.Unanswered, health.ReadOnlyAfterErrors(p.Top())
+		p.noteType()
+	}
+}
+
+// noteType only matters where the kubelet would delete recursively.
+func (p *Point) noteType() {
+	if p.Role == layout.InEphemeral || p.Role == layout.OnEphemeral && !p.Own {
+		info, err := at.Stat(unix.AT_FDCWD, p.Path)
+		p.OnFile = err == nil && info.Type != unix.S_IFDIR
+	}
+}
+
+// Probe asks the mount at a path whether it answers. An answer that came late counts as Unanswered for that long.
+func Probe(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) health.Result {
+	if m.IsFUSE() && !takeTurn(ctx, m.Device, limit) {
+		return health.Result{Health: report.Hung, Cause: errors.New("no answer to an earlier probe, nor within " + limit.String() + " more")}
+	}
+	began := time.Now()
+	result := health.ProbePath(ctx, path, m, limit)
+	if took := time.Since(began); took >= deadline.Probe {
+		result.Unanswered = max(result.Unanswered, took)
+	}
+	if m.IsFUSE() && result.Health != report.Hung && ctx.Err() == nil {
+		endTurn(m.Device)
+	}
+	return result
+}

@@ -1,0 +1,28 @@
+package survey
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/testutil/faults"
+)
+
+func TestMain(m *testing.M) { faults.Main(m) }
+
+// A FUSE server gives the answers of an evicted client, since a real one needs a cluster.
+func TestARefusalMeansDeathOnlyOnCephFS(t *testing.T) {
+	node := faults.NewNode(t)
+	path := node.ErringFUSE(unix.EACCES, node.CSIVolume(node.Pod(), "pv")).Path
+	found, err := Take(t.Context(), node.Root, Options{})
+	require.NoError(t, err)
+	point := found.Points[path]
+	require.False(t, point.Broken())
+
+	point.Top().Type = "ceph"
+	probeBinds(t.Context(), []*Point{point}, deadline.Silence)
+
+	require.True(t, point.Dead())
+}

@@ -1,0 +1,89 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+)
+
+// found is the result of looking for a mount. If there is one to probe, health is empty.
+type found struct {
+	health report.Health
+	path   string
+	mount  *mounttable.Mount
+}
+
+var lookups = deadline.Group[found]{ReadOnly: true}
+
+// ProbeMountPoint probes whatever is mounted at a path, until the context's deadline or for deadline.Probe.
+func ProbeMountPoint(ctx context.Context, path string) (Result, error) {
+	clean, err := at.Clean(path)
+	if err != nil {
+		return Result{Health: report.Unknown}, err
+	}
+	ctx, cancel := deadline.Default(ctx, deadline.Probe)
+	defer cancel()
+	mount, err := lookups.Do(ctx, clean, func() (found, error) { return find(clean) })
+	switch {
+	case err != nil:
+		return Result{Health: report.Unknown}, err
+	case mount.health == report.Dead:
+		return Result{Health: report.Dead, Cause: unix.ESTALE, Permanent: true}, nil
+	case mount.health != "":
+		return Result{Health: mount.health}, nil
+	}
+	end, _ := ctx.Deadline()
+	result := probe(ctx, mount.mount, Wait{Limit: time.Until(end)}, byPath(mount.path, mount.mount))
+	if errors.Is(result.Cause, context.Canceled) {
+		return result, result.Cause
+	}
+	return result, nil
+}
+
+func find(path string) (found, error) {
+	if target, err := at.Follow(path); err == nil && target != "/" {
+		path = target
+	}
+	e, err := at.Open(path)
+	if err == nil {
+		defer e.Close()
+		var mounted bool
+		if _, mounted, err = e.Mounted(); mounted {
+			// This fails for a mount that has just gone, and for another namespace's.
+			if m, err := mounttable.Recall(e); err == nil && m.ID != e.DirMount {
+				return found{path: e.Path, mount: m}, nil
+			}
+			if _, mounted, err = e.Mounted(); mounted {
+				return found{health: report.Unknown}, nil
+			}
+		}
+	}
+	switch {
+	case errors.Is(err, unix.ESTALE):
+		return found{health: report.Dead}, nil
+	case err != nil && !errors.Is(err, unix.ENOENT):
+		return found{}, err
+	}
+	// A mount that the table lists and the path does not lead to is hidden, and cannot be asked.
+	resolved, err := at.Resolve(path)
+	if err != nil {
+		return found{}, err
+	}
+	table, err := mounttable.Read()
+	if err != nil {
+		return found{}, err
+	}
+	for _, m := range table.Under(resolved) {
+		if m.Point == resolved {
+			return found{health: report.Unknown}, nil
+		}
+	}
+	return found{health: report.NotMounted}, nil
+}

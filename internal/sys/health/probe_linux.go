@@ -1,0 +1,158 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+)
+
+// Wait says how long a probe waits, and for what.
+type Wait struct {
+	// Limit is the silence after which the mount is hung. That may be at once, if an earlier call has asked already.
+	Limit time.Duration
+	// EveryQuestion asks each kind even of a server that has answered, for a caller who must know whether any would block.
+	EveryQuestion bool
+}
+
+// route prepares a question on the caller's goroutine. What it returns asks it, and can outlive the caller.
+type route func(question) func() error
+
+// Probe probes m, which is on top at the entry.
+func Probe(ctx context.Context, e at.Entry, m *mounttable.Mount, wait Wait) Result {
+	return probe(ctx, m, wait, byEntry(e, m))
+}
+
+func byEntry(e at.Entry, m *mounttable.Mount) route {
+	return func(q question) func() error {
+		dir, err := at.Dup(e.Dir)
+		return func() error {
+			if err != nil {
+				return err
+			}
+			return ask(q, at.ProcPath(dir)+"/"+e.Name, m, func() { at.Close(dir) })
+		}
+	}
+}
+
+// ProbeOpened is Probe for a mount that no path leads to. open returns a descriptor of a copy of it.
+func ProbeOpened(ctx context.Context, open func() (int, error), m *mounttable.Mount, limit time.Duration) Result {
+	return probe(ctx, m, Wait{Limit: limit}, func(q question) func() error {
+		return func() error {
+			fd, err := open()
+			if err != nil {
+				return fmt.Errorf("%w: %s", errElsewhere, err.Error()) // without its errno, which is not the server's
+			}
+			defer at.Close(fd)
+			return q(at.ProcPath(fd))
+		}
+	})
+}
+
+var routes = deadline.Group[bool]{ReadOnly: true}
+
+// ProbePath is Probe for any path that leads into the mount.
+func ProbePath(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) Result {
+	// A hung mount on the way must not count against this one's server.
+	limited, cancel := context.WithTimeout(ctx, max(limit, deadline.Probe))
+	defer cancel()
+	switch leads, err := routes.Do(limited, path, func() (bool, error) { return leadsTo(path, m), nil }); {
+	case err != nil:
+		return Result{Health: report.Unknown, Cause: fmt.Errorf("the way to it gave no answer: %w", err), Mount: m}
+	case !leads:
+		return Result{Health: report.Unknown, Cause: errElsewhere, Mount: m}
+	}
+	return probe(ctx, m, Wait{Limit: limit}, byPath(path, m))
+}
+
+func byPath(path string, m *mounttable.Mount) route {
+	return func(q question) func() error {
+		return func() error { return ask(q, path, m, func() {}) }
+	}
+}
+
+var errElsewhere = errors.New("the path no longer leads to the mount")
+
+func probe(ctx context.Context, m *mounttable.Mount, wait Wait, by route) (result Result) {
+	defer func() { result.Mount = m }()
+	if IsStandIn(m) {
+		return Result{Health: report.Dead, Cause: errStandIn, Permanent: true}
+	}
+	all, began := questionsFor(m), time.Now()
+	first := inquiry{device: m.Device, topic: topic{root: m.Root}, ask: all.first, by: by}
+	if all.secondReachesServer {
+		first.alternative = all.second
+	}
+	heard := first.await(ctx, wait.Limit)
+	result = heard.judge(ctx, m, wait.Limit)
+	// A slow server is spared the second question, which would still be open when the probe ends.
+	if result.Health != report.Healthy || heard.took > slow || !all.secondFindsMore && !wait.EveryQuestion {
+		return result
+	}
+	ctx, cancel := context.WithDeadline(ctx, began.Add(wait.Limit))
+	defer cancel()
+	second := inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: all.second, by: by}.await(ctx, wait.Limit)
+	switch {
+	case !second.answered && (m.HasServer() || second.took < 2*heard.took):
+		return Result{Health: report.Healthy, Unanswered: second.took} // it has just answered the first
+	case all.secondFindsMore:
+		return second.judge(ctx, m, wait.Limit)
+	}
+	return result
+}
+
+func (h hearing) judge(ctx context.Context, m *mounttable.Mount, limit time.Duration) Result {
+	switch {
+	case h.answered:
+		return judge(m, h.answer)
+	case h.answersOtherwise:
+		return Result{Health: report.Healthy, Unanswered: h.took}
+	case errors.Is(ctx.Err(), context.Canceled):
+		return Result{Health: report.Unknown, Cause: ctx.Err()}
+	}
+	cause := errors.New("no answer within " + min(limit, h.took).Round(time.Millisecond).String())
+	return Result{Health: report.Hung, Cause: cause, Unanswered: h.took, Silent: h.silent}
+}
+
+// Statfs measures m, which path leads to. It blocks for as long as the file system does, and keeps no server's mount busy.
+func Statfs(path string, m *mounttable.Mount, figures *unix.Statfs_t) error {
+	return ask(func(path string) error { return unix.Statfs(path, figures) }, path, m, func() {})
+}
+
+// ask puts a question to m, and calls done once it no longer needs the path.
+//
+// A call that is blocked in a mount keeps it busy, so a server is asked through a detached bind of its mount.
+// A disk is not: its unmount would then succeed with the device still in use.
+func ask(q question, path string, m *mounttable.Mount, done func()) error {
+	if m.HasServer() && kernel.Try(kernel.OpenTree) && leadsTo(path, m) {
+		// It fails without CAP_SYS_ADMIN, and for another namespace's mount.
+		if bind, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_NO_AUTOMOUNT); err == nil {
+			defer at.Close(bind)
+			right := leadsTo(path, m)
+			if done(); !right {
+				return errElsewhere
+			}
+			return q(at.ProcPath(bind))
+		}
+	}
+	defer done()
+	// If the mount has gone, the answer is the bare directory's, or ENOENT, and must not pass for the server's.
+	if answer := q(path); leadsTo(path, m) {
+		return answer
+	}
+	return errElsewhere
+}
+
+func leadsTo(path string, m *mounttable.Mount) bool {
+	id, err := at.TargetMountID(path)
+	// The root of a stale NFS mount can fail even a lookup.
+	return id == m.ID && err == nil || errors.Is(err, unix.ESTALE)
+}

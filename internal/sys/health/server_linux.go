@@ -1,0 +1,166 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+)
+
+// servers holds the file systems that have an open question. That question keeps its file system alive,
+// so the device number is not reused meanwhile.
+var servers = struct {
+	sync.Mutex
+	byDevice map[mounttable.Device]*server
+}{byDevice: map[mounttable.Device]*server{}}
+
+type server struct {
+	open map[topic]*call
+	// heard is the time of the last answer. news is closed at the next one.
+	heard time.Time
+	news  chan struct{}
+}
+
+// topic has the directory in it, because an error can be about one directory: NFS gives ESTALE for a removed one.
+type topic struct {
+	root   string
+	second bool
+}
+
+type call struct {
+	began  time.Time
+	ended  bool
+	answer error
+}
+
+// One directory can hang while the server answers for the others, so a second one is asked. Any more wait for an answer.
+const openAtOnce = 2
+
+// A question that has been open for this long is joined by one of the other kind.
+const slow = deadline.Probe / 4
+
+// inquiry is one caller's wait for the answer to a topic.
+type inquiry struct {
+	device mounttable.Device
+	topic  topic
+	ask    question
+	// alternative, if set, is asked when the answer is slow. A server that answers either is not silent.
+	alternative question
+	by          route
+
+	// own and other are the calls for the two questions, and asked says that this caller began own.
+	own, other *call
+	asked      bool
+}
+
+// hearing is how an inquiry ended.
+type hearing struct {
+	answered bool
+	answer   error
+	// answersOtherwise says that the server has meanwhile answered the alternative, or about another directory.
+	answersOtherwise bool
+	// took is how long the question was open, and silent how long the server has answered nothing.
+	took, silent time.Duration
+}
+
+// await asks only if nobody else is asking. It gives up when the server has been silent for limit,
+// counting from whoever asked first, or when ctx ends.
+func (q inquiry) await(ctx context.Context, limit time.Duration) hearing {
+	for arrived := time.Now(); ; {
+		h, news := q.advance(arrived)
+		pause := limit - max(h.silent, time.Since(arrived))
+		switch {
+		case h.answered, ctx.Err() != nil:
+			return h
+		case h.answersOtherwise:
+			// The answer itself may be about to come: when a connection ends, both questions fail.
+			pause = min(limit-time.Since(arrived), slow-h.silent)
+		case q.alternative != nil && q.other == nil:
+			pause = min(pause, slow-h.took)
+		}
+		if pause <= 0 {
+			return h
+		}
+		timer := time.NewTimer(pause)
+		select {
+		case <-news:
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		timer.Stop()
+	}
+}
+
+// advance asks what is due, and says how things stand. The channel is closed at the server's next answer.
+func (q *inquiry) advance(arrived time.Time) (hearing, chan struct{}) {
+	servers.Lock()
+	defer servers.Unlock()
+	if q.own != nil && q.own.ended {
+		if q.asked || !errors.Is(q.own.answer, errElsewhere) {
+			return hearing{answered: true, answer: q.own.answer, took: time.Since(q.own.began)}, nil
+		}
+		q.own = nil // the mount through which another caller asked has gone, and ours has not been asked
+	}
+	s := servers.byDevice[q.device]
+	if s == nil {
+		s = &server{open: map[topic]*call{}, news: make(chan struct{})}
+		servers.byDevice[q.device] = s
+	}
+	count, oldest := s.openOfKind(q.topic.second)
+	if q.own = s.open[q.topic]; q.own == nil && (count < openAtOnce || !q.topic.second && s.heard.After(arrived)) {
+		q.own, q.asked = s.start(q.device, q.topic, q.by(q.ask)), true
+	}
+	if q.own != nil {
+		oldest = q.own
+	}
+	h := hearing{took: time.Since(oldest.began)}
+	if h.silent = h.took; !q.topic.second {
+		h.silent, h.answersOtherwise = min(h.took, time.Since(s.heard)), q.own != nil && s.heard.After(arrived) && s.heard.After(q.own.began)
+	}
+	if q.alternative == nil || h.took < slow {
+		return h, s.news
+	}
+	if q.other == nil {
+		if _, q.other = s.openOfKind(true); q.other == nil {
+			q.other = s.start(q.device, topic{root: q.topic.root, second: true}, q.by(q.alternative))
+		}
+	}
+	// Time in which only one kind was open is no silence, apart from the short start of an inquiry.
+	h.silent = min(h.silent, time.Since(q.other.began)+slow)
+	return h, s.news
+}
+
+func (s *server) start(device mounttable.Device, t topic, ask func() error) *call {
+	c := &call{began: time.Now()}
+	s.open[t] = c
+	go func() {
+		answer := ask()
+		noteAnswer(device, t, c.began, answer)
+		servers.Lock()
+		defer servers.Unlock()
+		if delete(s.open, t); len(s.open) == 0 {
+			delete(servers.byDevice, device)
+		}
+		if c.ended, c.answer = true, answer; !errors.Is(answer, errElsewhere) {
+			s.heard = time.Now()
+		}
+		close(s.news)
+		s.news = make(chan struct{})
+	}()
+	return c
+}
+
+// openOfKind counts the open first questions, or the second ones, and returns the oldest.
+func (s *server) openOfKind(second bool) (count int, oldest *call) {
+	for t, c := range s.open {
+		if t.second == second {
+			if count++; oldest == nil || c.began.Before(oldest.began) {
+				oldest = c
+			}
+		}
+	}
+	return count, oldest
+}

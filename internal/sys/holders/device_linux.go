@@ -1,0 +1,65 @@
+package holders
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+)
+
+// Claimed reports whether a file system, in any namespace, or anything else has the block device at that node
+// for its own. It is the kernel's word. A device that has vanished is not claimed.
+func Claimed(node string) (bool, error) {
+	info, err := at.StatTarget(node)
+	if err != nil {
+		return false, err
+	}
+	if info.Type != unix.S_IFBLK {
+		return false, unix.ENOTBLK
+	}
+	switch fd, err := unix.Open(node, unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); {
+	case err == nil:
+		at.Close(fd)
+		return false, nil
+	case errors.Is(err, unix.ENXIO), errors.Is(err, unix.ENODEV):
+		return false, nil
+	case errors.Is(err, unix.EBUSY):
+		return true, nil
+	default:
+		return false, err
+	}
+}
+
+// OfDevice lists what can be seen to use a block device: processes, mounts, and devices built on it.
+// It explains a refusal by the kernel, and is no proof that a device is free, so it skips what it cannot read.
+func OfDevice(device uint64) []report.Holder {
+	var found []report.Holder
+	all, _ := tasks()
+	for _, t := range all {
+		fds, _ := numbersIn(t.dir + "/fd")
+		if slices.ContainsFunc(fds, func(fd int) bool {
+			info, err := at.StatTarget(t.dir + "/fd/" + strconv.Itoa(fd))
+			return err == nil && info.Type == unix.S_IFBLK && info.Rdev == device
+		}) {
+			found = append(found, t.holder("open device"))
+		}
+	}
+	number := mounttable.Device{Major: unix.Major(device), Minor: unix.Minor(device)}
+	if table, err := mounttable.Read(); err == nil {
+		for _, m := range table.Of(number) {
+			found = append(found, report.Holder{Name: m.Point, Use: "mount"})
+		}
+	}
+	stacked, _ := os.ReadDir(fmt.Sprintf("/sys/dev/block/%d:%d/holders", number.Major, number.Minor))
+	for _, entry := range stacked {
+		found = append(found, report.Holder{Name: "/dev/" + entry.Name(), Use: "stacked device"})
+	}
+	return found
+}

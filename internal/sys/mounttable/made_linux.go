@@ -1,0 +1,80 @@
+package mounttable
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/at"
+)
+
+// NoteMade is told that this process has just mounted a file system on target, other than by a bind.
+// If that cannot be noted, the mount counts as somebody else's, which only makes its removal more careful.
+func NoteMade(target string) {
+	m, known := askKernel(unix.AT_FDCWD, target)
+	if !known {
+		point, err := at.Follow(target)
+		if err != nil {
+			return
+		}
+		id, err := at.MountID(unix.AT_FDCWD, point)
+		if err != nil {
+			return
+		}
+		root, err := identify(unix.AT_FDCWD, point)
+		if err != nil {
+			return
+		}
+		m = &Mount{ID: id, Device: root.device, Point: point}
+	}
+	memory.Lock()
+	defer memory.Unlock()
+	if memory.made == nil {
+		memory.made = map[Device]change{}
+	}
+	memory.made[m.Device] = change{mount: m, reading: memory.readings}
+}
+
+// MadeHere reports whether NoteMade was told of m.
+func MadeHere(m *Mount) bool {
+	made := madeOf(m.Device)
+	return made != nil && made.ID == m.ID && made.Point == m.Point
+}
+
+func madeOf(device Device) *Mount {
+	memory.Lock()
+	defer memory.Unlock()
+	return memory.made[device].mount
+}
+
+// The last table may be so old that none of its mounts of a disk is left, and then a new read is cheaper than a look at each.
+const mountsTried = 4
+
+// IsKnownBeside reports whether the kernel confirms a remembered mount of the disk, other than at or under the entry.
+// It reads no table, so false only means that none is known.
+func IsKnownBeside(e at.Entry, disk Device) bool {
+	isThere := func(m *Mount) bool {
+		if at.Within(m.Point, e.Path) {
+			return false
+		}
+		now, err := identify(unix.AT_FDCWD, m.Point)
+		if err != nil || now.device == disk || !m.hasDevice(now.device) {
+			return err == nil && now.device == disk
+		}
+		id, err := at.MountID(unix.AT_FDCWD, m.Point) // on btrfs the number says too little
+		return err == nil && id == m.ID
+	}
+	if made := madeOf(disk); made != nil && isThere(made) {
+		return true
+	}
+	_, _, table := lastSeen(0)
+	if table == nil || table.ByID(e.DirMount) == nil {
+		return false
+	}
+	own, mounts := table.ByID(e.DirMount).PlaceOf(e.Path), table.Of(disk)
+	return slices.ContainsFunc(mounts[:min(len(mounts), mountsTried)], func(m *Mount) bool {
+		// A second view of the entry goes with it, and a way through a server could block.
+		place, _ := table.PlaceUnder(m)
+		return !own.Contains(place) && !slices.ContainsFunc(table.Above(m), (*Mount).HasServer) && isThere(m)
+	})
+}

@@ -1,0 +1,72 @@
+package mounttable
+
+import (
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/at"
+)
+
+// Bind is the type to give Remember for a bind.
+const Bind = "bind"
+
+// mount(8) can end up with any type, but these give what their names say. Other mounts are found in the table.
+var (
+	literalTypes = []string{"tmpfs", "ramfs", "ext4", "xfs", "btrfs", "nfs", "nfs4"}
+	typesByMagic = map[uint32]string{
+		unix.TMPFS_MAGIC: "tmpfs", unix.EXT4_SUPER_MAGIC: "ext4", unix.XFS_SUPER_MAGIC: "xfs",
+		unix.BTRFS_SUPER_MAGIC: "btrfs", unix.NFS_SUPER_MAGIC: "nfs",
+	}
+)
+
+// Remember calls mount, which mounts a file system of that type on target, and notes the result for Recall.
+// A failure to note it only costs a pass over the table later.
+func Remember(target, fstype string, mount func() error) error {
+	clean, err := at.Clean(target)
+	if hasStatmount() || err != nil {
+		return mount()
+	}
+	e, err := at.Open(clean)
+	if err != nil {
+		return mount()
+	}
+	defer e.Close()
+	before, wasMounted, lookErr := e.Mounted()
+	failure := mount()
+	id, mounted, _ := e.Mounted()
+	if !mounted || id == before {
+		return failure
+	}
+	var c change
+	if failure == nil && lookErr == nil && !wasMounted {
+		c = describe(e, id, fstype)
+	}
+	note(id, c)
+	return failure
+}
+
+func describe(e at.Entry, id int, fstype string) change {
+	if fstype != Bind && !slices.Contains(literalTypes, fstype) {
+		return change{}
+	}
+	if fstype == Bind {
+		// The mounter has just had the source's statfs, for its flags.
+		var fs unix.Statfs_t
+		if unix.Statfs(e.ProcPath(), &fs) != nil {
+			return change{}
+		}
+		fstype = typesByMagic[uint32(fs.Type)]
+	}
+	if fstype == "" {
+		return change{}
+	}
+	root, err := identify(e.Dir, e.Name)
+	if err != nil {
+		return change{}
+	}
+	return change{root: root, mount: &Mount{
+		ID: id, ParentID: e.DirMount, Device: root.device, Root: "inode " + strconv.FormatUint(root.inode, 10), Point: e.Path, Type: fstype,
+	}}
+}

@@ -1,0 +1,212 @@
+package mounttable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+)
+
+// This file is the one source of this process's own mounts. Read and Of say what is true now. Recall and its kin may
+// instead say what was seen last, once the kernel has confirmed that it still shows the same mount.
+
+// Each read holds a lock that every unmount needs, so a crowd of callers shares its reads.
+var ownReads = deadline.Group[*Table]{ReadOnly: true}
+
+// Read returns this process's table, from a read that began after the call. The caller must not change it.
+// A thread that is in a namespace of its own has to use ReadFile.
+func Read() (*Table, error) {
+	return ownReads.Do(context.Background(), OwnInfo, func() (*Table, error) {
+		memory.Lock()
+		memory.readings++
+		number := memory.readings
+		memory.Unlock()
+		mounts, err := ReadFile(OwnInfo)
+		if err != nil {
+			// Without its errno, so that a missing /proc never reads as "the path is already gone".
+			return nil, fmt.Errorf("read the mount table (/proc must be mounted and readable): %s", err.Error())
+		}
+		rootID, err := at.MountID(unix.AT_FDCWD, "/")
+		if err != nil {
+			return nil, err
+		}
+		table := NewTable(withRoot(mounts, rootID))
+		table.number = number
+		memory.Lock()
+		defer memory.Unlock()
+		memory.table = table
+		maps.DeleteFunc(memory.changes, func(_ int, c change) bool { return c.reading < number })
+		maps.DeleteFunc(memory.made, func(_ Device, c change) bool { return c.reading < number && table.ByID(c.mount.ID) == nil })
+		return table, nil
+	})
+}
+
+// errNotListed means that a mount is not in this process's table: it has just gone, or is another namespace's.
+var errNotListed = errors.New("the mount is not in this process's mount table")
+
+// Of describes the mount that name leads to, or with an empty name the one that holds dir.
+// Where the kernel can answer for one mount it does not read the table, and leaves the options and tags empty.
+func Of(dir int, name string) (*Mount, error) {
+	if m, ok := askKernel(dir, name); ok {
+		return m, nil
+	}
+	id, err := at.MountID(dir, name)
+	if err != nil {
+		return nil, err
+	}
+	return readOne(id)
+}
+
+func readOne(id int) (*Mount, error) {
+	table, err := Read()
+	if err != nil {
+		return nil, err
+	}
+	return table.mustList(id)
+}
+
+func (t *Table) mustList(id int) (*Mount, error) {
+	if m := t.ByID(id); m != nil {
+		return m, nil
+	}
+	return nil, errNotListed
+}
+
+// memory holds the last reading of the table, and what this process has mounted and unmounted since.
+// Before Linux 6.8, asking about one mount would otherwise cost a pass over all of them.
+var memory struct {
+	sync.Mutex
+	readings uint64
+	table    *Table
+	changes  map[int]change
+	// made holds the mount with which this process last mounted each file system, until a reading lacks it.
+	made map[Device]change
+}
+
+// change is a mount that this process has made on a bare entry, or with a nil mount an ID that means nothing any more.
+type change struct {
+	mount *Mount
+	root  fileID
+	// reading is the number of the last reading that had begun by then.
+	reading uint64
+}
+
+func note(id int, c change) {
+	memory.Lock()
+	defer memory.Unlock()
+	if memory.changes == nil {
+		memory.changes = map[int]change{}
+	}
+	c.reading = memory.readings
+	memory.changes[id] = c
+}
+
+// Forget is told of each mount that this process removes, since the next mount may get its ID.
+func Forget(m *Mount) {
+	note(m.ID, change{})
+	memory.Lock()
+	defer memory.Unlock()
+	if made := memory.made[m.Device].mount; made != nil && made.ID == m.ID {
+		delete(memory.made, m.Device)
+	}
+}
+
+func lastSeen(id int) (c change, changed bool, table *Table) {
+	memory.Lock()
+	defer memory.Unlock()
+	c, changed = memory.changes[id]
+	return c, changed, memory.table
+}
+
+// Recall is Of for the mount on an entry, without a pass over the table if that mount was made on the bare entry by this
+// process, or was last seen alone there. A mount that was made here may have a Root that is no path, and no Source.
+func Recall(e at.Entry) (*Mount, error) {
+	if m, ok := askKernel(e.Dir, e.Name); ok {
+		return m, nil
+	}
+	id, err := at.MountID(e.Dir, e.Name)
+	if err != nil {
+		return nil, err
+	}
+	c, changed, table := lastSeen(id)
+	m := c.mount
+	if !changed && table != nil {
+		if m = table.ByID(id); m != nil && len(table.Children(m)) > 0 {
+			m = nil
+		}
+	}
+	if m != nil && m.ParentID == e.DirMount && m.Point == e.Path {
+		if now, ok := m.stillShows(e.Dir, e.Name); ok && (!changed || now == c.root) {
+			return m, nil
+		}
+	}
+	return readOne(id)
+}
+
+// RecallAround is Of for the mount that holds a path, which has its symlinks resolved.
+func RecallAround(path string) (*Mount, error) {
+	if m, ok := askKernel(unix.AT_FDCWD, path); ok {
+		return m, nil
+	}
+	id, err := at.MountID(unix.AT_FDCWD, path)
+	if err != nil {
+		return nil, err
+	}
+	table, err := tableWith(id, unix.AT_FDCWD, path, path)
+	if err != nil {
+		return nil, err
+	}
+	return table.mustList(id)
+}
+
+// tableWith returns the last table if that has the mount in which name lies, at or above path, and otherwise a new one.
+func tableWith(id, dir int, name, path string) (*Table, error) {
+	if _, changed, table := lastSeen(id); !changed && table != nil {
+		if m := table.ByID(id); m != nil && at.Within(path, m.Point) {
+			if _, ok := m.stillShows(dir, name); ok {
+				return table, nil
+			}
+		}
+	}
+	return Read()
+}
+
+type fileID struct {
+	device Device
+	inode  uint64
+}
+
+// stillShows reports whether name is on m's file system. The ID alone says little, since it is reused at once.
+func (m *Mount) stillShows(dir int, name string) (fileID, bool) {
+	// Of the network file systems, only NFS answers from its cache on every kernel.
+	if m.IsNetwork() && m.Type != "nfs" && m.Type != "nfs4" {
+		return fileID{}, false
+	}
+	now, err := identify(dir, name)
+	// The stand-in for a chroot's root has no number.
+	return now, err == nil && (m.hasDevice(now.device) || m.Type == "")
+}
+
+// IsFileSystemOf reports whether the open file is on m's file system.
+func (m *Mount) IsFileSystemOf(fd int) bool {
+	now, err := identify(fd, "")
+	return err == nil && m.hasDevice(now.device)
+}
+
+// hasDevice takes the number that stat gives. Each subvolume of btrfs has one of its own.
+func (m *Mount) hasDevice(device Device) bool {
+	return device == m.Device || m.Type == "btrfs" && device.Major == 0
+}
+
+func identify(dir int, name string) (fileID, error) {
+	// An empty mask is the only one that another user's FUSE mount answers.
+	var st unix.Statx_t
+	err := unix.Statx(dir, name, at.CachedOnly|unix.AT_SYMLINK_NOFOLLOW, 0, &st)
+	return fileID{Device{Major: st.Dev_major, Minor: st.Dev_minor}, st.Ino}, err
+}

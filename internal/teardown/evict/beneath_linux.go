@@ -1,0 +1,63 @@
+package evict
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+)
+
+// Uncovered returns the same entry in a private view of its directory, in which nothing is mounted on it.
+// That shows the files that lie beneath its mounts. The caller closes the result.
+func Uncovered(e at.Entry) (at.Entry, error) {
+	view := e
+	var err error
+	if kernel.Try(kernel.OpenTree) {
+		// A clone that is not recursive has none of the directory's mounts.
+		view.Dir, err = unix.OpenTree(e.Dir, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+		if err == nil {
+			return view, nil
+		}
+	}
+	err = onSpareThread(func() error {
+		view.Dir, err = uncoverInNewNamespace(e)
+		return err
+	})
+	if err != nil {
+		return at.Entry{}, fmt.Errorf("look beneath the mount: %w", err)
+	}
+	return view, nil
+}
+
+func uncoverInNewNamespace(e at.Entry) (int, error) {
+	// unshare moves the working directory to the new namespace's copy of its mount, and no descriptor.
+	if err := unix.Fchdir(e.Dir); err != nil {
+		return -1, err
+	}
+	if err := unshareMounts(); err != nil {
+		return -1, err
+	}
+	if err := isolate(); err != nil {
+		return -1, err
+	}
+	// A directory outside our root, or in another namespace, is on a mount that isolate did not reach.
+	id, idErr := at.MountID(unix.AT_FDCWD, ".")
+	mounts, err := mounttable.ReadFile(mounttable.OwnInfo)
+	if err = errors.Join(idErr, err); err != nil {
+		return -1, err
+	}
+	if mounttable.NewTable(mounts).ByID(id) == nil {
+		return -1, errors.New("its directory's mount is not in this process's mount table")
+	}
+	for err == nil {
+		err = unix.Unmount(e.Name, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	}
+	if !errors.Is(err, unix.EINVAL) {
+		return -1, err
+	}
+	return unix.Open(".", unix.O_PATH|unix.O_CLOEXEC, 0)
+}

@@ -1,0 +1,249 @@
+package unmount
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/health"
+	"github.com/unstick/unstick/internal/sys/holders"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/decide"
+	"github.com/unstick/unstick/internal/teardown/evict"
+)
+
+// removal is one call's work on one mount point. It takes the steps that decide.Next gives it, and notes what came of them.
+type removal struct {
+	Options
+	entry at.Entry
+	// given is the caller's spelling of the path, which is what their mounter expects to see.
+	given   string
+	flushes *flushes
+
+	policy decide.Policy
+	facts  decide.Facts
+	// top is the ID of the layer that the path shows, and delegate is who has to unmount it.
+	top      int
+	delegate Delegate
+	// needsTable says that the mount point has turned out not to be the healthy case.
+	needsTable bool
+	// hasReadTable keeps a removal from being given a recalled table twice, and lockedOut from waiting for a lock twice.
+	hasReadTable, lockedOut bool
+}
+
+func newRemoval(e at.Entry, given string, options Options) *removal {
+	options.volume = cmp.Or(options.volume, e.Path)
+	return &removal{
+		Options: options, entry: e, given: given, flushes: &flushing,
+		policy: decide.Policy{
+			Ephemeral: options.Ephemeral, SubPath: options.SubPath, Evict: evict.Enabled(),
+			Force: options.Force, ForceAfter: options.ForceAfter, Confirmed: options.Confirmed,
+		},
+		facts: decide.Facts{Path: e.Path, Volume: options.volume},
+	}
+}
+
+// The kernel's default limit on the mounts of a namespace, and so on the layers of a stack.
+const mostMounts = 100_000
+
+func (r *removal) run(ctx context.Context) error {
+	end, limited := ctx.Deadline()
+	if !limited {
+		end = time.Now().Add(deadline.Unmount)
+	}
+	audit := auditorOf(ctx)
+	r.facts.Limit = time.Until(end)
+	defer func() {
+		if r.hasReadTable {
+			underWay.leave(r)
+		}
+	}()
+	for r.facts.Removed <= mostMounts {
+		r.facts.Left = time.Until(end)
+		switch step := decide.Next(r.policy, r.facts); {
+		case step.Op == decide.Done:
+			return nil
+		case step.Op == decide.Fail:
+			return step.Err
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		default:
+			audited := audit(step, r.facts)
+			err := r.take(ctx, step)
+			if audited(); err != nil {
+				return err
+			}
+		}
+	}
+	return errors.New("a process keeps mounting there")
+}
+
+// take returns an error only where no other step could help.
+func (r *removal) take(ctx context.Context, step decide.Step) error {
+	switch step.Op {
+	case decide.Look:
+		return r.look()
+	case decide.ReadTable:
+		return r.readTable()
+	case decide.ReadWorld:
+		r.facts.Elsewhere = &mounttable.World{}
+		r.facts.Elsewhere.Tables, r.facts.Elsewhere.Unseen = holders.Elsewhere(ctx)
+	case decide.ScanHolders:
+		r.scanHolders(ctx, step)
+	case decide.Probe:
+		r.probe(ctx, step.Targets[0].Mount, step.For)
+	case decide.AskBacklog:
+		r.askBacklog(ctx, step.Targets[0].Mount, step.For)
+	case decide.LetCatchUp:
+		deadline.Sleep(ctx, step.For)
+		r.facts.Backlogs[step.Targets[0].Device] = health.Backlog{}
+		r.startOver()
+	case decide.AskIfBusy:
+		r.askIfBusy(ctx, step.Targets)
+	case decide.Unmount:
+		return r.unmount(ctx, step, 0)
+	case decide.Detach:
+		return r.unmount(ctx, step, unix.MNT_DETACH)
+	case decide.Evict:
+		return r.evict(ctx, step.Targets)
+	case decide.Rmdir:
+		return r.rmdir(ctx)
+	case decide.ClearBeneath:
+		if r.facts.Beneath = r.clearBeneath(ctx); r.facts.Beneath == nil {
+			r.startOver()
+		}
+	case decide.Wait:
+		deadline.Sleep(ctx, step.For)
+		r.facts.Waited += step.For
+		r.startOver()
+	}
+	return nil
+}
+
+func (r *removal) startOver() { r.facts.Attempt = decide.Attempt{} }
+
+func (r *removal) unmount(ctx context.Context, step decide.Step, flags int) error {
+	// The lowest layer is the only one that cannot be mistaken for another, and umount(8) takes whichever is on top.
+	// Without the lock, the risk is the one that stock takes with every unmount.
+	if first := step.Targets[0]; len(step.Targets) > 1 || !r.policy.OneLayer && first.ParentID != r.entry.DirMount {
+		unlock, _ := r.lockDirectory(ctx)
+		defer unlock()
+	}
+	removedBefore := r.facts.Removed
+	for i, t := range step.Targets {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if step.Stacked && i > 0 {
+			if r.facts.Removed < removedBefore+i || !isOnTop(r.entry, t.Mount) {
+				break
+			}
+			r.setTop(t.Mount)
+		}
+		switch outcome := r.unmountWithItsDevice(ctx, t, flags); {
+		case outcome.fatal != nil:
+			return outcome.fatal
+		case outcome.By == 0:
+			r.facts.Removed++
+			r.gone(ctx, report.Unmounted, t.Mount)
+		default:
+			r.note(t.Mount, outcome.Refusal)
+		}
+	}
+	if r.facts.Removed > removedBefore {
+		maps.DeleteFunc(r.facts.Health, func(_ mounttable.Place, result health.Result) bool { return result.Health != report.Healthy })
+		r.facts.Waited = 0 // the daemon of a layer that has gone takes a moment to let go of the one beneath
+		r.startOver()
+	}
+	return nil
+}
+
+func (r *removal) unmountWithItsDevice(ctx context.Context, t decide.Target, flags int) result {
+	defer r.ownLoops(t.Mount)()
+	defer r.releases.expect(t.Mount, false)()
+	return r.unmountOne(ctx, t, flags)
+}
+
+func (r *removal) note(m *mounttable.Mount, refusal decide.Refusal) {
+	if r.facts.Refusals == nil {
+		r.facts.Refusals = map[int]decide.Refusal{}
+	}
+	r.facts.Refusals[m.ID] = refusal
+}
+
+func (r *removal) evict(ctx context.Context, lastOfTheirDisks []decide.Target) error {
+	mounts := r.facts.Point.Mounts
+	defer r.ownLoops(mounts...)()
+	for _, m := range mounts {
+		isLast := slices.ContainsFunc(lastOfTheirDisks, func(last decide.Target) bool { return last.Device == m.Device })
+		defer r.releases.expect(m, isLast)()
+	}
+	end := flushing.begin(r.entry.Path, r.given)
+	err := evict.Remove(r.entry)
+	end()
+	switch {
+	case err == nil:
+		for _, m := range mounts {
+			r.gone(ctx, report.Evicted, m)
+		}
+	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
+		r.facts.Eviction = ErrFilesBeneath
+		return nil
+	case !errors.Is(err, unix.ENOENT):
+		r.facts.Eviction = fmt.Errorf("eviction failed: %w", err)
+		return nil
+	}
+	r.facts.Rmdir = decide.Gone
+	return awaitFlushes(ctx, r.entry.Path)
+}
+
+func (r *removal) rmdir(ctx context.Context) error {
+	if r.FollowLink && r.facts.Removed == 0 {
+		if err := unmountLinked(ctx, r.entry, r.given, r.Options); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(awaitFlushes(ctx, r.entry.Path), r.releases.awaitOthersFlush(ctx)); err != nil {
+		return err
+	}
+	switch err := r.entry.Remove(); {
+	case err == nil, errors.Is(err, unix.ENOENT):
+		r.facts.Rmdir = decide.Gone
+	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
+		r.facts.Rmdir = decide.NotEmpty
+	case errors.Is(err, unix.EBUSY):
+		r.facts.Rmdir = decide.HasMounts
+	default:
+		// A read-only directory refuses before it says that the entry is gone.
+		if _, _, lookErr := r.entry.Mounted(); !errors.Is(err, unix.EROFS) || !errors.Is(lookErr, unix.ENOENT) {
+			return fmt.Errorf("remove the mount point: %w", err)
+		}
+		r.facts.Rmdir = decide.Gone
+	}
+	return nil
+}
+
+// gone is told of each mount that the removal has taken.
+func (r *removal) gone(ctx context.Context, kind report.EventKind, m *mounttable.Mount) {
+	if mounttable.Forget(m); r.removed != nil {
+		r.removed.Add(1)
+	}
+	verbosity := 2
+	if kind == report.Unmounted {
+		verbosity = 4
+	}
+	if logger := klog.FromContext(ctx).V(verbosity); logger.Enabled() {
+		logger.Info("Took down a mount", "how", kind, "path", m.Point, "fsType", m.Type, "source", m.Source)
+	}
+	r.Observer.Tell(report.Event{Kind: kind, Path: m.Point, FSType: m.Type})
+}

@@ -1,0 +1,120 @@
+package unmount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/decide"
+)
+
+var (
+	// ErrNotMounted means that Layer found no mount on the path.
+	ErrNotMounted = decide.ErrNotMounted
+	// ErrFilesBeneath ends an Ephemeral removal whose mounts can only go after the files beneath them.
+	ErrFilesBeneath = decide.ErrFilesBeneath
+)
+
+// Any step can block, even a lookup, so a whole removal runs behind the deadline.
+var removals deadline.Group[struct{}]
+
+// Remove takes every mount off path, with their children, and removes the mount point.
+// It deletes no file: those beneath the mount point give report.ErrNotEmpty.
+func Remove(ctx context.Context, path string, options Options) error {
+	clean, err := at.Clean(path)
+	if err != nil {
+		return report.PathError("unmount", path, err)
+	}
+	ctx, cancel := deadline.Default(ctx, deadline.Unmount+options.ForceAfter)
+	defer cancel()
+	options.removed = new(atomic.Int64)
+	_, err = removals.Do(ctx, clean, func() (struct{}, error) {
+		return struct{}{}, withEntry(ctx, clean, options, func(e at.Entry, options Options) error {
+			return newRemoval(e, clean, options).run(ctx)
+		})
+	})
+	return report.PathError("unmount", clean, options.explainTimeout(ctx, clean, err))
+}
+
+// unmountLinked takes the stack off the mount point that the entry is a symlink to, if it is one. That directory stays.
+func unmountLinked(ctx context.Context, link at.Entry, given string, options Options) error {
+	// Not stat, which some file systems pass on to their servers.
+	if _, err := unix.Readlinkat(link.Dir, link.Name, make([]byte, 1)); err != nil || layout.IsBeyondAPodsVolume(link.Path) {
+		return nil //nolint:nilerr // it is no symlink
+	}
+	target, err := at.Follow(link.ProcPath())
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+		return nil // it leads nowhere
+	}
+	if err == nil {
+		target, err = at.Clean(target)
+	}
+	if err != nil {
+		return fmt.Errorf("follow the symlink: %w", err)
+	}
+	e, err := at.Open(target)
+	if err != nil {
+		return fmt.Errorf("follow the symlink: %w", err)
+	}
+	defer e.Close()
+	options.FollowLink = false
+	r := newRemoval(e, given, options)
+	r.policy.Linked = true
+	if err := r.run(ctx); err != nil {
+		return err
+	}
+	// The link stands for the mount point, so it stays for as long as the disk is in use.
+	return options.releases.confirm(ctx)
+}
+
+// RemoveEntry is Remove for an entry of a directory that is open.
+func RemoveEntry(ctx context.Context, e at.Entry, options Options) error {
+	return guarded(ctx, e, options, func(ctx context.Context, e at.Entry, options Options) error {
+		return confirmed(ctx, e, options, func(e at.Entry, options Options) error { return newRemoval(e, e.Path, options).run(ctx) })
+	})
+}
+
+// removeInTree is RemoveEntry for a walk, which confirms its whole tree at the end.
+func removeInTree(ctx context.Context, e at.Entry, options Options) error {
+	return guarded(ctx, e, options, func(ctx context.Context, e at.Entry, options Options) error {
+		return newRemoval(e, e.Path, options).run(ctx)
+	})
+}
+
+func guarded(ctx context.Context, e at.Entry, options Options, work func(context.Context, at.Entry, Options) error) error {
+	ctx, cancel := deadline.Default(ctx, deadline.Unmount+options.ForceAfter)
+	defer cancel()
+	options.removed = new(atomic.Int64)
+	_, err := at.Guard(ctx, &removals, e.Path, e, func(e at.Entry) (struct{}, error) { return struct{}{}, work(ctx, e, options) })
+	return report.PathError("unmount", e.Path, options.explainTimeout(ctx, e.Path, err))
+}
+
+// explainTimeout does not call a removal hung that has only had too much to do.
+func (o Options) explainTimeout(ctx context.Context, path string, err error) error {
+	if removed := o.removed.Load(); removed > 0 && deadline.Passed(err) && !errors.Is(err, report.ErrPending) && !isFlushing(path) {
+		return fmt.Errorf("the time ran out when %d of its mounts had gone; call again: %w", removed, err)
+	}
+	return ExplainTimeout(ctx, path, err)
+}
+
+// ExplainTimeout says what a call on path was waiting for when its context ended. Other errors pass unchanged.
+func ExplainTimeout(ctx context.Context, path string, err error) error {
+	var busy *report.BusyError
+	if ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)) || errors.As(err, &busy) || errors.Is(err, report.ErrPending) {
+		return err
+	}
+	if isFlushing(path) {
+		return fmt.Errorf("%w (%w)", report.ErrPending, err)
+	}
+	if deadline.Passed(err) && removals.BlockedFor(path) > 0 {
+		return fmt.Errorf("%w: %w", deadline.ErrAbandoned, err)
+	}
+	return err
+}

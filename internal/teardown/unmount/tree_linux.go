@@ -1,0 +1,174 @@
+package unmount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/internal/teardown/evict"
+	"github.com/unstick/unstick/internal/teardown/rmtree"
+)
+
+// TreeOptions adjusts RemoveTree.
+type TreeOptions struct {
+	Options
+	// Keep, if set, is asked about each mount point. An error keeps the mount, and is reported.
+	Keep func(at.Entry) error
+}
+
+var treeRemovals deadline.Group[struct{}]
+
+// RemoveTree deletes path and all that is under it. It takes off each mount that it meets and never enters one,
+// also on path itself. It has no deadline of its own for as long as it makes progress.
+func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
+	clean, err := at.Clean(path)
+	if err != nil {
+		return report.PathError("remove", path, err)
+	}
+	ctx, t, stop := newTree(ctx, clean, options)
+	defer stop()
+	_, err = treeRemovals.Do(ctx, clean, func() (struct{}, error) {
+		return struct{}{}, withEntry(ctx, clean, options.Options, func(top at.Entry, options Options) error {
+			if _, err := at.MountID(top.Dir, top.Name); errors.Is(err, unix.ENOENT) {
+				return newRemoval(top, clean, options).run(ctx)
+			}
+			return t.remove(ctx, top, options)
+		})
+	})
+	return t.outcome(ctx, err)
+}
+
+// RemoveTreeEntry is RemoveTree for an entry deep in a workload's directory, whose path cannot be trusted.
+func RemoveTreeEntry(ctx context.Context, e at.Entry, options TreeOptions) error {
+	ctx, t, stop := newTree(ctx, e.Path, options)
+	defer stop()
+	_, err := at.Guard(ctx, &treeRemovals, e.Path, e, func(e at.Entry) (struct{}, error) {
+		return struct{}{}, confirmed(ctx, e, options.Options, func(e at.Entry, options Options) error { return t.remove(ctx, e, options) })
+	})
+	return t.outcome(ctx, err)
+}
+
+// walkError marks the errors that name their own paths.
+type walkError struct{ error }
+
+func (e walkError) Unwrap() error { return e.error }
+
+// tree is one call of RemoveTree.
+type tree struct {
+	TreeOptions
+	given    string
+	progress rmtree.Progress
+	// unmounting counts the mounts being worked on, which have deadlines of their own.
+	unmounting atomic.Int32
+	// turn lets one walker at a time remove mounts. Another's unmount can take the children that keep a copy out of
+	// this one's reach, after that reach was judged.
+	turn sync.Mutex
+}
+
+func newTree(ctx context.Context, given string, options TreeOptions) (_ context.Context, t *tree, stop func()) {
+	t = &tree{TreeOptions: options, given: given}
+	ctx, cancel := context.WithCancelCause(ctx)
+	watcher := time.AfterFunc(progressInterval, func() { t.watch(ctx, cancel) })
+	return ctx, t, func() {
+		watcher.Stop()
+		cancel(nil)
+	}
+}
+
+func (t *tree) remove(ctx context.Context, top at.Entry, shared Options) error {
+	if shared.volume = top.Path; shared.Ephemeral {
+		shared.recent = new(recentFacts)
+	}
+	err := rmtree.Remove(ctx, top, rmtree.Options{Progress: &t.progress, Unmount: func(e at.Entry) error {
+		options := shared.forInside()
+		if e.Path == top.Path && t.DelegateFor != nil {
+			options.DelegateFor = t.delegateByGivenPath
+		}
+		return t.unmount(ctx, e, options)
+	}})
+	if err != nil {
+		return walkError{err}
+	}
+	return awaitFlushes(ctx, top.Path)
+}
+
+func (t *tree) outcome(ctx context.Context, err error) error {
+	if walked := (walkError{}); errors.As(err, &walked) && (ctx.Err() == nil || !isFlushing(t.given)) {
+		return walked.error
+	}
+	if err == nil {
+		klog.FromContext(ctx).V(4).Info("Removed a directory tree", "path", t.given, "entries", t.progress.Removed.Load())
+	}
+	return report.PathError("remove", t.given, ExplainTimeout(ctx, t.given, err))
+}
+
+func (t *tree) delegateByGivenPath(m *mounttable.Mount) Delegate {
+	delegate := t.DelegateFor(m)
+	if delegate == nil {
+		return nil
+	}
+	return func(string) error { return delegate(t.given) }
+}
+
+func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
+	if t.Keep != nil {
+		if err := t.Keep(e); err != nil {
+			return err
+		}
+	}
+	remove := func() error {
+		t.unmounting.Add(1)
+		defer t.unmounting.Add(-1)
+		t.turn.Lock()
+		defer t.turn.Unlock()
+		return removeInTree(ctx, e, options)
+	}
+	if err := remove(); !errors.Is(err, ErrFilesBeneath) {
+		return err
+	}
+	// The covered files are the tree's own. They go first, through a view in which nothing covers them.
+	view, err := evict.Uncovered(e)
+	if err != nil {
+		return report.PathError("unmount", e.Path, err)
+	}
+	defer view.Close()
+	return rmtree.Remove(ctx, view, rmtree.Options{Progress: &t.progress, Unmount: func(inner at.Entry) error {
+		if inner.Path == e.Path {
+			return remove()
+		}
+		return t.unmount(ctx, inner, options.forInside())
+	}})
+}
+
+const progressInterval = time.Second
+
+var errStalled = fmt.Errorf("nothing could be listed or deleted for %v; the disk may be hung: %w", deadline.Unmount, context.DeadlineExceeded)
+
+// watch reports progress, and ends a deletion that makes none unless the caller has set a deadline.
+func (t *tree) watch(ctx context.Context, cancel context.CancelCauseFunc) {
+	_, hasDeadline := ctx.Deadline()
+	var before, listedBefore int64
+	lastProgress := time.Now()
+	for ok := ctx.Err() == nil; ok; ok = deadline.Sleep(ctx, progressInterval) {
+		removed, listed := t.progress.Removed.Load(), t.progress.Listings.Load()
+		if removed > before {
+			t.Observer.Tell(report.Event{Kind: report.Progress, Path: t.given, Removed: removed})
+		}
+		if removed > before || listed > listedBefore || t.unmounting.Load() > 0 {
+			before, listedBefore, lastProgress = removed, listed, time.Now()
+		}
+		if !hasDeadline && time.Since(lastProgress) >= deadline.Unmount {
+			cancel(errStalled)
+		}
+	}
+}
