@@ -30,9 +30,9 @@ test: tools ## Run all tests with the race detector, then the library's again on
 	$(GO_TEST) -race $$(go list ./... | grep -vE '$(SEQUENTIAL)')
 	$(GO_TEST) $$(go list ./... | grep -E '$(SEQUENTIAL)')
 	@$(MAKE) --no-print-directory --jobs --output-sync test-without-statmount test-without-all
-	cd integration && $(GO_TEST) -race ./csidriver/...
+	cd test && $(GO_TEST) -race ./csidriver/...
 	@# Without the race detector, which would compile all of Kubernetes a second time.
-	cd integration && $(GO_TEST) $$(go list ./... | grep -v /csidriver)
+	cd test && $(GO_TEST) $$(go list ./... | grep -v /csidriver)
 	cd agent && $(GO_TEST) -parallel 4 ./...
 	@sort -u "$$UNSTICK_TEST_SKIPS"
 
@@ -41,11 +41,11 @@ test-without-%:
 
 demo: tools ## Run the stock kubelet's code and ours on the same faults
 	@echo "Building the demo against k8s.io/kubernetes. A first build downloads and compiles it, which takes a few minutes."
-	@cd integration && ../hack/build-aloud.sh -o ../_build/demo ./demo
+	@cd test && ../hack/build-aloud.sh -o ../_build/demo ./demo
 	@$(SUDO) _build/demo
 
 bench: tools ## Measure ours, stock and the bare system calls, and print the ratios
-	cd integration && go build -o ../_build/bench ./bench
+	cd test && go build -o ../_build/bench ./bench
 	$(SUDO) _build/bench $(BENCH)
 
 mutants: tools ## Take out each safety check in turn, and require that a test fails
@@ -59,7 +59,7 @@ fuzz: ## Fuzz each parser for FUZZTIME
 # The linters spend much of their time collecting garbage.
 lint: export GOGC ?= 400
 lint: ## Run golangci-lint and go vet on each module
-	cd integration && golangci-lint run --allow-parallel-runners ./... && go vet ./...
+	cd test && golangci-lint run --allow-parallel-runners ./... && go vet ./...
 	cd agent && golangci-lint run --allow-parallel-runners ./... && go vet ./...
 	golangci-lint run --allow-parallel-runners ./...
 	go vet ./...

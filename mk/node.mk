@@ -12,7 +12,7 @@ GUEST_PACKAGES ?= $(shell go list ./... | grep -v -e '/cmd/unstick$$' -e /cmd/un
 
 node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet node-agent ## delete real pods in QEMU under both kubelets, and with the agent [CASES=a,b COLUMN=unstick JOBS=2]
 	$(NODE_GO) -o $(NODE_BUILD)/bin/ ./cmd/unstick
-	cd integration && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/... ./csidriver/cmd/...
+	cd test && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/... ./csidriver/cmd/...
 	$(NODE_BUILD)/bin/node-test -build $(NODE_BUILD) -kubelets _build/kubelet/$(K8S) -control-plane $(CONTROL_PLANE) \
 		-cases '$(CASES)' -column '$(COLUMN)' -jobs $(or $(JOBS),1)
 
@@ -23,7 +23,7 @@ node-agent: $(NODE_BUILD)/helm/bin/helm
 		--set 'extraArgs={--api-server=https://127.0.0.1:6443,--min-age=15s,--interval=10s}' >$(NODE_BUILD)/agent.yaml
 
 guest-test: ## run the library's tests in QEMU, on Linux 5.10 and 6.1 [KERNEL=5.10 GUEST_PACKAGES=./emptydir RUN=regexp, or PROGRAM=file ARGS=...]
-	cd integration && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent
+	cd test && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent
 	@$(NODE_BUILD)/bin/guest-test -build $(NODE_BUILD) -kernel '$(KERNEL)' \
 		$(if $(PROGRAM),-program '$(PROGRAM)' -- $(value ARGS),-run '$(value RUN)' $(GUEST_PACKAGES))
 

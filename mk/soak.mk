@@ -24,4 +24,4 @@ soak-command:
 	$(SOAK) ./cmd/unstick/...
 
 soak-daemons:
-	cd integration && $(SOAK) ./daemons
+	cd test && $(SOAK) ./daemons

@@ -35,14 +35,14 @@ build_tool() (
 	CGO_ENABLED=$caller_cgo GOFLAGS="$caller_flags -buildvcs=false" GOOS='' GOARCH='' go build -o "$2" "./$1"
 )
 
-# Has the tree in the working directory built as integration/ is, so that their dependencies are compiled only once.
+# Has the tree in the working directory built as test/ is, so that their dependencies are compiled only once.
 # That takes the same flags and, where both have the same Kubernetes, the same versions.
 share_build_cache() {
 	export CGO_ENABLED=$caller_cgo GOFLAGS="$caller_flags -buildvcs=false -mod=mod"
-	grep -qxF "	k8s.io/kubernetes $version" "$repo/integration/go.mod" || return 0
+	grep -qxF "	k8s.io/kubernetes $version" "$repo/test/go.mod" || return 0
 	cp go.mod shared.mod
-	sort -u go.sum "$repo/integration/go.sum" >shared.sum
-	awk '$2 ~ /^v[0-9]/ && $1 !~ /^k8s\.io\// && $1 !~ /unstick/ { print "-require=" $1 "@" $2 }' "$repo/integration/go.mod" |
+	sort -u go.sum "$repo/test/go.sum" >shared.sum
+	awk '$2 ~ /^v[0-9]/ && $1 !~ /^k8s\.io\// && $1 !~ /unstick/ { print "-require=" $1 "@" $2 }' "$repo/test/go.mod" |
 		xargs go mod edit -modfile=shared.mod
 	GOFLAGS+=" -modfile=shared.mod"
 }

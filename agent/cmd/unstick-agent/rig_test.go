@@ -115,7 +115,7 @@ func (r *rig) awaitHold(p *pod) {
 	r.Eventually("the hold", func() bool { return r.Exists(p.hold()) && r.Exists(p.watch()) })
 }
 
-// tryTeardown is one attempt of a stock kubelet's. The tests of package hold in integration/ show that it acts so.
+// tryTeardown is one attempt of a stock kubelet's. The tests of package hold in test/ show that it acts so.
 func (p *pod) tryTeardown() error {
 	subPaths := filepath.Dir(p.hold())
 	_ = os.Remove(p.watch()) // an earlier attempt has

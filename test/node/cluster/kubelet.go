@@ -1,0 +1,83 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/unstick/unstick/test/node/report"
+)
+
+// Statistics are gathered every 10 s instead of every minute, so that a test
+// need not wait long for the kubelet to be blocked in a hung volume.
+const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+volumeStatsAggPeriod: 10s
+cgroupDriver: cgroupfs
+makeIPTablesUtilChains: false
+resolvConf: ""
+enableServer: false
+authentication: {webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+staticPodPath: ` + Manifests + `
+tlsCertFile: ` + certFile + `
+tlsPrivateKeyFile: ` + keyFile + `
+`
+
+const kubeconfig = `apiVersion: v1
+kind: Config
+current-context: node
+contexts: [{name: node, context: {cluster: node, user: node}}]
+clusters: [{name: node, cluster: {server: "` + server + `", certificate-authority: ` + certFile + `}}]
+users: [{name: node, user: {token: %q}}]
+`
+
+// StartKubelet runs one of the two builds, with the same flags for both.
+func (n *Node) StartKubelet(build report.Kubelet) error {
+	err := errors.Join(
+		os.MkdirAll(Manifests, 0o755),
+		WriteFile(configDir+"/kubelet.yaml", kubeletConfig),
+		WriteFile(configDir+"/kubeconfig", fmt.Sprintf(kubeconfig, n.API.token)),
+	)
+	if err != nil {
+		return err
+	}
+	n.kubelet, err = start("kubelet", "kubelet-"+string(build.Build()), "--v=2", "--root-dir="+Root, "--node-ip="+address,
+		"--config="+configDir+"/kubelet.yaml", "--kubeconfig="+configDir+"/kubeconfig")
+	if err != nil {
+		return err
+	}
+	return n.kubelet.await(func() error {
+		// The node's status may be the last kubelet's, so ask this one as well.
+		response, err := http.Get("http://127.0.0.1:10248/healthz")
+		if err != nil {
+			return err
+		}
+		return errors.Join(response.Body.Close(), n.ready())
+	})
+}
+
+// StopKubelet leaves the containers running.
+func (n *Node) StopKubelet() error { return n.kubelet.stop() }
+
+// KubeletLog returns what every kubelet on this machine has logged.
+func KubeletLog() (string, error) {
+	log, err := os.ReadFile(logPath("kubelet"))
+	return string(log), err
+}
+
+func (n *Node) ready() error {
+	node, err := Get[corev1.Node](n.API, nodePath)
+	if err != nil {
+		return err
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
+			return nil
+		}
+	}
+	return errors.New("the node is not Ready")
+}

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/unstick/unstick/test/node/suite"
+)
+
+// list returns the directory of each matching package that has tests, relative to the module.
+func list(ctx context.Context, patterns []string) ([]string, error) {
+	const format = `{{if or .TestGoFiles .XTestGoFiles}}{{slice .ImportPath (len .Module.Path)}}{{end}}`
+	out, err := goCommand(ctx, append([]string{"list", "-f", format}, patterns...)...).Output()
+	if err != nil {
+		return nil, fmt.Errorf("go list: %w", err)
+	}
+	var packages []string
+	for dir := range strings.FieldsSeq(string(out)) {
+		packages = append(packages, strings.TrimPrefix(dir, "/"))
+	}
+	if len(packages) == 0 {
+		return nil, errors.New("none of these packages has tests")
+	}
+	return packages, nil
+}
+
+// compile builds static test binaries under dir, and returns the files that the guest needs.
+func compile(ctx context.Context, packages []string, dir string) (map[string]string, error) {
+	log.Printf("compiling the tests of %d packages", len(packages))
+	files := map[string]string{}
+	for _, pkg := range packages {
+		name := suite.Binary(pkg)
+		files[name] = filepath.Join(dir, name)
+		if err := goCommand(ctx, "test", "-c", "-o", files[name], "./"+pkg).Run(); err != nil {
+			return nil, fmt.Errorf("compile the tests of %s: %w", pkg, err)
+		}
+		testdata := filepath.Join(pkg, "testdata")
+		if _, err := os.Stat(testdata); err == nil {
+			files[filepath.Join(filepath.Dir(name), "testdata")] = testdata
+		}
+	}
+	return files, nil
+}
+
+func goCommand(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "go", args...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64")
+	cmd.Stderr = os.Stderr
+	return cmd
+}
