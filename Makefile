@@ -5,7 +5,7 @@ SUDO := $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo sudo -E
 GO_TEST := go test -count=1 -p 4 -vet=off -timeout 20m $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
 export PATH := $(PATH):/usr/sbin:/sbin
 
-LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/... ./promises/...
+LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/...
 # The patcher has no goroutines, and parses far slower under the race detector.
 SEQUENTIAL := unstick-patch|/hack/
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
@@ -30,14 +30,15 @@ test: tools ## Run all tests with the race detector, then the library's again on
 	$(GO_TEST) -race $$(go list ./... | grep -vE '$(SEQUENTIAL)')
 	$(GO_TEST) $$(go list ./... | grep -E '$(SEQUENTIAL)')
 	@$(MAKE) --no-print-directory --jobs --output-sync test-without-statmount test-without-all
-	cd test && $(GO_TEST) -race ./csidriver/...
+	cd test && $(GO_TEST) -race ./promises ./csidriver/...
 	@# Without the race detector, which would compile all of Kubernetes a second time.
-	cd test && $(GO_TEST) $$(go list ./... | grep -v /csidriver)
+	cd test && $(GO_TEST) $$(go list ./... | grep -v -e /promises -e /csidriver)
 	cd agent && $(GO_TEST) -parallel 4 ./...
 	@sort -u "$$UNSTICK_TEST_SKIPS"
 
 test-without-%:
 	UNSTICK_DISABLE=$* $(GO_TEST) -short -race $(LIBRARY)
+	cd test && UNSTICK_DISABLE=$* $(GO_TEST) -short -race ./promises
 
 demo: tools ## Run the stock kubelet's code and ours on the same faults
 	@echo "Building the demo against k8s.io/kubernetes. A first build downloads and compiles it, which takes a few minutes."

@@ -13,7 +13,6 @@ require (
 	k8s.io/klog/v2 v2.120.1
 	k8s.io/mount-utils v0.30.0
 	k8s.io/utils v0.0.0-20230726121419-3b25d923346b
-	pgregory.net/rapid v1.2.0
 )
 
 require (

@@ -16,7 +16,7 @@ mutant() {
 	[[ $source == *"$3"* ]] || { echo "$2 no longer contains: $3" >&2; exit 2; }
 	printf '%s\n' "${source/"$3"/"$4"}" >"$scratch/mutant.go"
 	printf '{"Replace":{"%s":"%s"}}' "$PWD/$2" "$scratch/mutant.go" >"$scratch/overlay.json"
-	UNSTICK_DISABLE=${7:-} bash -c "${GO_TEST:-go test -count=1}"' -vet=off -failfast -overlay "$0" -run "^$2\$" "./$1"' \
+	UNSTICK_DISABLE=${7:-} bash -c 'cd "$1" && '"${GO_TEST:-go test -count=1}"' -vet=off -failfast -overlay "$0" -run "^$2\$"' \
 		"$scratch/overlay.json" "$5" "$6" >"$scratch/log" 2>&1 || true
 	if grep -q -- "^--- FAIL: $6" "$scratch/log"; then
 		echo "caught    $1: $6"
@@ -32,98 +32,98 @@ mutant "the walk's mount check" internal/sys/at/dir_linux.go 'unix.RESOLVE_NO_XD
 mutant "its fallback" internal/sys/at/dir_linux.go 'err == nil && id != ours' 'false && id != ours' \
 	emptydir TestTearDownKeepsFilesBehindABind all
 mutant "the walk's check of its ancestors" internal/teardown/rmtree/trail_linux.go 'up > checkedDepth' 'true' \
-	promises TestTearDownLeavesWhatIsPutInADirectoryThatWasMovedOut
+	test/promises TestTearDownLeavesWhatIsPutInADirectoryThatWasMovedOut
 mutant "the check that a mount is the only layer" internal/teardown/unmount/learn_linux.go 'm.ParentID == r.entry.DirMount && ' '' \
 	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
 mutant "the check of a remembered mount" internal/sys/mounttable/source_linux.go 'ok && (!changed || now == c.root)' 'ok || now != c.root || true' \
-	promises TestAMountThatHasTakenARememberedIDIsNotTakenForTheOldOne statmount
+	test/promises TestAMountThatHasTakenARememberedIDIsNotTakenForTheOldOne statmount
 rules=internal/teardown/decide
 mutant "the check of a repeated layer's flags" internal/sys/mounttable/propagation.go ' && l.Options == parent.Options' '' \
-	promises TestTheHostsReadOnlyBindOfASourceStaysReadOnly
+	test/promises TestTheHostsReadOnlyBindOfASourceStaysReadOnly
 mutant "the doubt about peers out of sight" internal/sys/mounttable/propagation.go 'Sure: w.Unseen == nil' 'Sure: true' \
-	promises TestTheHostKeepsWhatItMountedOverASourceThatTheCallerCannotSee
+	test/promises TestTheHostKeepsWhatItMountedOverASourceThatTheCallerCannotSee
 mutant "the scan of other namespaces" internal/sys/holders/views_linux.go 'range v.tables {' 'range v.tables[:1] {' \
 	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder
 mutant "the propagation check" $rules/reach.go 'if !s.isOurs(other) && (' 'if false && (' \
 	emptydir TestTearDownKeepsAMountThatPropagatedFromTheHost
 mutant "the check for an origin in sight" $rules/reach.go 'm.Root == "/" && (!isOurs ||' '(true || !isOurs ||' \
-	promises TestTheHostKeepsWhatItMountedInsideASourceThatTheCallerCannotSee
+	test/promises TestTheHostKeepsWhatItMountedInsideASourceThatTheCallerCannotSee
 mutant "the doubt about a whole disk on a pod's path" $rules/reach.go '(!isOurs ||' '(true || !isOurs ||' \
-	promises TestAWholeDiskIsItsOwnOriginOnlyWhereItIsKnownToBe
+	test/promises TestAWholeDiskIsItsOwnOriginOnlyWhereItIsKnownToBe
 mutant "the doubt about a repeat inside the volume" $rules/reach.go 'case s.isLayer(m) && s.isRepeat(m)' 'case s.isRepeat(m)' \
-	promises TestTheHostKeepsWhatCoveredADirectoryThatWasBoundTwiceInsideTheVolume
+	test/promises TestTheHostKeepsWhatCoveredADirectoryThatWasBoundTwiceInsideTheVolume
 mutant "the rule for a scratch layer" $rules/reach.go 'if slices.Contains(scratchTypes, m.Type)' 'if false && slices.Contains(scratchTypes, m.Type)' \
-	promises TestATmpfsGoesFromTheHostsDiskToo
+	test/promises TestATmpfsGoesFromTheHostsDiskToo
 mutant "the rule for a dead layer" $rules/reach.go '} else if result.IsDead() {' '} else if false && result.IsDead() {' \
-	promises TestADeadLayerGoesFromAnySource
+	test/promises TestADeadLayerGoesFromAnySource
 mutant "the rule for another kind of layer" $rules/reach.go 'if m.Type == volume.Type ||' 'if true ||' \
-	promises TestTheNextPodFindsItsVolumeAndNotTheLastPodsLayer
+	test/promises TestTheNextPodFindsItsVolumeAndNotTheLastPodsLayer
 mutant "the check that no layer is stranded" $rules/lazy.go '} else if mustGo {' '} else if false && mustGo {' \
-	promises TestALayerWithAChildIsNotLeftForTheNextPod
+	test/promises TestALayerWithAChildIsNotLeftForTheNextPod
 mutant "the unmount as stock" $rules/next.go '	(*situation).unmountAsStock,' '' \
-	promises TestAStackThatStockWouldClearGoesWhateverIsDenied
+	test/promises TestAStackThatStockWouldClearGoesWhateverIsDenied
 mutant "the regard for a layer that is served from beneath" $rules/situation.go 'return i >= 0 &&' 'return false &&' \
-	promises TestALayerThatIsServedFromTheOneBeneathGoes
+	test/promises TestALayerThatIsServedFromTheOneBeneathGoes
 mutant "the exemption of a directory's bind" internal/teardown/unmount/released_linux.go '!isLast && isBindOfADirectory(m)' 'false' \
-	promises TestABindOfADirectoryDoesNotWaitForItsDisk
+	test/promises TestABindOfADirectoryDoesNotWaitForItsDisk
 mutant "the holder scan" $rules/lazy.go 'if s.servesOnlyOurs(hold) {' 'if true {' \
 	mountutil TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden
 mutant "the check that a scan was complete" $rules/lazy.go 'if s.Holders.Incomplete == nil {' 'if true {' \
-	promises TestAConfinedCallWorksOrSaysWhatItLacks
+	test/promises TestAConfinedCallWorksOrSaysWhatItLacks
 mutant "that check for a silent server" $rules/lazy.go 'case s.Holders.Incomplete != nil, ' 'case ' \
-	promises TestTimeAloneTakesNoMountFromItsHolder
+	test/promises TestTimeAloneTakesNoMountFromItsHolder
 mutant "the look for a blocked writer" $rules/lazy.go ', len(s.Holders.Suspects) > 0:' ':' \
-	promises TestAWriterThatWaitsForItsServerIsAHolder
+	test/promises TestAWriterThatWaitsForItsServerIsAHolder
 mutant "the look for registered files" internal/sys/holders/references_linux.go '; registeredFiles.Match(whole)' '; false && registeredFiles.Match(whole)' \
-	promises TestAFileThatIsRegisteredWithIOURingKeepsItsServersMount
+	test/promises TestAFileThatIsRegisteredWithIOURingKeepsItsServersMount
 mutant "the question to the kernel before an eviction" $rules/lazy.go 'if len(unasked) > 0 {' 'if false {' \
-	promises TestAMountThatOnlyTheKernelKnowsToBeInUseIsNotEvicted
+	test/promises TestAMountThatOnlyTheKernelKnowsToBeInUseIsNotEvicted
 mutant "the rule that could not ask is not idle" $rules/lazy.go '|| s.Uses[m.ID] == Idle ||' '|| s.Uses[m.ID] != NotAsked ||' \
-	promises TestALockOnTheDirectoryIsNoProofAndNoObstacle
+	test/promises TestALockOnTheDirectoryIsNoProofAndNoObstacle
 mutant "the kernel's own word on busy" $rules/lazy.go '	for _, m := range s.refused() {' '	for _, m := range s.refused()[:0] {' \
 	mountutil TestCleanupLeavesADiskWhoseHolderCannotBeSeen
 mutant "the rule that unknown is not broken" $rules/lazy.go 'case result.IsDead():' 'case result.IsDead(), result.Health == report.Unknown:' \
-	promises TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt
+	test/promises TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt
 mutant "the rule that failing is not dead" $rules/lazy.go 'case result.IsDead():' 'case result.Health == report.Dead:' \
-	promises TestAServerThatAnswersWithAnErrorKeepsItsBusyMount
+	test/promises TestAServerThatAnswersWithAnErrorKeepsItsBusyMount
 mutant "the silence before a lazy removal" $rules/lazy.go 'case result.Silent < deadline.Silence:' 'case false:' \
-	promises TestABusyMountWithoutAHolderGoesAfterItsServersSilence
+	test/promises TestABusyMountWithoutAHolderGoesAfterItsServersSilence
 mutant "the whole timeout of a force" $rules/lazy.go 'result.Silent >= s.forceAfter()' 'result.Silent > 0' \
-	promises TestForceSparesTheConnectionOfASlowServer
+	test/promises TestForceSparesTheConnectionOfASlowServer
 mutant "the regard for a held private copy" $rules/next.go '	(*situation).leaveHeldServerWhole,' '' \
-	promises TestAServersMountThatIsHeldInAPrivateCopyStays
+	test/promises TestAServersMountThatIsHeldInAPrivateCopyStays
 mutant "the wait for a daemon" $rules/daemon.go 'if !m.IsFUSE() ||' 'if true ||' \
-	promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
+	test/promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
 mutant "the question to a covered daemon" internal/teardown/unmount/ask_linux.go 'if len(reachable) == 0 {' 'if true {' \
-	promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
+	test/promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
 mutant "the regard for other calls' mounts" $rules/daemon.go 'placed && s.Leaving[other.Point]' 'placed && false' \
 	internal/teardown/decide TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon
 mutant "the wait for a disk's release" internal/teardown/unmount/released_linux.go 'return !isStillInUse(ctx, note)' 'return true' \
-	promises TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt
+	test/promises TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt
 mutant "the note on the disk" internal/teardown/unmount/disknote_linux.go 'if len(notes) == 0 {' 'if true {' \
-	promises TestAnEvictedDiskIsBusyForANewProcess
+	test/promises TestAnEvictedDiskIsBusyForANewProcess
 mutant "the check of a disk's sequence number" internal/teardown/unmount/disknote_linux.go ' && n.Sequence == sequenceOf(n.Device)' '' \
-	promises TestAnotherDiskWithTheSameNumberKeepsNoOldPath
+	test/promises TestAnotherDiskWithTheSameNumberKeepsNoOldPath
 mutant "the exemption of a bind from out of sight" internal/teardown/unmount/released_linux.go 'if !note.Last && ' 'if false && ' \
-	promises TestADiskThatIsRightlyInUseElsewhereKeepsNoPod
+	test/promises TestADiskThatIsRightlyInUseElsewhereKeepsNoPod
 mutant "the mark of a flush" internal/teardown/unmount/released_linux.go 'return l.markFlushing()' 'return func() {}' \
-	promises TestAnUnmountThatAnotherProcessIsFlushingIsPending
+	test/promises TestAnUnmountThatAnotherProcessIsFlushingIsPending
 mutant "the check of where a link lies" internal/teardown/unmount/remove_linux.go '|| layout.IsBeyondAPodsVolume' '|| false && layout.IsBeyondAPodsVolume' \
 	mountutil TestCleanupFollowsNoSymlinkAmongAPodsOwnFiles
 mutant "the stop at a linked tree" $rules/next.go '	(*situation).leaveLinkedTreeWhole,' '' \
 	mountutil TestCleanupStopsAtTheMountsInsideWhatASymlinkLeadsTo
 mutant "the hand-over of a panic" internal/sys/deadline/group.go '	c.caught.Resume()' '' \
-	promises TestAPanicInTheCallersCodeReachesTheCallersGoroutine
+	test/promises TestAPanicInTheCallersCodeReachesTheCallersGoroutine
 mutant "the shared readings of a walk" internal/teardown/unmount/recent_linux.go 'f.asked <= freshMountPoints' 'true' \
-	promises TestThousandsOfMountsShareTheirReadsOfTheTable
+	test/promises TestThousandsOfMountsShareTheirReadsOfTheTable
 mutant "the look for files among empty directories" internal/teardown/unmount/beneath_linux.go 'func(at.Entry) error { return nil })' 'func(e at.Entry) error { return e.Remove() })' \
-	promises TestEmptyDirectoriesStayBesideAFile
+	test/promises TestEmptyDirectoriesStayBesideAFile
 mutant "the check of where a loop's file lies" internal/teardown/unmount/loops_linux.go 'at.Within(device.Backing, r.volume) && ' '' \
-	promises TestALoopWhoseFileLiesElsewhereStaysAttached
+	test/promises TestALoopWhoseFileLiesElsewhereStaysAttached
 mutant "the wait for a flush" internal/teardown/unmount/flushing_linux.go 'f.running[entry] = struct{}{}' '' \
 	mountutil TestAnUnmountThatIsStillFlushingIsPending
 mutant "the check for covered mounts" internal/teardown/unmount/confirm_linux.go '; !may {' '; !may || true {' \
-	promises TestAMountThatAnotherFileSystemCoversIsNoSuccess
+	test/promises TestAMountThatAnotherFileSystemCoversIsNoSuccess
 mutant "the loop match" internal/sys/loop/file_linux.go 'return status.Name == f.stamp' 'return status.Name == f.stamp || status.isFile(f.Path)' \
 	volumepathhandler TestDetachFindsTheLoopOfWhatHasVanished
 mutant "the subPath's check of its volume" subpath/open_linux.go 'if !at.Within(path, base) {' 'if !at.Within(path, base) {
@@ -179,7 +179,7 @@ mutant "a reset's check for a kubelet" internal/node/plan/reset.go 'if node.Kube
 mutant "the check for a staged volume's pods" internal/node/plan/release_staged.go 'return !pod.Idle() }' 'return false }' \
 	internal/node/plan TestPlans
 mutant "the walkers' turns at mounts" internal/teardown/unmount/tree_linux.go $'t.turn.Lock()\n\t\tdefer t.turn.Unlock()' '' \
-	promises TestAWalkWorksOnOneMountPointAtATime
+	test/promises TestAWalkWorksOnOneMountPointAtATime
 mutant "the check before a hold is dropped" internal/kubelet/hold/hold_linux.go 'if !foreign[v] {' 'if true {' \
 	internal/kubelet/hold TestDropRefusesOnlyAVolumeWithAForeignMount
 

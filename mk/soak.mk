@@ -8,17 +8,18 @@ SOAK_PARTS := $(SOAK_LONG:%=soak-%) $(SOAK_NODES:%=soak-without-statmount-%) soa
 
 soak: tools ## Run the random nodes, races, crashes, leak checks and stalled daemons at full length
 	@# First and alone: its million descriptors would slow every other part's scans. This also compiles the parts once.
-	$(SOAK) -run '^TestACrowdedNode' ./promises ./cmd/unstick/...
+	cd test && $(SOAK) -run '^TestACrowdedNode' ./promises
+	$(SOAK) -run '^TestACrowdedNode' ./cmd/unstick/...
 	@$(MAKE) --no-print-directory --jobs --keep-going --output-sync $(SOAK_PARTS)
 
 soak-Test%:
-	$(SOAK) ./promises -run '^Test$*'
+	cd test && $(SOAK) ./promises -run '^Test$*'
 
 soak-without-statmount-%:
-	UNSTICK_DISABLE=statmount $(SOAK) ./promises -run '^$*'
+	cd test && UNSTICK_DISABLE=statmount $(SOAK) ./promises -run '^$*'
 
 soak-promises:
-	$(SOAK) ./promises -skip "^(TestACrowdedNode|$$(echo $(SOAK_LONG) | tr ' ' '|'))"
+	cd test && $(SOAK) ./promises -skip "^(TestACrowdedNode|$$(echo $(SOAK_LONG) | tr ' ' '|'))"
 
 soak-command:
 	$(SOAK) ./cmd/unstick/...

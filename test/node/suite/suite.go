@@ -13,7 +13,7 @@ const Succeeded = "exit status 0"
 // Program is where the guest finds a program that it runs instead of tests.
 const Program = "bin/program"
 
-// Plan names packages by their directory in the root module. With none, the guest runs Program.
+// Plan names packages by their directory in the repository. With none, the guest runs Program.
 type Plan struct {
 	Packages []string
 	Args     []string
