@@ -13,14 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) { scratchnode.Main(m) }
 
 // tearDown also requires that no mount outside dir has changed.
-func tearDown(t *testing.T, node *faults.Node, dir string, opts ...emptydir.Option) {
+func tearDown(t *testing.T, node *scratchnode.Node, dir string, opts ...emptydir.Option) {
 	t.Helper()
 	others := node.MountsOutside(dir)
 	require.NoError(t, emptydir.TearDown(t.Context(), dir, opts...))
@@ -29,7 +29,7 @@ func tearDown(t *testing.T, node *faults.Node, dir string, opts ...emptydir.Opti
 }
 
 func TestTearDownRemovesEveryKindOfFile(t *testing.T) {
-	node := faults.NewNode(t, faults.OnDisk)
+	node := scratchnode.NewNode(t, scratchnode.OnDisk)
 	host := node.HostDir("db.sqlite")
 	dir := node.EmptyDir()
 	node.Symlink(host, dir, "link")
@@ -44,18 +44,20 @@ func TestTearDownRemovesEveryKindOfFile(t *testing.T) {
 }
 
 func TestTearDownRemovesABrokenFUSEMount(t *testing.T) {
-	for name, mount := range map[string]func(node *faults.Node, path string){
-		"dead":                 func(node *faults.Node, path string) { node.DeadFUSE(path) },
-		"hung":                 func(node *faults.Node, path string) { node.HungFUSE(path) },
-		"silent":               func(node *faults.Node, path string) { node.SilentFUSE(path) },
-		"another user's":       func(node *faults.Node, path string) { node.ForeignFUSE(path) },
-		"says no such file":    func(node *faults.Node, path string) { node.ErringFUSE(unix.ENOENT, path) },
-		"hung, statfs blocked": func(node *faults.Node, path string) { node.BlockStatfs(node.HungFUSE(path).Path) },
-		"hung and held":        func(node *faults.Node, path string) { node.Hold(faults.Here, faults.Handle, node.HungFUSE(path).Path) },
+	for name, mount := range map[string]func(node *scratchnode.Node, path string){
+		"dead":                 func(node *scratchnode.Node, path string) { node.DeadFUSE(path) },
+		"hung":                 func(node *scratchnode.Node, path string) { node.HungFUSE(path) },
+		"silent":               func(node *scratchnode.Node, path string) { node.SilentFUSE(path) },
+		"another user's":       func(node *scratchnode.Node, path string) { node.ForeignFUSE(path) },
+		"says no such file":    func(node *scratchnode.Node, path string) { node.ErringFUSE(unix.ENOENT, path) },
+		"hung, statfs blocked": func(node *scratchnode.Node, path string) { node.BlockStatfs(node.HungFUSE(path).Path) },
+		"hung and held": func(node *scratchnode.Node, path string) {
+			node.Hold(scratchnode.Here, scratchnode.Handle, node.HungFUSE(path).Path)
+		},
 	} {
 		for _, where := range []string{"a/fuse", "."} {
 			t.Run(name+" at "+where, func(t *testing.T) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				dir := node.EmptyDir()
 				mount(node, filepath.Join(dir, where))
 
@@ -66,7 +68,7 @@ func TestTearDownRemovesABrokenFUSEMount(t *testing.T) {
 }
 
 func TestTearDownKeepsAConnectionThatAnotherPodShares(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	shared := node.HungFUSE(node.MountPoint())
 	dir := node.EmptyDir()
 	node.BlockStatfs(node.Bind(shared.Path, dir, "fuse"))
@@ -77,13 +79,15 @@ func TestTearDownKeepsAConnectionThatAnotherPodShares(t *testing.T) {
 }
 
 func TestTearDownKeepsFilesBehindABind(t *testing.T) {
-	for name, source := range map[string]func(*faults.Node) string{
-		"same file system":    func(node *faults.Node) string { return node.HostDir("db.sqlite", "wal/1") },
-		"another file system": func(node *faults.Node) string { return node.Fill(node.Tmpfs(node.Host, "other"), "db.sqlite", "wal/1") },
+	for name, source := range map[string]func(*scratchnode.Node) string{
+		"same file system": func(node *scratchnode.Node) string { return node.HostDir("db.sqlite", "wal/1") },
+		"another file system": func(node *scratchnode.Node) string {
+			return node.Fill(node.Tmpfs(node.Host, "other"), "db.sqlite", "wal/1")
+		},
 	} {
 		for _, where := range []string{"data", "a/b/c", "cache", "."} {
 			t.Run(name+" at "+where, func(t *testing.T) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				host := source(node)
 				dir := node.EmptyDir()
 				node.Bind(host, dir, where)
@@ -100,7 +104,7 @@ func TestTearDownKeepsTheSubmountsOfARecursiveBind(t *testing.T) {
 	// The last two have the pod's files beneath the mount point, which block an eviction.
 	for _, where := range []string{"data", "cache", "."} {
 		t.Run(where, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			host := node.HostDir("db.sqlite")
 			sub := node.Fill(node.Tmpfs(host, "sub"), "index")
 			deeper := node.Fill(node.Tmpfs(sub, "deeper"), "log")
@@ -115,7 +119,7 @@ func TestTearDownKeepsTheSubmountsOfARecursiveBind(t *testing.T) {
 }
 
 func TestTearDownKeepsOtherPodsBehindABindOfTheKubeletRoot(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	neighbour := node.Fill(node.Tmpfs(node.MountPoint()), "data")
 	dir := node.EmptyDir()
 	node.RecursiveBind(node.Root, dir, "kubelet")
@@ -127,12 +131,12 @@ func TestTearDownKeepsOtherPodsBehindABindOfTheKubeletRoot(t *testing.T) {
 }
 
 func TestTearDownKeepsAMountThatPropagatedFromTheHost(t *testing.T) {
-	for name, cover := range map[string]func(node *faults.Node, host string){
-		"another file system": func(node *faults.Node, host string) { node.Fill(node.Tmpfs(host), "db.sqlite") },
-		"a read-only bind":    func(node *faults.Node, host string) { node.ReadOnlyBind(host, host) },
+	for name, cover := range map[string]func(node *scratchnode.Node, host string){
+		"another file system": func(node *scratchnode.Node, host string) { node.Fill(node.Tmpfs(host), "db.sqlite") },
+		"a read-only bind":    func(node *scratchnode.Node, host string) { node.ReadOnlyBind(host, host) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			host := node.HostDir("db.sqlite")
 			dir := node.EmptyDir()
 			node.Bind(host, dir, "data")
@@ -147,7 +151,7 @@ func TestTearDownKeepsAMountThatPropagatedFromTheHost(t *testing.T) {
 }
 
 func TestTearDownKeepsAFileThatIsBound(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host := node.HostDir("hosts")
 	dir := node.EmptyDir()
 	node.BindFile(filepath.Join(host, "hosts"), dir, "etc", "hosts")
@@ -161,9 +165,9 @@ func TestTearDownRemovesAMemoryVolumeWithAMountInsideAndFilesBeneath(t *testing.
 	for _, fstype := range []string{"tmpfs", "hugetlbfs"} {
 		t.Run(fstype, func(t *testing.T) {
 			if fstype == "hugetlbfs" {
-				faults.NeedRoot(t)
+				scratchnode.NeedRoot(t)
 			}
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			host := node.HostDir("db.sqlite")
 			dir := node.EmptyDir()
 			node.Bind(host, dir, "cache", "covered")
@@ -179,7 +183,7 @@ func TestTearDownRemovesAMemoryVolumeWithAMountInsideAndFilesBeneath(t *testing.
 }
 
 func TestTearDownLeavesARunningContainerItsSecret(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.Tmpfs(node.EmptyDir())
 	container := node.Bind(dir, node.Host, "container")
 	node.Fill(container, "token")
@@ -190,17 +194,17 @@ func TestTearDownLeavesARunningContainerItsSecret(t *testing.T) {
 }
 
 func TestTearDownRemovesAHiddenMount(t *testing.T) {
-	for name, hide := range map[string]func(*faults.Node){
-		"once": func(node *faults.Node) { node.HideMounts() },
-		"listed 4 times": func(node *faults.Node) {
+	for name, hide := range map[string]func(*scratchnode.Node){
+		"once": func(node *scratchnode.Node) { node.HideMounts() },
+		"listed 4 times": func(node *scratchnode.Node) {
 			node.RecursiveBind(node.Root, node.Root)
 			node.RecursiveBind(node.Root, node.Root)
 			node.HideMounts()
 		},
-		"with a copy": func(node *faults.Node) { node.RecursiveBind(node.Root, node.Root) },
+		"with a copy": func(node *scratchnode.Node) { node.RecursiveBind(node.Root, node.Root) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t, faults.PrivateRoot)
+			node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 			node.Tmpfs(node.MountPoint())
 			dir := node.Tmpfs(node.EmptyDir())
 			node.Write("secret", dir, "token")
@@ -217,11 +221,11 @@ func TestTearDownRemovesAHiddenMount(t *testing.T) {
 }
 
 func TestTearDownEvictsWhatIsHeldAndHasNoDisk(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host := node.HostDir("db.sqlite")
 	dir := node.EmptyDir()
-	node.Hold(faults.Here, faults.WorkingDirectory, node.Tmpfs(dir, "memory"))
-	node.Hold(faults.Here, faults.WorkingDirectory, node.Bind(host, dir, "data"))
+	node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, node.Tmpfs(dir, "memory"))
+	node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, node.Bind(host, dir, "data"))
 
 	tearDown(t, node, dir)
 
@@ -229,11 +233,11 @@ func TestTearDownEvictsWhatIsHeldAndHasNoDisk(t *testing.T) {
 }
 
 func TestTearDownLeavesAHeldDiskAndRemovesTheRest(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.EmptyDir()
 	device := node.Disk(dir, "disk")
 	disk := node.Fill(filepath.Join(dir, "disk"), "data")
-	holder := node.Hold(faults.Here, faults.WorkingDirectory, disk)
+	holder := node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, disk)
 
 	err := emptydir.TearDown(t.Context(), dir)
 
@@ -249,10 +253,10 @@ func TestTearDownLeavesAHeldDiskAndRemovesTheRest(t *testing.T) {
 }
 
 func TestTearDownLeavesADiskUnderAHeldTmpfs(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.Tmpfs(node.EmptyDir())
 	node.Disk(dir, "disk")
-	node.Hold(faults.Here, faults.WorkingDirectory, dir)
+	node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, dir)
 
 	var busy *mountutil.BusyError
 	require.ErrorAs(t, emptydir.TearDown(t.Context(), dir), &busy)
@@ -263,7 +267,7 @@ func TestTearDownLeavesADiskUnderAHeldTmpfs(t *testing.T) {
 func TestTearDownNamesAFileThatIsProtected(t *testing.T) {
 	for flag, word := range map[string]string{"i": "immutable", "a": "append-only"} {
 		t.Run(word, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			node.Disk(node.Root, "pods")
 			dir := node.EmptyDir()
 			file := node.Write("", dir, "logs", "audit")
@@ -283,11 +287,11 @@ func TestTearDownNamesAFileThatIsProtected(t *testing.T) {
 }
 
 func TestTearDownTellsItsObserverAndUsesItsMounter(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.EmptyDir()
 	inner := node.Tmpfs(dir, "inner")
 	node.Tmpfs(dir)
-	mounter := &faults.Recorder{Interface: mountutil.New("")}
+	mounter := &scratchnode.Recorder{Interface: mountutil.New("")}
 	var unmounted []string
 
 	tearDown(t, node, dir, emptydir.WithMounter(mounter), emptydir.WithObserver(func(event mountutil.Event) {
@@ -301,7 +305,7 @@ func TestTearDownTellsItsObserverAndUsesItsMounter(t *testing.T) {
 }
 
 func TestTearDownDoesNotTrustAMounterThatDoesNothing(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host := node.HostDir("db.sqlite")
 	dir := node.Bind(host, node.EmptyDir())
 
@@ -313,7 +317,7 @@ func TestTearDownDoesNotTrustAMounterThatDoesNothing(t *testing.T) {
 
 func TestTearDownRemovesASymlinkAndNotItsTarget(t *testing.T) {
 	for _, suffix := range []string{"", "/", "//", "/."} {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		host := node.Fill(node.Tmpfs(node.Host, "data"), "db.sqlite")
 		link := node.Symlink(host, node.Pod(), "link")
 
@@ -325,7 +329,7 @@ func TestTearDownRemovesASymlinkAndNotItsTarget(t *testing.T) {
 }
 
 func TestTearDownTakesAnySpellingOfThePath(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host := node.HostDir("db.sqlite")
 	link := node.Symlink(node.Root, node.Base, "link")
 	for _, spelling := range []string{"/pods/a b\nc/v/", "//pods//a b\nc/./v//", "/pods/../pods/a b\nc/v"} {
@@ -341,13 +345,13 @@ func TestTearDownTakesAnySpellingOfThePath(t *testing.T) {
 }
 
 func TestTearDownSucceedsOnAPathThatIsGone(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	assert.NoError(t, emptydir.TearDown(t.Context(), filepath.Join(node.Root, "gone")))
 	assert.NoError(t, emptydir.TearDown(t.Context(), filepath.Join(node.Root, "gone", "with", "parents")))
 }
 
 func TestTearDownRefusesBadInput(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.Fill(node.EmptyDir(), "file")
 	t.Chdir(dir)
 	for path, reason := range map[string]string{

@@ -27,9 +27,9 @@ mutant() {
 	fi
 }
 
-mutant "the walk's mount check" internal/sys/at/dir_linux.go 'unix.RESOLVE_NO_XDEV | ' '' \
+mutant "the walk's mount check" internal/sys/dirfd/dir_linux.go 'unix.RESOLVE_NO_XDEV | ' '' \
 	emptydir TestTearDownKeepsFilesBehindABind
-mutant "its fallback" internal/sys/at/dir_linux.go 'err == nil && id != ours' 'false && id != ours' \
+mutant "its fallback" internal/sys/dirfd/dir_linux.go 'err == nil && id != ours' 'false && id != ours' \
 	emptydir TestTearDownKeepsFilesBehindABind all
 mutant "the walk's check of its ancestors" internal/teardown/rmtree/trail_linux.go 'up > checkedDepth' 'true' \
 	test/promises TestTearDownLeavesWhatIsPutInADirectoryThatWasMovedOut
@@ -116,9 +116,9 @@ mutant "the hand-over of a panic" internal/sys/deadline/group.go '	c.caught.Resu
 	test/promises TestAPanicInTheCallersCodeReachesTheCallersGoroutine
 mutant "the shared readings of a walk" internal/teardown/unmount/recent_linux.go 'f.asked <= freshMountPoints' 'true' \
 	test/promises TestThousandsOfMountsShareTheirReadsOfTheTable
-mutant "the look for files among empty directories" internal/teardown/unmount/beneath_linux.go 'func(at.Entry) error { return nil })' 'func(e at.Entry) error { return e.Remove() })' \
+mutant "the look for files among empty directories" internal/teardown/unmount/beneath_linux.go 'func(dirfd.Entry) error { return nil })' 'func(e dirfd.Entry) error { return e.Remove() })' \
 	test/promises TestEmptyDirectoriesStayBesideAFile
-mutant "the check of where a loop's file lies" internal/teardown/unmount/loops_linux.go 'at.Within(device.Backing, r.volume) && ' '' \
+mutant "the check of where a loop's file lies" internal/teardown/unmount/loops_linux.go 'dirfd.Within(device.Backing, r.volume) && ' '' \
 	test/promises TestALoopWhoseFileLiesElsewhereStaysAttached
 mutant "the wait for a flush" internal/teardown/unmount/flushing_linux.go 'f.running[entry] = struct{}{}' '' \
 	mountutil TestAnUnmountThatIsStillFlushingIsPending
@@ -126,27 +126,27 @@ mutant "the check for covered mounts" internal/teardown/unmount/confirm_linux.go
 	test/promises TestAMountThatAnotherFileSystemCoversIsNoSuccess
 mutant "the loop match" internal/sys/loop/file_linux.go 'return status.Name == f.stamp' 'return status.Name == f.stamp || status.isFile(f.Path)' \
 	volumepathhandler TestDetachFindsTheLoopOfWhatHasVanished
-mutant "the subPath's check of its volume" subpath/open_linux.go 'if !at.Within(path, base) {' 'if !at.Within(path, base) {
+mutant "the subPath's check of its volume" subpath/open_linux.go 'if !dirfd.Within(path, base) {' 'if !dirfd.Within(path, base) {
 		base = "/"
 	}
 	if false {' subpath TestPrepareRefusesAnEscape
 mutant "the check that a name stays in its directory" subpath/name_linux.go '!strings.HasPrefix(' 'false && !strings.HasPrefix(' \
 	subpath TestANameThatLeadsOutKeepsNoPodAndRemovesNothing
-mutant "the check of which layer a late mount is" internal/mount/ensure/mount_linux.go 'id == beneath' 'id < 0' \
+mutant "the check of which layer a late mount is" internal/mount/ensuremount/mount_linux.go 'id == beneath' 'id < 0' \
 	mountutil TestUndoingALateMountTakesNoOtherLayer
 mutant "the check that only a server is aborted" internal/mount/mounter/abort_linux.go 'case !m.HasServer():' 'case false:' \
 	mountutil TestAbortCutsOnlyAServersMountPoint
-mutant "the cover after a failed replacement" internal/mount/ensure/replace_linux.go 'bare := c.coverAgain(spare)' 'bare := error(nil)' \
+mutant "the cover after a failed replacement" internal/mount/ensuremount/replace_linux.go 'bare := c.coverAgain(spare)' 'bare := error(nil)' \
 	mountutil TestAFailedReplacementLeavesTheTargetCovered
-mutant "a successor's leaving its peers" internal/mount/ensure/exchange_linux.go 'unix.MS_SLAVE' 'unix.MS_SHARED' \
+mutant "a successor's leaving its peers" internal/mount/ensuremount/exchange_linux.go 'unix.MS_SLAVE' 'unix.MS_SHARED' \
 	mountutil TestAReplacementTakesNothingOffItsSource
-mutant "the check for a bare staging path" internal/mount/ensure/refuse_linux.go 'staging != ""' 'false' \
+mutant "the check for a bare staging path" internal/mount/ensuremount/refuse_linux.go 'staging != ""' 'false' \
 	mountutil TestNothingIsPublishedFromABareStagingPath
-mutant "the check for the kubelet's directory" internal/mount/ensure/refuse_linux.go 'kubelets == ""' 'true' \
+mutant "the check for the kubelet's directory" internal/mount/ensuremount/refuse_linux.go 'kubelets == ""' 'true' \
 	mountutil TestADriverThatLacksTheKubeletsDirectoryIsTold
-mutant "the check for a failed disk's being read-only" internal/mount/ensure/refuse_linux.go 'cause != ""' 'false' \
+mutant "the check for a failed disk's being read-only" internal/mount/ensuremount/refuse_linux.go 'cause != ""' 'false' \
 	mountutil TestWhatHasGoneReadOnlyIsNotPassedOffAsWritable
-mutant "the guard's being the default" mountutil/format.go 'copied.Exec = blank.Around(m.Exec)' '' \
+mutant "the guard's being the default" mountutil/format.go 'copied.Exec = formatguard.Around(m.Exec)' '' \
 	mountutil TestGuardFormatRefusesADamagedFileSystem
 mutant "the check that a broken mount is dead for good" internal/mount/mounter/broken_linux.go 'result.IsDead() || result.Health == report.Hung' 'true' \
 	internal/mount/mounter TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent
@@ -156,7 +156,7 @@ mutant "the wait for a daemon's statfs" internal/teardown/unmount/learn_linux.go
 	mountutil TestTheLastMountWaitsForADaemonThatIsBehind
 mutant "a daemon's time to catch up" internal/sys/health/backlog_linux.go '< lateAnswer {' '< time.Hour {' \
 	mountutil TestTheLastMountWaitsForADaemonThatIsBehind
-mutant "the guard against formatting" internal/mount/blank/exec.go 'refusal != nil' 'false' \
+mutant "the guard against formatting" internal/mount/formatguard/exec.go 'refusal != nil' 'false' \
 	mountutil TestGuardFormatRefusesADiskThatCannotBeRead
 mutant "the warning before a pod's deletion" internal/node/diagnose/pod.go '&& MayLoseData(p) {' '&& false {' \
 	internal/node/diagnose TestWhateverElseIsWrongFilesBehindAMountComeFirst
@@ -180,7 +180,7 @@ mutant "the check for a staged volume's pods" internal/node/plan/release_staged.
 	internal/node/plan TestPlans
 mutant "the walkers' turns at mounts" internal/teardown/unmount/tree_linux.go $'t.turn.Lock()\n\t\tdefer t.turn.Unlock()' '' \
 	test/promises TestAWalkWorksOnOneMountPointAtATime
-mutant "the check before a hold is dropped" internal/kubelet/hold/hold_linux.go 'if !foreign[v] {' 'if true {' \
-	internal/kubelet/hold TestDropRefusesOnlyAVolumeWithAForeignMount
+mutant "the check before a hold is dropped" internal/kubelet/deletionhold/hold_linux.go 'if !foreign[v] {' 'if true {' \
+	internal/kubelet/deletionhold TestDropRefusesOnlyAVolumeWithAForeignMount
 
 exit "$((survivors > 0))"

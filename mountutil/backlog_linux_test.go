@@ -7,14 +7,14 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestTheLastMountWaitsForADaemonThatIsBehind(t *testing.T) {
 	t.Run("it answers all but statfs", func(t *testing.T) {
-		node := faults.NewNode(t)
-		fuse := node.ServedFUSE(faults.Server{MuteStatfs: true}, node.MountPoint())
+		node := scratchnode.NewNode(t)
+		fuse := node.ServedFUSE(scratchnode.Server{MuteStatfs: true}, node.MountPoint())
 
 		require.ErrorIs(t, mountutil.Cleanup(within(t, 500*time.Millisecond), fuse.Path, nil), mountutil.ErrPending)
 
@@ -23,17 +23,17 @@ func TestTheLastMountWaitsForADaemonThatIsBehind(t *testing.T) {
 		cleanUp(t, node, fuse.Path, nil)
 	})
 	t.Run("its stall has just ended", func(t *testing.T) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		resumes := time.Now().Add(500 * time.Millisecond)
-		fuse := node.ServedFUSE(faults.Server{StallUntil: resumes}, node.MountPoint())
+		fuse := node.ServedFUSE(scratchnode.Server{StallUntil: resumes}, node.MountPoint())
 
 		cleanUp(t, node, fuse.Path, nil)
 
 		require.Greater(t, time.Since(resumes), time.Second)
 	})
 	t.Run("its statfs takes longer than a call may", func(t *testing.T) {
-		node := faults.NewNode(t)
-		fuse := node.ServedFUSE(faults.Server{StatfsDelay: 1200 * time.Millisecond}, node.MountPoint())
+		node := scratchnode.NewNode(t)
+		fuse := node.ServedFUSE(scratchnode.Server{StatfsDelay: 1200 * time.Millisecond}, node.MountPoint())
 		require.ErrorIs(t, mountutil.Cleanup(within(t, 500*time.Millisecond), fuse.Path, nil), mountutil.ErrPending)
 		time.Sleep(time.Second)
 
@@ -42,8 +42,8 @@ func TestTheLastMountWaitsForADaemonThatIsBehind(t *testing.T) {
 }
 
 func TestAStatsThatGetsNoAnswerKeepsNoMountBusy(t *testing.T) {
-	node := faults.NewNode(t)
-	path := node.ServedFUSE(faults.Server{MuteStatfs: true}, node.MountPoint()).Path
+	node := scratchnode.NewNode(t)
+	path := node.ServedFUSE(scratchnode.Server{MuteStatfs: true}, node.MountPoint()).Path
 	_, err := mountutil.Stats(within(t, 500*time.Millisecond), path)
 	require.NoError(t, err)
 

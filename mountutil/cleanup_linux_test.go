@@ -14,13 +14,13 @@ import (
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestCleanupRemovesAHealthyMount(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		host := node.HostDir("data")
 
 		cleanUp(t, node, node.Bind(host, node.MountPoint()), mounter)
@@ -33,10 +33,10 @@ func TestCleanupRemovesAHealthyMount(t *testing.T) {
 }
 
 func TestCleanupRemovesSixteenLayers(t *testing.T) {
-	for name, variants := range map[string][]faults.Variant{"shared": nil, "private": {faults.PrivateRoot}} {
+	for name, variants := range map[string][]scratchnode.Variant{"shared": nil, "private": {scratchnode.PrivateRoot}} {
 		t.Run(name, func(t *testing.T) {
 			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-				node := faults.NewNode(t, variants...)
+				node := scratchnode.NewNode(t, variants...)
 				path := node.MountPoint()
 				for range 16 {
 					node.Tmpfs(path)
@@ -51,7 +51,7 @@ func TestCleanupRemovesSixteenLayers(t *testing.T) {
 func TestCleanupLeavesNoCopyOnTheSourceOfRepeatedBinds(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
 		for binds := 2; binds <= 5; binds++ {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			for _, source := range []string{node.HostDir("data"), node.Fill(node.Tmpfs(node.Root, "plugins", "staged"), "data")} {
 				neighbour := node.Bind(source, node.MountPoint())
 				before := node.Mounts(node.Base)
@@ -74,9 +74,9 @@ func TestCleanupLeavesNoCopyOnTheSourceOfRepeatedBinds(t *testing.T) {
 func TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource(t *testing.T) {
 	// "p" binds the source on the pod's path, "h" is the host binding it over itself read-only, and "r" clones the kubelet root.
 	for _, order := range []string{"ph", "hpp", "php", "pph", "ppph", "pphp", "pphr"} {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		source, path := node.HostDir("data"), node.MountPoint()
-		var own faults.Listed
+		var own scratchnode.Listed
 		for _, who := range order {
 			switch before := len(node.Mounts(source)); who {
 			case 'p':
@@ -97,7 +97,7 @@ func TestCleanupOfRepeatedBindsLeavesTheHostItsOwnBindOfTheSource(t *testing.T) 
 
 // No table tells that from a second bind by the pod.
 func TestCleanupMayTakeALayerThatOnlyRepeatsTheSource(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	source := node.HostDir("data")
 	before := node.Mounts(node.Base)
 	path := node.Bind(source, node.MountPoint())
@@ -110,7 +110,7 @@ func TestCleanupMayTakeALayerThatOnlyRepeatsTheSource(t *testing.T) {
 }
 
 func TestCleanupOfRepeatedBindsLeavesTheHostABindThatLiesOnOurCopy(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	disk, source, path := node.Tmpfs(node.Host, "disk"), node.HostDir("data"), node.MountPoint()
 	node.Bind(disk, path)
 	// These propagate onto the host's disk, so the host's bind repeats a mount that is not its own.
@@ -126,7 +126,7 @@ func TestCleanupOfRepeatedBindsLeavesTheHostABindThatLiesOnOurCopy(t *testing.T)
 }
 
 func TestCleanupExplainsNestedTreesOverFilesHoweverManyCopiesTheyHave(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, path := node.HostDir("data"), node.MountPoint()
 	submount := node.Fill(node.Tmpfs(host, "submount"), "data")
 	bare := node.Bind(node.Fill(path, "a/b/c/data"), node.Base, "bare")
@@ -147,7 +147,7 @@ func TestCleanupExplainsNestedTreesOverFilesHoweverManyCopiesTheyHave(t *testing
 
 func TestCleanupLeavesNoCopyWhenSeveralPodsRepeatedTheirBinds(t *testing.T) {
 	for _, order := range [][]int{{0, 1, 2}, {2, 1, 0}, {1, 0, 2}} {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		source := node.HostDir("data")
 		before := node.Mounts(node.Base)
 		paths := []string{node.MountPoint(), node.MountPoint(), node.MountPoint()}
@@ -167,7 +167,7 @@ func TestCleanupLeavesNoCopyWhenSeveralPodsRepeatedTheirBinds(t *testing.T) {
 }
 
 func TestCleanupOfRepeatedBindsLeavesANeighbourItsReadOnlyLayer(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	source, path, neighbour := node.HostDir("data"), node.MountPoint(), node.MountPoint()
 	node.Bind(source, node.Bind(source, path))
 	node.Bind(source, neighbour)
@@ -180,14 +180,14 @@ func TestCleanupOfRepeatedBindsLeavesANeighbourItsReadOnlyLayer(t *testing.T) {
 
 func TestCleanupRemovesAHungMount(t *testing.T) {
 	shortenSilence(t)
-	for name, hang := range map[string]func(node *faults.Node, path string){
-		"never reads":    func(node *faults.Node, path string) { node.HungFUSE(path) },
-		"never replies":  func(node *faults.Node, path string) { node.SilentFUSE(path) },
-		"statfs blocked": func(node *faults.Node, path string) { node.BlockStatfs(node.HungFUSE(path).Path) },
+	for name, hang := range map[string]func(node *scratchnode.Node, path string){
+		"never reads":    func(node *scratchnode.Node, path string) { node.HungFUSE(path) },
+		"never replies":  func(node *scratchnode.Node, path string) { node.SilentFUSE(path) },
+		"statfs blocked": func(node *scratchnode.Node, path string) { node.BlockStatfs(node.HungFUSE(path).Path) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				path := node.MountPoint()
 				hang(node, path)
 
@@ -200,7 +200,7 @@ func TestCleanupRemovesAHungMount(t *testing.T) {
 }
 
 func TestCleanupWithForceEvictsBeforeItForces(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	shared := node.HungFUSE(node.Root, "plugins", "staged")
 	path := node.Bind(shared.Path, node.MountPoint())
 	node.BlockStatfs(path)
@@ -221,9 +221,9 @@ func TestCleanupLeavesAHungMountThatIsHeldUnlessForced(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			fuse := node.HungFUSE(node.MountPoint())
-			holder := node.Hold(faults.Here, faults.Handle, fuse.Path)
+			holder := node.Hold(scratchnode.Here, scratchnode.Handle, fuse.Path)
 
 			require.ErrorContains(t, mountutil.Cleanup(within(t, 8*time.Second), fuse.Path, nil), "pid "+strconv.Itoa(holder.PID))
 			node.RequireMounted(1, fuse.Path)
@@ -237,9 +237,9 @@ func TestCleanupLeavesAHungMountThatIsHeldUnlessForced(t *testing.T) {
 
 func TestCleanupRemovesADeadMountThatIsHeld(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		fuse := node.HealthyFUSE(node.MountPoint())
-		node.Hold(faults.Here, faults.WorkingDirectory, fuse.Path)
+		node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, fuse.Path)
 		fuse.Kill()
 
 		cleanUp(t, node, fuse.Path, mounter)
@@ -250,7 +250,7 @@ func TestCleanupRemovesAMountWhateverItAnswers(t *testing.T) {
 	for _, errno := range []unix.Errno{unix.ENOENT, unix.ESTALE, unix.EIO, unix.EACCES, unix.ENOTDIR, unix.EDOM, unix.ENOSYS} {
 		t.Run(unix.ErrnoName(errno), func(t *testing.T) {
 			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				path := node.ErringFUSE(errno, node.MountPoint()).Path
 				health, err := mountutil.Probe(t.Context(), path)
 				require.NoError(t, err)
@@ -264,14 +264,14 @@ func TestCleanupRemovesAMountWhateverItAnswers(t *testing.T) {
 
 func TestCleanupRemovesAnotherUsersMount(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		cleanUp(t, node, node.ForeignFUSE(node.MountPoint()).Path, mounter)
 	})
 }
 
 func TestCleanupRemovesAChildAndLeavesItsSource(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		volume := node.HostDir("data")
 		child := node.Fill(node.Tmpfs(volume, "child"), "index")
 
@@ -284,7 +284,7 @@ func TestCleanupRemovesAChildAndLeavesItsSource(t *testing.T) {
 func TestCleanupRemovesAChildThatTheVolumeCovers(t *testing.T) {
 	// With no layer, it is as a call left it that was killed after its first unmount.
 	for _, layers := range []int{0, 1, 2} {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		host := node.HostDir("data")
 		path := node.MountPoint()
 		node.Bind(host, path, "a", "covered")
@@ -299,7 +299,7 @@ func TestCleanupRemovesAChildThatTheVolumeCovers(t *testing.T) {
 }
 
 func TestCleanupLeavesTheVolumesInADirectoryThatIsNoMountPoint(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	volume := node.Fill(node.Tmpfs(node.MountPoint()), "data")
 
 	for dir := filepath.Dir(volume); dir != node.Root; dir = filepath.Dir(dir) {
@@ -314,25 +314,25 @@ func TestCleanupLeavesTheVolumesInADirectoryThatIsNoMountPoint(t *testing.T) {
 
 func TestCleanupKeepsFilesBeneathTheMountPoint(t *testing.T) {
 	shortenSilence(t)
-	for name, cover := range map[string]func(node *faults.Node, path string){
-		"no mount":             func(*faults.Node, string) {},
-		"one mount":            func(node *faults.Node, path string) { node.Tmpfs(path) },
-		"a stack":              func(node *faults.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path))) },
-		"a tree":               func(node *faults.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path), "a"), "b") },
-		"hung, statfs blocked": func(node *faults.Node, path string) { node.BlockStatfs(node.HungFUSE(path).Path) },
-		"a child under a hung layer": func(node *faults.Node, path string) {
+	for name, cover := range map[string]func(node *scratchnode.Node, path string){
+		"no mount":             func(*scratchnode.Node, string) {},
+		"one mount":            func(node *scratchnode.Node, path string) { node.Tmpfs(path) },
+		"a stack":              func(node *scratchnode.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path))) },
+		"a tree":               func(node *scratchnode.Node, path string) { node.Tmpfs(node.Tmpfs(node.Tmpfs(path), "a"), "b") },
+		"hung, statfs blocked": func(node *scratchnode.Node, path string) { node.BlockStatfs(node.HungFUSE(path).Path) },
+		"a child under a hung layer": func(node *scratchnode.Node, path string) {
 			node.Tmpfs(node.Tmpfs(path), "a", "b")
 			node.Propagate(unix.MS_SHARED, node.Tmpfs(path))
 			node.HungFUSE(path)
 		},
-		"repeated binds": func(node *faults.Node, path string) {
+		"repeated binds": func(node *scratchnode.Node, path string) {
 			host := node.HostDir("data")
 			node.Bind(host, node.Bind(host, node.Bind(host, path)))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				path := node.Fill(node.MountPoint(), "written/before")
 				cover(node, path)
 
@@ -349,7 +349,7 @@ func TestCleanupKeepsFilesBeneathTheMountPoint(t *testing.T) {
 
 func TestCleanupRemovesAHiddenMount(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t, faults.PrivateRoot)
+		node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 		path := node.MountPoint()
 		device := node.Disk(path)
 		node.HideMounts()
@@ -361,7 +361,7 @@ func TestCleanupRemovesAHiddenMount(t *testing.T) {
 }
 
 func TestCleanupTellsItsObserverOfEachMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	own := node.Tmpfs(node.MountPoint())
 	node.Tmpfs(own, "child")
 	host := node.HostDir()
@@ -382,10 +382,10 @@ func TestCleanupTellsItsObserverOfEachMount(t *testing.T) {
 }
 
 func TestCleanupUnmountsThroughAWrapperByTheCallersPath(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.Tmpfs(node.MountPoint())
 	given := node.Symlink(node.Root, node.Base, "link") + strings.TrimPrefix(path, node.Root)
-	wrapper := &faults.Recorder{Interface: mountutil.New("")}
+	wrapper := &scratchnode.Recorder{Interface: mountutil.New("")}
 
 	require.NoError(t, mountutil.CleanupMountPoint(given+"/", wrapper, true))
 
@@ -430,12 +430,12 @@ func TestCleanupAsksAFakeAsUpstreamDoes(t *testing.T) {
 
 func TestCleanupUnmountsWhatItsTargetIsASymlinkTo(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		target, point := node.MountPoint(), node.Mkdir(node.Host, "disks", "pv")
 		node.Must(os.Remove(target))
 		device := node.Disk(point)
 		node.Tmpfs(point)
-		holder := node.Hold(faults.Here, faults.WorkingDirectory, node.Symlink(point, target))
+		holder := node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, node.Symlink(point, target))
 
 		require.ErrorIs(t, mountutil.Cleanup(t.Context(), target, mounter), unix.EBUSY)
 		require.True(t, node.Exists(target))
@@ -449,7 +449,7 @@ func TestCleanupUnmountsWhatItsTargetIsASymlinkTo(t *testing.T) {
 }
 
 func TestCleanupStopsAtTheMountsInsideWhatASymlinkLeadsTo(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	volume := node.Tmpfs(node.MountPoint())
 	link := node.Symlink(node.Root, node.Base, "link")
 
@@ -460,7 +460,7 @@ func TestCleanupStopsAtTheMountsInsideWhatASymlinkLeadsTo(t *testing.T) {
 
 func TestCleanupFollowsNoSymlinkAmongAPodsOwnFiles(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		others := node.Tmpfs(node.MountPoint())
 		for _, dir := range []string{node.EmptyDir(), node.MountPoint(), node.Pod() + "/volume-subpaths/pv/app"} {
 			cleanUp(t, node, node.Symlink(others, dir, "0"), mounter)
@@ -470,7 +470,7 @@ func TestCleanupFollowsNoSymlinkAmongAPodsOwnFiles(t *testing.T) {
 
 func TestCleanupRefusesBadInput(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		path := node.Tmpfs(node.MountPoint())
 		t.Chdir(filepath.Dir(path))
 		cancelled, cancel := context.WithCancel(t.Context())
@@ -487,7 +487,7 @@ func TestCleanupRefusesBadInput(t *testing.T) {
 }
 
 func TestCleanupReturnsWhenThePathLiesInAHungMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse := node.HungFUSE(node.Root, "pods")
 
 	err := mountutil.Cleanup(soon(t), filepath.Join(fuse.Path, "pod", "mount"), nil)

@@ -14,13 +14,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/mounttable"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 // lateBindfs starts a daemon in the foreground, which mounts only after a while. It counts the starts.
 func lateBindfs(t *testing.T, source, target string, starts *int) mountutil.Spec {
-	faults.NeedProgram(t, "bindfs")
+	scratchnode.NeedProgram(t, "bindfs")
 	return mountutil.Spec{Source: source, Target: target, Mount: func(context.Context) error {
 		*starts++
 		daemon := exec.Command("sh", "-c", `sleep 0.3; exec bindfs -f --no-allow-other "$0" "$1"`, source, target)
@@ -33,7 +33,7 @@ func lateBindfs(t *testing.T, source, target string, starts *int) mountutil.Spec
 }
 
 func TestSpecMountIsAwaitedAndRunsOnce(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	var starts, finishes int
 	spec := lateBindfs(t, node.HostDir("db"), filepath.Join(node.Pod(), "mount"), &starts)
 	spec.Mounted = func(context.Context) error {
@@ -54,7 +54,7 @@ func TestSpecMountIsAwaitedAndRunsOnce(t *testing.T) {
 }
 
 func TestARetryStartsNoSecondDaemon(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	var starts, finishes int
 	spec := lateBindfs(t, node.HostDir(), node.MountPoint(), &starts)
 	spec.Mounted = func(ctx context.Context) error { finishes++; return ctx.Err() }
@@ -70,7 +70,7 @@ func TestARetryStartsNoSecondDaemon(t *testing.T) {
 }
 
 func TestADaemonThatNeverMountsLeavesTheDeadMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	spec := mountutil.Spec{Target: node.DeadFUSE(node.MountPoint()).Path, Mount: func(context.Context) error { return nil }}
 
 	require.ErrorIs(t, mountutil.EnsureMounted(within(t, 500*time.Millisecond), nil, spec), context.DeadlineExceeded)
@@ -82,7 +82,7 @@ func TestADaemonThatNeverMountsLeavesTheDeadMount(t *testing.T) {
 func TestAnErrorOfEitherFunctionUndoesTheMount(t *testing.T) {
 	refusal := errors.New("hunter2 was refused")
 	for name, call := range mountCalls {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		path := node.MountPoint()
 		for _, spec := range []mountutil.Spec{
 			{Source: "tmpfs", FSType: "tmpfs", Mounted: func(context.Context) error { return refusal }},
@@ -107,10 +107,10 @@ func TestAnErrorOfEitherFunctionUndoesTheMount(t *testing.T) {
 
 func TestAMountThatCouldNotBeUndoneIsFinishedByTheRetry(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	spec := mountutil.Spec{Source: "tmpfs", Target: node.MountPoint(), FSType: "tmpfs"}
 	spec.Mounted = func(context.Context) error {
-		node.Hold(faults.Here, faults.WorkingDirectory, spec.Target)
+		node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, spec.Target)
 		return unix.EAGAIN
 	}
 	require.ErrorContains(t, mountutil.EnsureMounted(t.Context(), nil, spec), "the mount stays")
@@ -126,26 +126,26 @@ func TestAMountThatCouldNotBeUndoneIsFinishedByTheRetry(t *testing.T) {
 
 // The daemons are started by hand, so that this process remembers nothing of their mounts.
 func TestARestartedDriverKeepsItsDaemonsMount(t *testing.T) {
-	for program, start := range map[string]func(node *faults.Node, path string) (source string){
-		"squashfuse": func(node *faults.Node, path string) string {
+	for program, start := range map[string]func(node *scratchnode.Node, path string) (source string){
+		"squashfuse": func(node *scratchnode.Node, path string) string {
 			image := filepath.Join(node.Host, "image")
 			node.Run("mksquashfs", node.HostDir("db"), image, "-quiet", "-no-progress")
 			node.Run("squashfuse", image, path)
 			return image
 		},
-		"fuse-overlayfs": func(node *faults.Node, path string) string {
+		"fuse-overlayfs": func(node *scratchnode.Node, path string) string {
 			layers := "lowerdir=" + node.HostDir("db") + ",upperdir=" + node.HostDir() + ",workdir=" + node.HostDir()
 			node.Run("fuse-overlayfs", "-o", layers, path)
 			return "overlay"
 		},
-		"bindfs": func(node *faults.Node, path string) string {
+		"bindfs": func(node *scratchnode.Node, path string) string {
 			source := node.HostDir("db")
 			node.Run("bindfs", "--no-allow-other", source, path)
 			return source
 		},
 	} {
 		t.Run(program, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.MountPoint()
 			source := start(node, path)
 			before := node.Mounts(path)
@@ -170,7 +170,7 @@ func TestARestartedDriverKeepsItsDaemonsMount(t *testing.T) {
 }
 
 func TestAnotherDirectorysDaemonIsAMismatch(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path, starts := node.MountPoint(), 0
 	node.Run("bindfs", "--no-allow-other", node.HostDir(), path)
 
@@ -180,7 +180,7 @@ func TestAnotherDirectorysDaemonIsAMismatch(t *testing.T) {
 }
 
 func TestOnlyANewFileSystemCountsAsMadeByThisProcess(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	madeHere := func(spec mountutil.Spec) bool {
 		require.NoError(t, mountutil.EnsureMounted(t.Context(), nil, spec))
 		m, err := mounttable.Of(unix.AT_FDCWD, spec.Target)

@@ -10,32 +10,32 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestCleanupLeavesADiskInUseAndNamesItsHolder(t *testing.T) {
 	for _, c := range []struct {
-		where    faults.Namespace
-		grip     faults.Grip
+		where    scratchnode.Namespace
+		grip     scratchnode.Grip
 		use      string
 		hasChild bool
 	}{
-		{faults.Here, faults.WorkingDirectory, "working directory", false},
-		{faults.SlaveNamespace, faults.WorkingDirectory, "working directory", false},
-		{faults.Here, faults.OpenFile, "open file", true},
-		{faults.Here, faults.MappedFile, "mapped file", true},
-		{faults.Here, faults.ThreadDirectory, "working directory", true},
-		{faults.SharedNamespace, faults.Handle, "open file", true},
-		{faults.SlaveNamespace, faults.WorkingDirectory, "working directory", true},
-		{faults.SlaveNamespace, faults.RootDirectory, "root directory", true},
+		{scratchnode.Here, scratchnode.WorkingDirectory, "working directory", false},
+		{scratchnode.SlaveNamespace, scratchnode.WorkingDirectory, "working directory", false},
+		{scratchnode.Here, scratchnode.OpenFile, "open file", true},
+		{scratchnode.Here, scratchnode.MappedFile, "mapped file", true},
+		{scratchnode.Here, scratchnode.ThreadDirectory, "working directory", true},
+		{scratchnode.SharedNamespace, scratchnode.Handle, "open file", true},
+		{scratchnode.SlaveNamespace, scratchnode.WorkingDirectory, "working directory", true},
+		{scratchnode.SlaveNamespace, scratchnode.RootDirectory, "root directory", true},
 	} {
 		t.Run(fmt.Sprintf("%s %s child=%t", c.where, c.grip, c.hasChild), func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.MountPoint()
 			device := node.Disk(path)
 			held := node.Fill(path, "data")
-			if c.grip == faults.MappedFile {
+			if c.grip == scratchnode.MappedFile {
 				held = filepath.Join(path, "data")
 			}
 			if c.hasChild {
@@ -62,10 +62,10 @@ func TestCleanupLeavesADiskInUseAndNamesItsHolder(t *testing.T) {
 
 func TestCleanupNamesTheHolderWithAnyMounter(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		path := node.MountPoint()
 		node.Disk(path)
-		holder := node.Hold(faults.Here, faults.WorkingDirectory, path)
+		holder := node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, path)
 
 		var busy *mountutil.BusyError
 		require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, mounter), &busy)
@@ -77,15 +77,15 @@ func TestCleanupNamesTheHolderWithAnyMounter(t *testing.T) {
 }
 
 func TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden(t *testing.T) {
-	for name, cover := range map[string]func(node *faults.Node, path string){
-		"hidden":  func(node *faults.Node, _ string) { node.HideMounts() },
-		"covered": func(node *faults.Node, path string) { node.Propagate(unix.MS_SHARED, path); node.Tmpfs(path) },
+	for name, cover := range map[string]func(node *scratchnode.Node, path string){
+		"hidden":  func(node *scratchnode.Node, _ string) { node.HideMounts() },
+		"covered": func(node *scratchnode.Node, path string) { node.Propagate(unix.MS_SHARED, path); node.Tmpfs(path) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t, faults.PrivateRoot)
+			node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 			path := node.MountPoint()
 			node.Disk(path)
-			node.Hold(faults.Here, faults.WorkingDirectory, path)
+			node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, path)
 			cover(node, path)
 			before := node.Mounts(path)
 
@@ -98,7 +98,7 @@ func TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden(t *testing.T) {
 }
 
 func TestCleanupLeavesADiskThatALoopDeviceHolds(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	node.Disk(path)
 	loop := node.Losetup(node.Write(string(make([]byte, 4096)), path, "image"))
@@ -110,7 +110,7 @@ func TestCleanupLeavesADiskThatALoopDeviceHolds(t *testing.T) {
 }
 
 func TestCleanupLeavesADiskWhoseHolderCannotBeSeen(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	node.Disk(path)
 	// A descriptor on its way through a socket belongs to no process.
@@ -129,31 +129,33 @@ func TestCleanupLeavesADiskWhoseHolderCannotBeSeen(t *testing.T) {
 }
 
 func TestCleanupIgnoresAHolderOfAnotherMountOfTheDisk(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := filepath.Join(node.Root, "plugins", "staged")
 	node.Disk(staged)
 	node.Tmpfs(staged, "child")
-	node.Hold(faults.SlaveNamespace, faults.WorkingDirectory, staged)
+	node.Hold(scratchnode.SlaveNamespace, scratchnode.WorkingDirectory, staged)
 
 	cleanUp(t, node, node.RecursiveBind(staged, node.MountPoint()), nil)
 }
 
 func TestAnUnmountThatIsStillFlushingIsPending(t *testing.T) {
-	for name, remove := range map[string]func(t *testing.T, node *faults.Node, path string) error{
-		"unmounted": func(t *testing.T, _ *faults.Node, path string) error { return mountutil.Cleanup(soon(t), path, nil) },
-		"by a wrapper": func(t *testing.T, _ *faults.Node, path string) error {
-			return mountutil.Cleanup(soon(t), path, &faults.Recorder{Interface: mountutil.New("")})
+	for name, remove := range map[string]func(t *testing.T, node *scratchnode.Node, path string) error{
+		"unmounted": func(t *testing.T, _ *scratchnode.Node, path string) error {
+			return mountutil.Cleanup(soon(t), path, nil)
 		},
-		"evicted": func(t *testing.T, node *faults.Node, path string) error {
+		"by a wrapper": func(t *testing.T, _ *scratchnode.Node, path string) error {
+			return mountutil.Cleanup(soon(t), path, &scratchnode.Recorder{Interface: mountutil.New("")})
+		},
+		"evicted": func(t *testing.T, node *scratchnode.Node, path string) error {
 			node.HideMounts()
 			return mountutil.Cleanup(soon(t), path, nil)
 		},
-		"in an emptyDir": func(t *testing.T, _ *faults.Node, path string) error {
+		"in an emptyDir": func(t *testing.T, _ *scratchnode.Node, path string) error {
 			return emptydir.TearDown(soon(t), filepath.Dir(path))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t, faults.PrivateRoot)
+			node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 			path := node.MountPoint()
 			flush := node.SlowDisk(path)
 
@@ -169,11 +171,11 @@ func TestAnUnmountThatIsStillFlushingIsPending(t *testing.T) {
 }
 
 func TestDeviceReleasedSeesAMountInAnotherNamespace(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := filepath.Join(node.Root, "plugins", "staged")
 	device := node.Disk(staged)
 	elsewhere := node.Bind(staged, node.Host, "container")
-	container := node.Hold(faults.PrivateNamespace, faults.WorkingDirectory, elsewhere)
+	container := node.Hold(scratchnode.PrivateNamespace, scratchnode.WorkingDirectory, elsewhere)
 	require.NoError(t, unix.Unmount(elsewhere, 0))
 
 	cleanUp(t, node, staged, nil)

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -24,7 +24,7 @@ func bindSpec(source, target string, options ...string) mountutil.Spec {
 }
 
 // unmountedDisk returns a device with an ext4 file system.
-func unmountedDisk(node *faults.Node) string {
+func unmountedDisk(node *scratchnode.Node) string {
 	path := node.MountPoint()
 	device := node.Disk(path)
 	node.Must(unix.Unmount(path, 0))
@@ -32,23 +32,23 @@ func unmountedDisk(node *faults.Node) string {
 }
 
 func TestEnsureMountedCanBeRepeated(t *testing.T) {
-	for name, build := range map[string]func(node *faults.Node) mountutil.Spec{
-		"a directory":      func(node *faults.Node) mountutil.Spec { return bindSpec(node.HostDir(), "") },
-		"a read-only bind": func(node *faults.Node) mountutil.Spec { return bindSpec(node.HostDir(), "", "ro", "noexec") },
-		"a restricted source": func(node *faults.Node) mountutil.Spec {
+	for name, build := range map[string]func(node *scratchnode.Node) mountutil.Spec{
+		"a directory":      func(node *scratchnode.Node) mountutil.Spec { return bindSpec(node.HostDir(), "") },
+		"a read-only bind": func(node *scratchnode.Node) mountutil.Spec { return bindSpec(node.HostDir(), "", "ro", "noexec") },
+		"a restricted source": func(node *scratchnode.Node) mountutil.Spec {
 			return bindSpec(node.Mount("tmpfs", "tmpfs", unix.MS_RDONLY|unix.MS_NOSUID, "", node.Host, "source"), "")
 		},
-		"a file":   func(node *faults.Node) mountutil.Spec { return bindSpec(node.Write("", node.Host, "file"), "") },
-		"a device": func(node *faults.Node) mountutil.Spec { return bindSpec(node.Device(1), "") },
-		"a tmpfs": func(*faults.Node) mountutil.Spec {
+		"a file":   func(node *scratchnode.Node) mountutil.Spec { return bindSpec(node.Write("", node.Host, "file"), "") },
+		"a device": func(node *scratchnode.Node) mountutil.Spec { return bindSpec(node.Device(1), "") },
+		"a tmpfs": func(*scratchnode.Node) mountutil.Spec {
 			return mountutil.Spec{Source: "tmpfs", FSType: "tmpfs", Options: []string{"size=1m,nodev"}, SensitiveOptions: []string{"noatime"}}
 		},
-		"a disk": func(node *faults.Node) mountutil.Spec {
+		"a disk": func(node *scratchnode.Node) mountutil.Spec {
 			return mountutil.Spec{Source: node.Symlink(unmountedDisk(node), node.Base, "by-id"), FSType: "ext4", Options: []string{"defaults", "user"}}
 		},
-		"a disk of any type": func(node *faults.Node) mountutil.Spec { return mountutil.Spec{Source: unmountedDisk(node)} },
-		"an image": func(node *faults.Node) mountutil.Spec {
-			faults.NeedRoot(t)
+		"a disk of any type": func(node *scratchnode.Node) mountutil.Spec { return mountutil.Spec{Source: unmountedDisk(node)} },
+		"an image": func(node *scratchnode.Node) mountutil.Spec {
+			scratchnode.NeedRoot(t)
 			image := node.Write("", node.Host, "image")
 			node.Run("mkfs.ext4", "-q", "-O", "^has_journal", image, "4M")
 			return mountutil.Spec{Source: image, FSType: "ext4", Options: []string{"loop"}}
@@ -56,7 +56,7 @@ func TestEnsureMountedCanBeRepeated(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				spec := build(node)
 				spec.Target = filepath.Join(node.Pod(), "new", "mount")
 
@@ -78,7 +78,7 @@ func TestEnsureMountedCanBeRepeated(t *testing.T) {
 }
 
 func TestEnsureMountedLeavesADifferentMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, disk, other := node.HostDir("sub/file"), unmountedDisk(node), unmountedDisk(node)
 	tmpfs := func(options ...string) mountutil.Spec {
 		return mountutil.Spec{Source: "tmpfs", FSType: "tmpfs", Options: options}
@@ -119,7 +119,7 @@ func TestEnsureMountedLeavesADifferentMount(t *testing.T) {
 }
 
 func TestEnsureMountedKnowsADiskByAnyName(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	device := node.Disk(path)
 	var st unix.Stat_t
@@ -150,7 +150,7 @@ func (m mounterFunc) MountSensitive(source, target, fstype string, options, sens
 }
 
 func TestEnsureMountedKnowsAMountThatItsServerNamed(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	spec := mountutil.Spec{Source: "bucket", Target: node.MountPoint(), FSType: "s3", Options: []string{"noatime"}}
 	mounter := mountingBy(func(func() error) error { node.HealthyFUSE(spec.Target); return nil })
 
@@ -165,7 +165,7 @@ func TestEnsureMountedKnowsAMountThatItsServerNamed(t *testing.T) {
 func TestEnsureMountedReplacesADeadMount(t *testing.T) {
 	for name, kill := range deaths {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			host, path := node.HostDir("db"), node.Fill(node.MountPoint(), "beneath")
 			kill(node, path)
 
@@ -184,7 +184,7 @@ func TestEnsureMountedReplacesADeadMount(t *testing.T) {
 func TestEnsureMountedPublishesNoDeadSource(t *testing.T) {
 	for name, kill := range deaths {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			staged, path := node.CSIStaged("pv"), filepath.Join(node.Pod(), "mount")
 			kill(node, staged)
 
@@ -196,7 +196,7 @@ func TestEnsureMountedPublishesNoDeadSource(t *testing.T) {
 }
 
 func TestEnsureMountedBringsBackAFailedDiskOnceItsLastMountHasGone(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := node.CSIStaged("pv")
 	spec := mountutil.Spec{Source: node.Disk(staged), Target: staged, FSType: "ext4"}
 	node.Fill(staged, "dir/db")
@@ -216,7 +216,7 @@ func TestEnsureMountedBringsBackAFailedDiskOnceItsLastMountHasGone(t *testing.T)
 
 func TestEnsureMountedLeavesAHungMountAndWaitsForASlowOne(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	hung := node.HungFUSE(node.CSIStaged("hung"))
 	spec := bindSpec(hung.Path, node.Bind(hung.Path, node.MountPoint()))
 
@@ -232,7 +232,7 @@ func TestEnsureMountedLeavesAHungMountAndWaitsForASlowOne(t *testing.T) {
 }
 
 func TestConcurrentCallersMakeOneMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	sources, pod := []string{node.HostDir(), node.HostDir()}, node.Pod()
 	targets := []string{filepath.Join(pod, "mount"), node.Symlink(pod, node.Base, "link") + "//mount"}
 	results := make([]error, 32)
@@ -265,10 +265,10 @@ func ensureInContainer(args []string, ready func()) error {
 	return nil
 }
 
-func init() { faults.Register("ensure", ensureInContainer) }
+func init() { scratchnode.Register("ensure", ensureInContainer) }
 
 func TestADriversNextContainerKnowsItsReadOnlyBind(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged, path := node.Tmpfs(node.CSIStaged("pv")), filepath.Join(node.Pod(), "mount")
 
 	for range 2 {
@@ -318,7 +318,7 @@ func TestAMountThatLandsLateIsUndone(t *testing.T) {
 	for name, call := range mountCalls {
 		for _, kind := range []string{"bind", "rbind"} {
 			t.Run(name+" "+kind, func(t *testing.T) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				host, path := node.HostDir("db"), node.MountPoint()
 				node.Fill(node.Tmpfs(host, "child"), "file")
 				before := node.Mounts(node.Base)
@@ -334,7 +334,7 @@ func TestAMountThatLandsLateIsUndone(t *testing.T) {
 }
 
 func TestUndoingALateMountTakesNoOtherLayer(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.Fill(node.Tmpfs(node.MountPoint()), "earlier")
 	giveUpOn(t, mountutil.MountContext, bindSpec(node.HostDir(), path))()
 	giveUpOn(t, mountutil.MountContext, mountutil.Spec{Source: "tmpfs", Target: path, FSType: "tmpfs", Options: []string{"remount", "size=1m"}})()
@@ -350,7 +350,7 @@ func TestUndoingALateMountTakesNoOtherLayer(t *testing.T) {
 }
 
 func TestARetryWaitsForTheMountThatItGaveUpOn(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	spec := bindSpec(node.HostDir(), node.MountPoint())
 	land := giveUpOn(t, mountutil.EnsureMounted, spec)
 
@@ -365,7 +365,7 @@ func TestARetryWaitsForTheMountThatItGaveUpOn(t *testing.T) {
 }
 
 func TestABadSpecChangesNothing(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, pod := node.HostDir(), node.Pod()
 	target := filepath.Join(pod, "new", "mount")
 	t.Chdir(pod)
@@ -391,7 +391,7 @@ func TestABadSpecChangesNothing(t *testing.T) {
 }
 
 func TestAnotherMountersErrorLosesItsSecrets(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	spec := mountutil.Spec{Source: "//server.invalid/share", Target: node.MountPoint(), FSType: "cifs", SensitiveOptions: []string{"password=hunter2"}}
 	talkative := mountingBy(func(func() error) error {
 		return fmt.Errorf("%w: %w", unix.EACCES, mountutil.NewMountError(mountutil.FormatFailed, "hunter2 was refused"))
@@ -409,7 +409,7 @@ func TestAnotherMountersErrorLosesItsSecrets(t *testing.T) {
 }
 
 func TestAMismatchNamesNoSensitiveFlag(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	spec := mountutil.Spec{Source: "tmpfs", Target: node.Tmpfs(node.MountPoint()), FSType: "tmpfs", SensitiveOptions: []string{"noexec"}}
 
 	err := mountutil.EnsureMounted(t.Context(), nil, spec)
@@ -419,7 +419,7 @@ func TestAMismatchNamesNoSensitiveFlag(t *testing.T) {
 }
 
 func TestEnsureMountedDoesNotTrustAMounterThatMountsNothing(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	spec := bindSpec(node.HostDir(), filepath.Join(node.Pod(), "mount"))
 
 	require.ErrorContains(t, mountutil.EnsureMounted(t.Context(), mountingBy(func(func() error) error { return nil }), spec), "nothing is mounted")
@@ -428,7 +428,7 @@ func TestEnsureMountedDoesNotTrustAMounterThatMountsNothing(t *testing.T) {
 }
 
 func TestAMountThatIsSlowerThanEveryDeadlineLandsForARetry(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	spec := bindSpec(node.HostDir(), node.MountPoint())
 	slow := mountingBy(func(mountForReal func() error) error {
 		time.Sleep(1500 * time.Millisecond)
@@ -441,7 +441,7 @@ func TestAMountThatIsSlowerThanEveryDeadlineLandsForARetry(t *testing.T) {
 }
 
 func TestADeadVolumeIsNotReplacedByItsBareStagingPath(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.DeadFUSE(node.MountPoint()).Path
 
 	require.ErrorContains(t, mountutil.EnsureMounted(t.Context(), nil, bindSpec(node.CSIStaged("pv"), path)), "stage the volume again")
@@ -450,7 +450,7 @@ func TestADeadVolumeIsNotReplacedByItsBareStagingPath(t *testing.T) {
 }
 
 func TestEnsureMountedTellsTheDirectoriesOfADiskApart(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := node.CSIStaged("pv")
 	whole := mountutil.Spec{Source: node.Disk(staged), Target: node.Bind(node.Mkdir(staged, "dir"), node.MountPoint()), FSType: "ext4"}
 	require.ErrorIs(t, mountutil.EnsureMounted(t.Context(), nil, whole), mountutil.ErrMismatch)

@@ -6,12 +6,12 @@ import (
 	mount "k8s.io/mount-utils"
 	"k8s.io/utils/exec"
 
-	"github.com/unstick/unstick/internal/mount/blank"
+	"github.com/unstick/unstick/internal/mount/formatguard"
 )
 
 // ErrNotBlank means that a disk in which blkid found nothing may hold data, and was not formatted. GetDiskFormat wraps it.
 // FormatAndMount keeps only its text, in a MountError of the type GetDiskFormatFailed.
-var ErrNotBlank = blank.ErrNotBlank
+var ErrNotBlank = formatguard.ErrNotBlank
 
 // SafeFormatAndMount formats a blank disk before it mounts it. It has upstream's fields, the embedded Interface
 // and Exec, and may be built by a literal.
@@ -44,7 +44,7 @@ func WithMaxConcurrentFormat(n int, timeout time.Duration) Option {
 // being zeroed. The copy formats over the traces of an earlier file system. It still keeps an intact one,
 // refuses a disk that cannot be read, and counts towards m's limit on concurrent formats.
 func (m *SafeFormatAndMount) AssumeNew() *SafeFormatAndMount {
-	guard := blank.Around(m.Exec)
+	guard := formatguard.Around(m.Exec)
 	guard.IsNew = true
 	copied := *m
 	copied.Exec = guard
@@ -54,7 +54,7 @@ func (m *SafeFormatAndMount) AssumeNew() *SafeFormatAndMount {
 // guarded returns a copy, because callers read and replace Exec.
 func (m *SafeFormatAndMount) guarded() *mount.SafeFormatAndMount {
 	copied := mount.SafeFormatAndMount(*m)
-	copied.Exec = blank.Around(m.Exec)
+	copied.Exec = formatguard.Around(m.Exec)
 	return &copied
 }
 
@@ -82,7 +82,7 @@ func GuardFormat(e exec.Interface) exec.Interface {
 	if e == nil {
 		e = exec.New()
 	}
-	guard := blank.Around(e)
+	guard := formatguard.Around(e)
 	guard.Always = true
 	return guard
 }

@@ -18,7 +18,7 @@ import (
 	"k8s.io/utils/exec"
 	testingexec "k8s.io/utils/exec/testing"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -48,7 +48,7 @@ func overwrite(t *testing.T, device string, data []byte) {
 	require.NoError(t, file.Close())
 }
 
-func requireRefusal(t *testing.T, node *faults.Node, device string) error {
+func requireRefusal(t *testing.T, node *scratchnode.Node, device string) error {
 	t.Helper()
 	mounter, watcher := guardedMounter()
 	path := node.MountPoint()
@@ -70,7 +70,7 @@ func requireRefusal(t *testing.T, node *faults.Node, device string) error {
 }
 
 func TestGuardFormatRefusesADiskThatCannotBeRead(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	assert.ErrorIs(t, requireRefusal(t, node, node.UnreadableDevice()), unix.EIO)
 	assert.ErrorIs(t, requireRefusal(t, node, filepath.Join(node.Base, "missing")), unix.ENOENT)
 	assert.ErrorContains(t, requireRefusal(t, node, node.Device(0)), "size is 0")
@@ -96,7 +96,7 @@ func TestGuardFormatRefusesADamagedFileSystem(t *testing.T) {
 		"XFS with a group size": {400, 0, "mkfs.xfs -d agsize=77m", 512},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			image := node.Write("", node.Host, "image")
 			node.Must(os.Truncate(image, c.megabytes<<20))
 			mkfs := strings.Fields(c.mkfs)
@@ -113,8 +113,8 @@ func TestGuardFormatRefusesADamagedFileSystem(t *testing.T) {
 func TestGuardFormatsAdviceBringsTheFilesBack(t *testing.T) {
 	for _, fstype := range []string{"ext4", "xfs", "btrfs"} {
 		t.Run(fstype, func(t *testing.T) {
-			node := faults.NewNode(t)
-			faults.NeedProgram(t, "mkfs."+fstype)
+			node := scratchnode.NewNode(t)
+			scratchnode.NeedProgram(t, "mkfs."+fstype)
 			mounter, _ := guardedMounter()
 			device, path := node.Device(300), node.MountPoint()
 			require.NoError(t, mounter.FormatAndMount(device, path, fstype, nil))
@@ -140,7 +140,7 @@ func TestGuardFormatFormatsABlankDiskOnce(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // it never fails
 	for name, content := range map[string][]byte{"zeros": nil, "encrypted": noise} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			device, path := node.Device(16), node.MountPoint()
 			overwrite(t, device, content)
 			mounter, watcher := guardedMounter()
@@ -157,7 +157,7 @@ func TestGuardFormatFormatsABlankDiskOnce(t *testing.T) {
 }
 
 func TestGuardFormatDoesNotTakeBlkidsWordForAnIntactDisk(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	device := node.Disk(path)
 	node.Must(unix.Unmount(path, 0))
@@ -174,7 +174,7 @@ func TestGuardFormatDoesNotTakeBlkidsWordForAnIntactDisk(t *testing.T) {
 }
 
 func TestGuardFormatLeavesOtherCommandsAlone(t *testing.T) {
-	faults.NeedProgram(t, "blkid")
+	scratchnode.NeedProgram(t, "blkid")
 	_, err := mountutil.GuardFormat(nil).Command("blkid", "-s", "UUID", filepath.Join(t.TempDir(), "missing")).CombinedOutput()
 
 	var exit exec.ExitError
@@ -183,7 +183,7 @@ func TestGuardFormatLeavesOtherCommandsAlone(t *testing.T) {
 }
 
 // usedDevice returns a device with a file system that is not mounted.
-func usedDevice(node *faults.Node, fstype string) string {
+func usedDevice(node *scratchnode.Node, fstype string) string {
 	device := node.Device(300)
 	node.Run("mkfs."+fstype, "-q", device)
 	return device
@@ -192,7 +192,7 @@ func usedDevice(node *faults.Node, fstype string) string {
 func TestADiskThatWipefsHasClearedIsFormatted(t *testing.T) {
 	for _, fstype := range []string{"ext2", "ext4", "xfs", "btrfs"} {
 		t.Run(fstype, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			device, path := usedDevice(node, fstype), node.MountPoint()
 			node.Run("wipefs", "--all", device)
 
@@ -209,7 +209,7 @@ func TestADiskThatWipefsHasClearedIsFormatted(t *testing.T) {
 }
 
 func TestANewVolumeIsFormattedDespiteAnEarlierOwnersTraces(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device, path := usedDevice(node, "ext4"), node.MountPoint()
 	overwrite(t, device, make([]byte, 4096))
 	for _, e := range []exec.Interface{exec.New(), mountutil.GuardFormat(nil)} {
@@ -232,7 +232,7 @@ func TestANewVolumeIsFormattedDespiteAnEarlierOwnersTraces(t *testing.T) {
 }
 
 func TestALogicalVolumeIsFormattedDespiteTheTracesInItsExtents(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device := usedDevice(node, "ext4")
 	overwrite(t, device, make([]byte, 4096)) // as lvcreate does
 	mounter, _ := guardedMounter()
@@ -261,7 +261,7 @@ func (o ownCommands) Command(name string, args ...string) exec.Cmd {
 }
 
 func TestAnExecWithItsOwnCommandsIsGuardedOnARealDevice(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device := usedDevice(node, "ext4")
 	overwrite(t, device, make([]byte, 4096))
 
@@ -271,7 +271,7 @@ func TestAnExecWithItsOwnCommandsIsGuardedOnARealDevice(t *testing.T) {
 }
 
 func TestAFakeExecSeesUpstreamsCalls(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	script := func(calls *[][]string) exec.Interface {
 		fake := new(testingexec.FakeExec)
 		for _, exit := range []error{testingexec.FakeExitError{Status: 2}, nil} {

@@ -9,26 +9,26 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestMain(m *testing.M) {
 	// The promises' tests wait out the real times.
 	deadline.Shorten(deadline.Silence, time.Second)
-	faults.Main(m)
+	scratchnode.Main(m)
 }
 
 // withEachMounter runs a test with our mounter, with a driver's wrapper around it, and with upstream's.
 func withEachMounter(t *testing.T, test func(t *testing.T, mounter mountutil.Interface)) {
 	t.Helper()
 	t.Run("ours", func(t *testing.T) { test(t, mountutil.New("")) })
-	t.Run("wrapped", func(t *testing.T) { test(t, &faults.Recorder{Interface: mountutil.New("")}) })
+	t.Run("wrapped", func(t *testing.T) { test(t, &scratchnode.Recorder{Interface: mountutil.New("")}) })
 	t.Run("upstream", func(t *testing.T) { test(t, mount.New("")) })
 }
 
 // cleanUp also requires that no mount outside path has changed.
-func cleanUp(t *testing.T, node *faults.Node, path string, mounter mountutil.Interface) {
+func cleanUp(t *testing.T, node *scratchnode.Node, path string, mounter mountutil.Interface) {
 	t.Helper()
 	others := node.MountsOutside(path)
 	require.NoError(t, mountutil.CleanupMountPoint(path, mounter, false))

@@ -14,7 +14,7 @@ import (
 	"k8s.io/klog/v2/ktesting"
 	utilexec "k8s.io/utils/exec"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -42,7 +42,7 @@ func TestNewReturnsWhatDriversAssert(t *testing.T) {
 }
 
 func TestOnlyWhatNeedsACommandRunsOne(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	node.Tmpfs("/run") // for libmount's utab, in this test's namespace only
 	t.Cleanup(func() { node.Must(unix.Unmount("/run", unix.MNT_DETACH)) })
 	mounts, umounts := wrapCommand(t, "mount", ""), wrapCommand(t, "umount", "")
@@ -84,7 +84,7 @@ func TestNetworkMountsGoThroughTheMounterPath(t *testing.T) {
 
 func TestAReadOnlyBindKeepsItsSourcesRestrictions(t *testing.T) {
 	for _, mounter := range []mountutil.Interface{mountutil.New(""), mountutil.NewExec("")} {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		source := node.Mount("tmpfs", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC|unix.MS_NOSYMFOLLOW, "", node.Host, "source")
 		path := node.MountPoint()
 
@@ -95,7 +95,7 @@ func TestAReadOnlyBindKeepsItsSourcesRestrictions(t *testing.T) {
 }
 
 func TestAFailedReadOnlyBindLeavesNoWritableMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	assert.Error(t, mountutil.NewWithoutSystemd("").Mount(node.DeadFUSE(node.Host, "dead").Path, path, "", []string{"bind", "ro"}))
 	node.RequireMounted(0, path)
@@ -106,7 +106,7 @@ func TestAFailedReadOnlyBindLeavesNoWritableMount(t *testing.T) {
 }
 
 func TestSensitiveOptionsReachNoLogAndNoError(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true), ktesting.Verbosity(10)))
 	klog.SetLoggerWithOptions(logger, klog.ContextualLogger(true))
 	t.Cleanup(klog.ClearLogger)
@@ -126,8 +126,8 @@ func TestSensitiveOptionsReachNoLogAndNoError(t *testing.T) {
 }
 
 func TestFormatAndMountWorksOnOurMounter(t *testing.T) {
-	node := faults.NewNode(t)
-	faults.NeedProgram(t, "blkid")
+	node := scratchnode.NewNode(t)
+	scratchnode.NeedProgram(t, "blkid")
 	mounter := mountutil.NewSafeFormatAndMount(mountutil.NewWithoutSystemd(""), utilexec.New())
 	device, path := node.Device(8), node.MountPoint()
 
@@ -139,7 +139,7 @@ func TestFormatAndMountWorksOnOurMounter(t *testing.T) {
 }
 
 func TestUnmountReturnsOnAHungMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	mounter := new(mountutil.Mounter)
 	path := node.MountPoint()
 	node.HungFUSE(path)
@@ -154,7 +154,7 @@ func TestUnmountReturnsOnAHungMount(t *testing.T) {
 	require.True(t, fuse.Connected())
 
 	// Unlike umount -f, it only detaches, so the other pods keep their connection.
-	node.Hold(faults.Here, faults.Handle, node.Bind(fuse.Path, path))
+	node.Hold(scratchnode.Here, scratchnode.Handle, node.Bind(fuse.Path, path))
 	require.NoError(t, mounter.UnmountWithForce(path, time.Millisecond))
 	require.True(t, fuse.Connected())
 	node.RequireMounted(0, path)

@@ -3,7 +3,7 @@ package mountutil
 import (
 	"context"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -23,7 +23,7 @@ func Probe(ctx context.Context, path string) (Health, error) {
 // DeviceReleased reports whether no file system has the block device mounted, in any namespace, and nothing else
 // has claimed it. That is the proof to get before a detach. A node whose device has vanished is released.
 func DeviceReleased(device string) (bool, error) {
-	if _, err := at.Clean(device); err != nil {
+	if _, err := dirfd.Clean(device); err != nil {
 		return false, report.PathError("check", device, err)
 	}
 	// A missing node is an error, since in a container it says nothing about the device.

@@ -13,12 +13,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestProbe(t *testing.T) {
-	node := faults.NewNode(t, faults.PrivateRoot)
+	node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 	hidden := node.Tmpfs(node.MountPoint())
 	node.HideMounts()
 	for path, want := range map[string]mountutil.Health{
@@ -49,8 +49,8 @@ func TestProbeRefusesBadInput(t *testing.T) {
 }
 
 func TestQueriesSurfaceABrokenMount(t *testing.T) {
-	node := faults.NewNode(t)
-	for _, fuse := range []*faults.FUSE{node.DeadFUSE(node.MountPoint()), node.ErringFUSE(unix.ESTALE, node.MountPoint())} {
+	node := scratchnode.NewNode(t)
+	for _, fuse := range []*scratchnode.FUSE{node.DeadFUSE(node.MountPoint()), node.ErringFUSE(unix.ESTALE, node.MountPoint())} {
 		_, err := mountutil.New("").IsMountPoint(fuse.Path)
 		assert.True(t, mountutil.IsCorruptedMnt(err), "%v", err)
 
@@ -61,7 +61,7 @@ func TestQueriesSurfaceABrokenMount(t *testing.T) {
 }
 
 func TestQueriesReturnOnAHungMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	mounter := mountutil.New("")
 	staged := node.HungFUSE(node.Root, "plugins", "staged").Path
 	path := node.Bind(staged, node.MountPoint())
@@ -89,7 +89,7 @@ func TestQueriesReturnOnAHungMount(t *testing.T) {
 }
 
 func TestGetMountRefsKeepsTheDirectoriesOfOneShareApart(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	share := node.Tmpfs(node.Host, "share")
 	first := node.Bind(node.Mkdir(share, "pv1"), node.MountPoint())
 	again := node.Bind(node.Mkdir(share, "pv1"), node.MountPoint())
@@ -104,7 +104,7 @@ func TestGetMountRefsKeepsTheDirectoriesOfOneShareApart(t *testing.T) {
 }
 
 func TestTheTableIsDecodedWhateverBytesItHolds(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	var everyByte []byte
 	for b := byte(1); b != 0; b++ {
 		if b != '/' {
@@ -141,7 +141,7 @@ func TestTheTableIsDecodedWhateverBytesItHolds(t *testing.T) {
 }
 
 func TestListMissesNoMountWhileTheTableChanges(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	const count = 300
 	var early []string
 	for i := range count {

@@ -13,15 +13,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/teardown/evict"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestNothingIsPublishedFromABareStagingPath(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		staged, target := node.CSIStaged("pv"), filepath.Join(node.Pod(), "mount")
 		blockStaged := node.Mkdir(node.Root, "plugins/kubernetes.io/csi/volumeDevices/staging/pv")
 		for _, source := range []string{
@@ -40,7 +40,7 @@ func TestNothingIsPublishedFromABareStagingPath(t *testing.T) {
 }
 
 func TestAFakeMayPublishWhatItHasStaged(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fake, staged := mountutil.NewFakeMounter(nil), node.CSIStaged("pv")
 
 	require.NoError(t, mountutil.EnsureMounted(t.Context(), fake, mountutil.Spec{Source: "/dev/fake", Target: staged}))
@@ -50,7 +50,7 @@ func TestAFakeMayPublishWhatItHasStaged(t *testing.T) {
 }
 
 func TestADriverThatLacksTheKubeletsDirectoryIsTold(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	root := filepath.Join(node.Base, "var/lib/kubelet")
 	for _, target := range []string{
 		"pods/0b1e/volumes/kubernetes.io~csi/pv/mount",
@@ -67,7 +67,7 @@ func TestADriverThatLacksTheKubeletsDirectoryIsTold(t *testing.T) {
 func TestADriverWhoseMountsDoNotPropagateIsTold(t *testing.T) {
 	for name, propagation := range map[string]uintptr{"None": unix.MS_PRIVATE, "HostToContainer": unix.MS_SLAVE} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			rel, err := filepath.Rel(node.Root, node.Driver("disk.example.com").Target(node.Pod(), "pv"))
 			node.Must(err)
 			inContainer := node.Bind(node.Root, node.Base, "container")
@@ -84,15 +84,15 @@ func TestADriverWhoseMountsDoNotPropagateIsTold(t *testing.T) {
 }
 
 func TestWhatHasGoneReadOnlyIsNotPassedOffAsWritable(t *testing.T) {
-	for name, fail := range map[string]func(node *faults.Node, path string){
-		"after an error": (*faults.Node).FailToReadOnly,
-		"as before Linux 6.15": func(node *faults.Node, path string) {
+	for name, fail := range map[string]func(node *scratchnode.Node, path string){
+		"after an error": (*scratchnode.Node).FailToReadOnly,
+		"as before Linux 6.15": func(node *scratchnode.Node, path string) {
 			other := node.Bind(path, node.MountPoint())
 			node.Must(unix.Mount("", other, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			staged, fresh := node.CSIStaged("pv"), filepath.Join(node.Pod(), "mount")
 			stage, publish := mountutil.Spec{Source: node.Disk(staged), Target: staged}, bindSpec(staged, node.MountPoint())
 			require.NoError(t, mountutil.EnsureMounted(t.Context(), nil, publish))
@@ -114,8 +114,8 @@ func TestWhatHasGoneReadOnlyIsNotPassedOffAsWritable(t *testing.T) {
 }
 
 func TestAnOverlayWithoutAnUpperDirectoryHasNotFailed(t *testing.T) {
-	faults.NeedRoot(t)
-	node := faults.NewNode(t)
+	scratchnode.NeedRoot(t)
+	node := scratchnode.NewNode(t)
 	spec := mountutil.Spec{Source: "overlay", Target: node.MountPoint(), FSType: "overlay", Options: []string{"lowerdir=" + node.HostDir() + ":" + node.HostDir()}}
 
 	require.NoError(t, mountutil.EnsureMounted(t.Context(), nil, spec))
@@ -125,7 +125,7 @@ func TestAnOverlayWithoutAnUpperDirectoryHasNotFailed(t *testing.T) {
 
 func TestAFailedMountNamesTheDisksHolder(t *testing.T) {
 	withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		device := unmountedDisk(node)
 		claim, err := os.OpenFile(device, os.O_RDONLY|os.O_EXCL, 0)
 		node.Must(err)
@@ -139,7 +139,7 @@ func TestAFailedMountNamesTheDisksHolder(t *testing.T) {
 }
 
 func TestAFailedMountOfAnXFSCloneSuggestsNouuid(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	image, original := node.Write("", node.Host, "image"), node.MountPoint()
 	node.Must(os.Truncate(image, 300<<20))
 	node.Run("mkfs.xfs", "-q", image)
@@ -155,10 +155,10 @@ func TestAFailedMountOfAnXFSCloneSuggestsNouuid(t *testing.T) {
 }
 
 func TestADiskThatIsWritableElsewhereCanBeMountedReadOnly(t *testing.T) {
-	for name, mountDisk := range map[string]func(*faults.Node, ...string) string{"ext4": (*faults.Node).Disk, "xfs": (*faults.Node).XFSDisk} {
+	for name, mountDisk := range map[string]func(*scratchnode.Node, ...string) string{"ext4": (*scratchnode.Node).Disk, "xfs": (*scratchnode.Node).XFSDisk} {
 		t.Run(name, func(t *testing.T) {
 			withEachMounter(t, func(t *testing.T, mounter mountutil.Interface) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				first := node.MountPoint()
 				spec := mountutil.Spec{Source: mountDisk(node, first), Target: node.MountPoint(), FSType: name, Options: []string{"noexec,ro"}}
 
@@ -177,14 +177,14 @@ func TestADiskThatIsWritableElsewhereCanBeMountedReadOnly(t *testing.T) {
 }
 
 func init() {
-	faults.Register("view", func(args []string, ready func()) error {
+	scratchnode.Register("view", func(args []string, ready func()) error {
 		defer ready()
 		return mountutil.EnsureMounted(context.Background(), nil, mountutil.Spec{Source: args[0], Target: args[1], Options: []string{"ro"}})
 	})
 }
 
 func TestADriversNextContainerKnowsItsReadOnlyView(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device, path := node.Disk(node.MountPoint()), filepath.Join(node.Pod(), "mount")
 
 	for range 2 {
@@ -195,8 +195,8 @@ func TestADriversNextContainerKnowsItsReadOnlyView(t *testing.T) {
 }
 
 func TestAnImmutableMountPointIsNamed(t *testing.T) {
-	faults.NeedRoot(t)
-	node := faults.NewNode(t)
+	scratchnode.NeedRoot(t)
+	node := scratchnode.NewNode(t)
 	disk := node.MountPoint()
 	node.Disk(disk)
 	path, file, dir := node.Mkdir(disk, "mount"), node.Write("", disk, "device"), node.Mkdir(disk, "dir")
@@ -206,7 +206,7 @@ func TestAnImmutableMountPointIsNamed(t *testing.T) {
 	node.Must(unix.Mount(node.Device(1), file, "", unix.MS_BIND, ""))
 
 	assert.NoError(t, mountutil.EnsureMounted(t.Context(), nil, bindSpec(node.HostDir(), path)), "a replacement needs no new mount point")
-	entry, err := at.Open(path)
+	entry, err := dirfd.Open(path)
 	node.Must(err)
 	assert.ErrorContains(t, evict.Remove(entry), "it is immutable (chattr -i")
 	entry.Close()

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
-	"github.com/unstick/unstick/internal/sys/kernel"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -28,12 +28,12 @@ func writeAsAContainer(path string) error {
 func TestAFailedReplacementLeavesTheTargetCovered(t *testing.T) {
 	for name, kill := range deaths {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			host, path := node.HostDir("db"), node.MountPoint()
 			kill(node, path)
 			before := node.Mounts(path)[0]
 			failing := mountingBy(func(func() error) error {
-				if kernel.Try(kernel.OpenTree) {
+				if features.Try(features.OpenTree) {
 					assert.Error(t, writeAsAContainer(path), "during the attempt")
 				}
 				return errServerAway
@@ -53,7 +53,7 @@ func TestAFailedReplacementLeavesTheTargetCovered(t *testing.T) {
 			node.RequireMounted(1, path)
 			assert.Error(t, writeAsAContainer(path))
 			assert.Equal(t, mountutil.Dead, stats(t, path).Health)
-			if before.Type == "fuse.faults" && kernel.Try(kernel.OpenTree) {
+			if before.Type == "fuse.faults" && features.Try(features.OpenTree) {
 				assert.Equal(t, before.Type, node.Mounts(path)[0].Type)
 			}
 			require.NoError(t, mountutil.EnsureMounted(t.Context(), nil, bindSpec(host, path)))
@@ -65,7 +65,7 @@ func TestAFailedReplacementLeavesTheTargetCovered(t *testing.T) {
 }
 
 func TestAStandInIsNoVolumeAndGoesInACleanup(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := node.CSIStaged("pv")
 	spec := mountutil.Spec{Source: node.Disk(staged), Target: staged, FSType: "ext4", Options: []string{"nonsense"}}
 	node.ShutDownDisk(staged)
@@ -79,15 +79,15 @@ func TestAStandInIsNoVolumeAndGoesInACleanup(t *testing.T) {
 }
 
 func TestNoWriteReachesTheNodesDiskWhileADeadBindIsReplaced(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	probe := node.Tmpfs(node.MountPoint())
 	tree, err := unix.OpenTree(unix.AT_FDCWD, node.Tmpfs(node.MountPoint()), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err == nil {
-		defer at.Close(tree)
+		defer dirfd.Close(tree)
 		const beneath = 0x200
 		err = unix.MoveMount(tree, "", unix.AT_FDCWD, probe, unix.MOVE_MOUNT_F_EMPTY_PATH|beneath)
 	}
-	if err != nil || !kernel.Try(kernel.OpenTree) {
+	if err != nil || !features.Try(features.OpenTree) {
 		t.Skip("needs Linux 6.5")
 	}
 	for range 20 {
@@ -114,7 +114,7 @@ func TestNoWriteReachesTheNodesDiskWhileADeadBindIsReplaced(t *testing.T) {
 }
 
 func TestAReplacementTakesNothingOffItsSource(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged, path := node.Tmpfs(node.CSIStaged("pv")), node.DeadFUSE(node.MountPoint()).Path
 	// A neighbour has a layer on its own bind of the source, which the source does not have.
 	neighbour := node.Bind(staged, node.MountPoint())
@@ -130,7 +130,7 @@ func TestAReplacementTakesNothingOffItsSource(t *testing.T) {
 }
 
 func TestTheHostGetsTheMountThatADriversContainerHasReplaced(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged, path := node.Fill(node.Tmpfs(node.CSIStaged("pv")), "db"), node.CSIVolume(node.Pod(), "pv")
 	node.DeadFUSE(path)
 
@@ -144,10 +144,10 @@ func TestTheHostGetsTheMountThatADriversContainerHasReplaced(t *testing.T) {
 
 func TestAFailingMountThatIsInUseStays(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse := node.HealthyFUSE(node.MountPoint())
-	node.Hold(faults.Here, faults.WorkingDirectory, fuse.Path)
-	fuse.Become(faults.Server{Errno: unix.EIO})
+	node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, fuse.Path)
+	fuse.Become(scratchnode.Server{Errno: unix.EIO})
 	before := node.Mounts(node.Base)
 
 	for _, spec := range []mountutil.Spec{{Source: "faults", Target: fuse.Path, FSType: "fuse"}, bindSpec(node.HostDir(), fuse.Path)} {
@@ -156,16 +156,16 @@ func TestAFailingMountThatIsInUseStays(t *testing.T) {
 	}
 
 	assert.Equal(t, before, node.Mounts(node.Base))
-	fuse.Become(faults.Server{})
+	fuse.Become(scratchnode.Server{})
 	assert.Equal(t, mountutil.Healthy, stats(t, fuse.Path).Health)
 }
 
 func TestAReplacementKeepsTheMountPointsModeAndOwner(t *testing.T) {
-	faults.NeedRoot(t)
+	scratchnode.NeedRoot(t)
 	for name, layers := range map[string]int{"one layer": 1, "a stack": 2} {
 		for kind, kill := range deaths {
 			t.Run(name+" of "+kind, func(t *testing.T) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				path := node.MountPoint()
 				node.Must(errors.Join(os.Chown(path, 1000, 2000), unix.Chmod(path, 0o2777)))
 				for range layers - 1 {
@@ -185,17 +185,17 @@ func TestAReplacementKeepsTheMountPointsModeAndOwner(t *testing.T) {
 }
 
 func TestABindWhoseSourceWasMadeAgainIsReplaced(t *testing.T) {
-	for name, create := range map[string]func(node *faults.Node, source string){
-		"a directory": func(node *faults.Node, source string) { node.Mkdir(source) },
-		"a file":      func(node *faults.Node, source string) { node.Write("", source) },
-		"a device": func(node *faults.Node, source string) {
+	for name, create := range map[string]func(node *scratchnode.Node, source string){
+		"a directory": func(node *scratchnode.Node, source string) { node.Mkdir(source) },
+		"a file":      func(node *scratchnode.Node, source string) { node.Write("", source) },
+		"a device": func(node *scratchnode.Node, source string) {
 			var st unix.Stat_t
 			node.Must(unix.Stat(node.Device(1), &st))
 			node.Must(unix.Mknod(source, unix.S_IFBLK|0o600, int(st.Rdev)))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			spec := bindSpec(filepath.Join(node.Host, "source"), filepath.Join(node.Pod(), "mount"))
 			create(node, spec.Source)
 			require.NoError(t, mountutil.EnsureMounted(t.Context(), nil, spec))

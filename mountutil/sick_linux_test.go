@@ -13,23 +13,23 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 // deaths holds ways to leave a dead mount at a path.
-var deaths = map[string]func(node *faults.Node, path string){
-	"FUSE without a server":   func(node *faults.Node, path string) { node.DeadFUSE(path) },
-	"FUSE behind its cache":   func(node *faults.Node, path string) { node.CachingFUSE(path).Kill() },
-	"a stale handle":          func(node *faults.Node, path string) { node.ErringFUSE(unix.ESTALE, path) },
-	"XFS that has shut down":  func(node *faults.Node, path string) { node.XFSDisk(path); node.ShutDownDisk(path) },
-	"ext4 that has shut down": func(node *faults.Node, path string) { node.Disk(path); node.ShutDownDisk(path) },
+var deaths = map[string]func(node *scratchnode.Node, path string){
+	"FUSE without a server":   func(node *scratchnode.Node, path string) { node.DeadFUSE(path) },
+	"FUSE behind its cache":   func(node *scratchnode.Node, path string) { node.CachingFUSE(path).Kill() },
+	"a stale handle":          func(node *scratchnode.Node, path string) { node.ErringFUSE(unix.ESTALE, path) },
+	"XFS that has shut down":  func(node *scratchnode.Node, path string) { node.XFSDisk(path); node.ShutDownDisk(path) },
+	"ext4 that has shut down": func(node *scratchnode.Node, path string) { node.Disk(path); node.ShutDownDisk(path) },
 }
 
 func TestIsMountPointPassesNoDeadMount(t *testing.T) {
 	for name, kill := range deaths {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.MountPoint()
 			kill(node, path)
 
@@ -42,7 +42,7 @@ func TestIsMountPointPassesNoDeadMount(t *testing.T) {
 }
 
 func TestIsLikelyNotMountPointSurfacesAShutDownXFS(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	node.XFSDisk(path)
 	node.ShutDownDisk(path)
@@ -51,12 +51,12 @@ func TestIsLikelyNotMountPointSurfacesAShutDownXFS(t *testing.T) {
 
 	assert.ErrorIs(t, err, unix.EIO)
 	assert.True(t, mountutil.IsCorruptedMnt(err))
-	cleanUp(t, node, path, &faults.Recorder{Interface: mountutil.New("")})
+	cleanUp(t, node, path, &scratchnode.Recorder{Interface: mountutil.New("")})
 }
 
 func TestQueriesWaitForASlowServerOnlyWhereTheTableCannotAnswer(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.SlowFUSE(2500*time.Millisecond, node.MountPoint()).Path
 	var queries sync.WaitGroup
 	ask := func(want bool, query func(string) (bool, error), path string) {
@@ -82,7 +82,7 @@ func TestAQueryInsideAHungMountEnds(t *testing.T) {
 		t.Skip("it waits for 20 s")
 	}
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 
 	exists, err := mountutil.PathExists(filepath.Join(node.HungFUSE(node.MountPoint()).Path, "file"))
 
@@ -92,7 +92,7 @@ func TestAQueryInsideAHungMountEnds(t *testing.T) {
 }
 
 func TestQueriesOfAHungMountsBindsShareTheirWait(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := node.HungFUSE(node.Root, "plugins", "staged").Path
 	before := runtime.NumGoroutine()
 	var queries sync.WaitGroup
@@ -118,7 +118,7 @@ func TestQueriesOfAHungMountsBindsShareTheirWait(t *testing.T) {
 }
 
 func TestADeadFileSystemsStagingPathsDoNotKeepEachOther(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	first := node.DeadFUSE(node.CSIStaged("first")).Path
 	second := node.Bind(first, node.CSIStaged("second"))
 
@@ -136,7 +136,7 @@ func TestADeadFileSystemsStagingPathsDoNotKeepEachOther(t *testing.T) {
 
 // A subPath of an updated configMap is such a bind, and so is a block volume whose disk was detached.
 func TestABindWhoseSourceWasDeletedIsStillAMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	mounter := mountutil.New("")
 	for _, name := range []string{"mount", "x (deleted)"} {
 		source := node.Write("", node.Host, "source")

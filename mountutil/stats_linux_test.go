@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -26,7 +26,7 @@ func stats(t *testing.T, path string) mountutil.Usage {
 }
 
 func TestStatsMeasuresAVolume(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := node.Mount("tmpfs", "tmpfs", 0, "size=4m,nr_inodes=10", node.CSIStaged("pv"))
 	node.Write(string(make([]byte, 1<<20)), staged, "file")
 
@@ -36,7 +36,7 @@ func TestStatsMeasuresAVolume(t *testing.T) {
 }
 
 func TestStatsMeasuresABlockVolume(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	assert.Equal(t, mountutil.Usage{TotalBytes: 3 << 20, Health: mountutil.Healthy}, stats(t, node.BindFile(node.Device(3), node.Pod(), "device")))
 
 	gone := stats(t, node.BindFile(node.Device(0), node.Pod(), "device"))
@@ -47,7 +47,7 @@ func TestStatsMeasuresABlockVolume(t *testing.T) {
 func TestStatsGivesTheCauseOfADeadVolume(t *testing.T) {
 	for name, kill := range deaths {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.MountPoint()
 			kill(node, path)
 
@@ -61,8 +61,8 @@ func TestStatsGivesTheCauseOfADeadVolume(t *testing.T) {
 
 func TestStatsTellsHungFromSlow(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
-	usage, err := mountutil.Stats(within(t, time.Second), node.ServedFUSE(faults.Server{Mute: true}, node.MountPoint()).Path)
+	node := scratchnode.NewNode(t)
+	usage, err := mountutil.Stats(within(t, time.Second), node.ServedFUSE(scratchnode.Server{Mute: true}, node.MountPoint()).Path)
 	require.NoError(t, err)
 	assert.Equal(t, mountutil.Hung, usage.Health)
 	assert.Contains(t, usage.Cause, "is hung: no answer")
@@ -71,7 +71,7 @@ func TestStatsTellsHungFromSlow(t *testing.T) {
 }
 
 func TestStatsFindsAVolumeThatHasGoneReadOnly(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := node.CSIStaged("pv")
 	node.Disk(staged)
 	writable, readOnly := node.Bind(staged, node.MountPoint()), node.MountPoint()
@@ -94,14 +94,14 @@ func TestStatsFindsAVolumeThatHasGoneReadOnly(t *testing.T) {
 }
 
 func TestStatsFindsNothingWrongWithWhatItCannotAsk(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	assert.Equal(t, mountutil.Usage{Health: mountutil.Unknown}, stats(t, node.ForeignFUSE(node.MountPoint()).Path))
-	declining := node.ServedFUSE(faults.Server{StatfsErrno: unix.EOPNOTSUPP}, node.MountPoint())
+	declining := node.ServedFUSE(scratchnode.Server{StatfsErrno: unix.EOPNOTSUPP}, node.MountPoint())
 	assert.Equal(t, mountutil.Usage{Health: mountutil.Healthy}, stats(t, declining.Path))
 }
 
 func TestStatsDoesNotMeasureTheDiskBeneathABarePath(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	assert.Equal(t, mountutil.Usage{Health: mountutil.NotMounted, Cause: "nothing is mounted at " + path}, stats(t, path))
 
@@ -110,7 +110,7 @@ func TestStatsDoesNotMeasureTheDiskBeneathABarePath(t *testing.T) {
 }
 
 func TestAbortFreesWhoeverIsBlockedAndUnmountsNothing(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse, neighbour := node.HungFUSE(node.CSIStaged("pv")), node.HungFUSE(node.MountPoint())
 	path := node.Bind(fuse.Path, node.MountPoint())
 	blocked := make(chan error)
@@ -128,7 +128,7 @@ func TestAbortFreesWhoeverIsBlockedAndUnmountsNothing(t *testing.T) {
 }
 
 func TestAbortCutsOnlyAServersMountPoint(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse, disk := node.HealthyFUSE(node.MountPoint()), node.MountPoint()
 	node.Disk(disk)
 	node.Fill(disk, "db")
@@ -142,7 +142,7 @@ func TestAbortCutsOnlyAServersMountPoint(t *testing.T) {
 }
 
 func TestStatsAndAbortRefuseBadInput(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse := node.HealthyFUSE(node.MountPoint())
 	t.Chdir(filepath.Dir(fuse.Path))
 	for want, c := range map[string]struct {
@@ -170,12 +170,12 @@ func recoverInContainer(args []string, ready func()) error {
 	)
 }
 
-func init() { faults.Register("recover", recoverInContainer) }
+func init() { scratchnode.Register("recover", recoverInContainer) }
 
 func TestADriverWithoutHostPIDRecoversAHungVolume(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.HungFUSE(node.MountPoint()).Path
-	node.Hold(faults.Here, faults.Handle, path)
+	node.Hold(scratchnode.Here, scratchnode.Handle, path)
 
 	require.NoError(t, node.StartContainer("recover", path).Wait())
 
@@ -185,9 +185,9 @@ func TestADriverWithoutHostPIDRecoversAHungVolume(t *testing.T) {
 
 func TestStatsMeasuresNoServerThatLeavesOnlyStatfsUnanswered(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 
-	usage, err := mountutil.Stats(within(t, time.Second), node.ServedFUSE(faults.Server{MuteStatfs: true}, node.MountPoint()).Path)
+	usage, err := mountutil.Stats(within(t, time.Second), node.ServedFUSE(scratchnode.Server{MuteStatfs: true}, node.MountPoint()).Path)
 
 	require.NoError(t, err)
 	assert.Equal(t, mountutil.Healthy, usage.Health)
@@ -196,7 +196,7 @@ func TestStatsMeasuresNoServerThatLeavesOnlyStatfsUnanswered(t *testing.T) {
 
 func TestStatsGivesAnUnknownFigureAsZero(t *testing.T) {
 	const unknown, block = math.MaxUint64, 4096
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	for figures, want := range map[[5]uint64]mountutil.Usage{
 		{10, 4, 3, 500, unknown}:          {TotalBytes: 10 * block, UsedBytes: 6 * block, AvailableBytes: 3 * block, TotalInodes: 500},
 		{10, unknown, unknown, 500, 100}:  {TotalBytes: 10 * block, TotalInodes: 500, FreeInodes: 100, UsedInodes: 400},
@@ -204,12 +204,12 @@ func TestStatsGivesAnUnknownFigureAsZero(t *testing.T) {
 		{1 << 62, 1 << 62, 1 << 62, 0, 0}: {TotalBytes: math.MaxInt64, AvailableBytes: math.MaxInt64},
 	} {
 		want.Health = mountutil.Healthy
-		assert.Equal(t, want, stats(t, node.ServedFUSE(faults.Server{Figures: figures}, node.MountPoint()).Path))
+		assert.Equal(t, want, stats(t, node.ServedFUSE(scratchnode.Server{Figures: figures}, node.MountPoint()).Path))
 	}
 }
 
 func TestStatsTellsFailingFromDead(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 
 	usage := stats(t, node.ErringFUSE(unix.EIO, node.MountPoint()).Path)
 

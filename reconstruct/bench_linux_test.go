@@ -7,15 +7,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 )
 
 // atEachSize runs a benchmark on a full node and on one of ten times that. The time per pod should be the same.
-func atEachSize(b *testing.B, run func(b *testing.B, node *faults.Node, fill func() []types.UID)) {
+func atEachSize(b *testing.B, run func(b *testing.B, node *scratchnode.Node, fill func() []types.UID)) {
 	for _, pods := range []int{250, 2500} {
 		b.Run(fmt.Sprintf("pods=%d", pods), func(b *testing.B) {
-			node := faults.NewNode(b)
+			node := scratchnode.NewNode(b)
 			b.ReportAllocs()
 			run(b, node, func() (uids []types.UID) {
 				for range pods {
@@ -30,7 +30,7 @@ func atEachSize(b *testing.B, run func(b *testing.B, node *faults.Node, fill fun
 }
 
 func BenchmarkScan(b *testing.B) {
-	atEachSize(b, func(b *testing.B, node *faults.Node, fill func() []types.UID) {
+	atEachSize(b, func(b *testing.B, node *scratchnode.Node, fill func() []types.UID) {
 		uids := fill()
 		for b.Loop() {
 			require.Len(b, scan(b, node).Pods, len(uids))
@@ -40,7 +40,7 @@ func BenchmarkScan(b *testing.B) {
 
 // BenchmarkScanOnePod is what the kubelet pays for each orphan. Most of it is one read of the mount table.
 func BenchmarkScanOnePod(b *testing.B) {
-	atEachSize(b, func(b *testing.B, node *faults.Node, fill func() []types.UID) {
+	atEachSize(b, func(b *testing.B, node *scratchnode.Node, fill func() []types.UID) {
 		uids := fill()
 		for b.Loop() {
 			require.Len(b, scan(b, node, reconstruct.OnlyPods(uids[0])).Pods, 1)
@@ -50,7 +50,7 @@ func BenchmarkScanOnePod(b *testing.B) {
 
 // BenchmarkRemoval plans the removal of every pod, and applies the plan.
 func BenchmarkRemoval(b *testing.B) {
-	atEachSize(b, func(b *testing.B, node *faults.Node, fill func() []types.UID) {
+	atEachSize(b, func(b *testing.B, node *scratchnode.Node, fill func() []types.UID) {
 		for range b.N {
 			b.StopTimer()
 			uids := fill()

@@ -9,25 +9,25 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 )
 
 func TestMain(m *testing.M) {
 	deadline.Shorten(2*time.Second, deadline.LastMountSilence)
-	faults.Main(m)
+	scratchnode.Main(m)
 }
 
 func uidOf(pod string) types.UID { return types.UID(filepath.Base(pod)) }
 
-func scan(t testing.TB, node *faults.Node, opts ...reconstruct.Option) *reconstruct.Node {
+func scan(t testing.TB, node *scratchnode.Node, opts ...reconstruct.Option) *reconstruct.Node {
 	t.Helper()
 	found, err := reconstruct.Scan(t.Context(), node.Root, opts...)
 	require.NoError(t, err)
 	return found
 }
 
-func scanPod(t *testing.T, node *faults.Node, pod string) reconstruct.Pod {
+func scanPod(t *testing.T, node *scratchnode.Node, pod string) reconstruct.Pod {
 	t.Helper()
 	for _, found := range scan(t, node).Pods {
 		if found.UID == uidOf(pod) {
@@ -39,12 +39,12 @@ func scanPod(t *testing.T, node *faults.Node, pod string) reconstruct.Pod {
 }
 
 // planRemoval plans as the kubelet does.
-func planRemoval(t *testing.T, node *faults.Node, pod string, opts ...reconstruct.PlanOption) *reconstruct.Plan {
+func planRemoval(t *testing.T, node *scratchnode.Node, pod string, opts ...reconstruct.PlanOption) *reconstruct.Plan {
 	t.Helper()
 	return scan(t, node, reconstruct.OnlyPods(uidOf(pod))).PlanRemoval([]types.UID{uidOf(pod)}, opts...)
 }
 
-func planRelease(t *testing.T, node *faults.Node, pod string) *reconstruct.Plan {
+func planRelease(t *testing.T, node *scratchnode.Node, pod string) *reconstruct.Plan {
 	t.Helper()
 	plan, err := scan(t, node).PlanRelease([]types.UID{uidOf(pod)})
 	require.NoError(t, err)

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 )
 
@@ -20,7 +20,7 @@ var namesWithSlashes = []string{
 
 func TestAVolumeWithSlashesInItsNameKeepsItsSubPaths(t *testing.T) {
 	for _, name := range namesWithSlashes {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		pod, data := node.Pod(), node.HostDir("db")
 		target := node.Bind(data, node.Driver("disk.csi.azure.com").Target(pod, name))
 		subPaths := []string{node.Bind(data, pod, "volume-subpaths", name, "7/0"), node.BindFile(filepath.Join(data, "db"), pod, "volume-subpaths", name, "app/1")}
@@ -44,7 +44,7 @@ func TestAVolumeWithSlashesInItsNameKeepsItsSubPaths(t *testing.T) {
 }
 
 func TestFilesOnTheWayToADeepSubPathAreKept(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	dirs := []string{
 		node.Fill(node.Mkdir(pod, "volume-subpaths/subscriptions/a/disks/d/app/0"), "log"),
@@ -59,7 +59,7 @@ func TestFilesOnTheWayToADeepSubPathAreKept(t *testing.T) {
 }
 
 func TestAVolumeWithSlashesIsFoundWhereAnOldKubeletStagedIt(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod, name := node.Pod(), namesWithSlashes[0]
 	staged := node.Tmpfs(node.Root, "plugins/kubernetes.io/csi/pv", name, "globalmount")
 	node.Mkdir(node.Driver("disk.csi.azure.com").Target(pod, name))

@@ -11,13 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 func TestAPlanThatCannotBeAppliedIsAnErrorAndChangesNothing(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	files := node.Fill(node.PodVolume(pod, "empty-dir", "scratch"), "own")
 	text, err := json.Marshal(planRemoval(t, node, pod))
@@ -40,7 +40,7 @@ func TestAPlanThatCannotBeAppliedIsAnErrorAndChangesNothing(t *testing.T) {
 }
 
 func TestAStepThatIsTakenOutDoesNotRunAndHoldsBackWhatNeedsIt(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	spared, other := node.Fill(node.PodVolume(pod, "empty-dir", "a"), "own"), node.Fill(node.PodVolume(pod, "empty-dir", "b"), "own")
 	var told []string
@@ -55,7 +55,7 @@ func TestAStepThatIsTakenOutDoesNotRunAndHoldsBackWhatNeedsIt(t *testing.T) {
 }
 
 func TestAReleaseCanLeaveThePersistentVolumesOut(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	volume, own := node.DeadFUSE(node.CSIVolume(pod, "pv")).Path, node.DeadFUSE(node.PodVolume(pod, "empty-dir", "scratch"), "bucket").Path
 	plan := planRelease(t, node, pod)
@@ -68,7 +68,7 @@ func TestAReleaseCanLeaveThePersistentVolumesOut(t *testing.T) {
 }
 
 func TestAnEmptyChoiceOfPodsPrunesNone(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	living, orphan, staged := node.Pod(), node.EmptyDir(), node.Tmpfs(node.CSIStaged("pv"))
 	prune := reconstruct.Prune{Listed: []types.UID{uidOf(living)}, ListedAt: time.Now(), Only: []types.UID{}}
 
@@ -81,7 +81,7 @@ func TestAnEmptyChoiceOfPodsPrunesNone(t *testing.T) {
 }
 
 func TestAnOptionThatAPlannerWouldIgnoreIsAnError(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	uids := []types.UID{uidOf(node.Pod())}
 	found := scan(t, node)
 	planners := map[string]func(reconstruct.PlanOption) error{
@@ -116,7 +116,7 @@ func TestAnOptionThatAPlannerWouldIgnoreIsAnError(t *testing.T) {
 }
 
 func TestAProgramCanTellDeadFromFailingAndSilent(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	type verdict struct {
 		failure          codes.Failure
 		persistent, safe bool
@@ -131,7 +131,7 @@ func TestAProgramCanTellDeadFromFailingAndSilent(t *testing.T) {
 		node.StalledFUSE(node.EmptyDir(), "bucket").Path:                    {codes.Silent, false, true},
 		node.ErringFUSE(unix.EIO, node.Pod(), "volume-subpaths/v/c/0").Path: {codes.Failing, false, true},
 	}
-	node.Listen(node.Root, "plugins_registry", faults.CSIDriver+"-reg.sock")
+	node.Listen(node.Root, "plugins_registry", scratchnode.CSIDriver+"-reg.sock")
 	found, list := scan(t, node), &reconstruct.PodList{At: time.Now(), Pods: map[types.UID]reconstruct.ListedPod{}}
 	for _, pod := range found.Pods {
 		list.Pods[pod.UID] = reconstruct.ListedPod{DeletedAt: time.Now()}
@@ -151,25 +151,25 @@ func TestAProgramCanTellDeadFromFailingAndSilent(t *testing.T) {
 }
 
 func TestAPlanStopsForAContainerThatHasMountedThePodsFiles(t *testing.T) {
-	node := faults.NewNode(t)
-	faults.NeedRoot(t)
+	node := scratchnode.NewNode(t)
+	scratchnode.NeedRoot(t)
 	pod := node.Pod()
 	files := node.Fill(node.PodVolume(pod, "empty-dir", "scratch"), "own")
 	plan := scan(t, node).PlanRemoval([]types.UID{uidOf(pod)})
 
-	node.BindElsewhere(faults.PrivateNamespace, files, node.Host+"/rootfs/data")
+	node.BindElsewhere(scratchnode.PrivateNamespace, files, node.Host+"/rootfs/data")
 
 	require.ErrorContains(t, plan.Apply(t.Context()), "has processes now")
 	node.RequireIntact(files)
 }
 
 func TestAReleaseLeavesASilentVolumeWhoseServerHasBegunToAnswerWithErrors(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
-	volume := node.ServedFUSE(faults.Server{Errno: unix.EIO, Delay: time.Second}, node.CSIVolume(pod, "pv"))
+	volume := node.ServedFUSE(scratchnode.Server{Errno: unix.EIO, Delay: time.Second}, node.CSIVolume(pod, "pv"))
 	plan, err := scan(t, node, reconstruct.WithProbeTimeout(200*time.Millisecond)).PlanRelease([]types.UID{uidOf(pod)}, reconstruct.Confirmed())
 	require.NoError(t, err)
-	volume.Become(faults.Server{Errno: unix.EIO})
+	volume.Become(scratchnode.Server{Errno: unix.EIO})
 	node.Eventually("it answers", func() bool {
 		return slices.ContainsFunc(scanPod(t, node, pod).Obstacles, func(o reconstruct.Obstacle) bool { return o.Failure == codes.Failing })
 	})

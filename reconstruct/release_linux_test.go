@@ -10,13 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/volumepathhandler"
 )
 
 func TestAfterAReleaseTheStockTeardownFinishes(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod, tree := node.Pod(), node.HostDir("db")
 	submount := node.Fill(node.Tmpfs(tree, "submount"), "db")
 	scratch := node.Fill(node.PodVolume(pod, "empty-dir", "scratch"), "own", "covered/own")
@@ -62,12 +62,12 @@ func TestAfterAReleaseTheStockTeardownFinishes(t *testing.T) {
 }
 
 func TestReleaseNeverReachesIntoSomebodyElsesMount(t *testing.T) {
-	for name, volume := range map[string]func(*faults.Node, string) string{
-		"a host's tmpfs bound over an emptyDir": func(node *faults.Node, pod string) string { return node.PodVolume(pod, "empty-dir", "scratch") },
-		"a CSI volume with a child":             func(node *faults.Node, pod string) string { return node.CSIVolume(pod, "pv") },
+	for name, volume := range map[string]func(*scratchnode.Node, string) string{
+		"a host's tmpfs bound over an emptyDir": func(node *scratchnode.Node, pod string) string { return node.PodVolume(pod, "empty-dir", "scratch") },
+		"a CSI volume with a child":             func(node *scratchnode.Node, pod string) string { return node.CSIVolume(pod, "pv") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			pod, host := node.Pod(), node.Tmpfs(node.Host, "memory")
 			child := node.Fill(node.Tmpfs(host, "child"), "db")
 			node.RecursiveBind(host, volume(node, pod))
@@ -82,7 +82,7 @@ func TestReleaseNeverReachesIntoSomebodyElsesMount(t *testing.T) {
 }
 
 func TestReleaseKeepsOtherPodsBehindABindOfTheKubeletRoot(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod, neighbour := node.Pod(), node.Pod()
 	secret := node.Fill(node.Tmpfs(node.PodVolume(neighbour, "secret", "token")), "key")
 	node.RecursiveBind(node.Root, node.PodVolume(pod, "empty-dir", "scratch"), "kubelet")
@@ -95,7 +95,7 @@ func TestReleaseKeepsOtherPodsBehindABindOfTheKubeletRoot(t *testing.T) {
 }
 
 func TestReleaseTakesHiddenMounts(t *testing.T) {
-	node := faults.NewNode(t, faults.PrivateRoot)
+	node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 	pod, host := node.Pod(), node.HostDir("db")
 	node.Bind(host, node.Tmpfs(node.PodVolume(pod, "secret", "token")), "inside")
 	node.Bind(host, node.PodVolume(pod, "empty-dir", "scratch"), "data")
@@ -110,7 +110,7 @@ func TestReleaseTakesHiddenMounts(t *testing.T) {
 }
 
 func TestReleaseFollowsNoSymlinkThatWasSwappedIn(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod, host := node.Pod(), node.HostDir()
 	victim := node.Fill(node.Tmpfs(host, "bucket"), "db")
 	scratch := node.PodVolume(pod, "empty-dir", "scratch")
@@ -125,7 +125,7 @@ func TestReleaseFollowsNoSymlinkThatWasSwappedIn(t *testing.T) {
 }
 
 func TestReleaseLeavesAVolumeThatItsDriverMountedAgain(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	target := node.DeadFUSE(node.CSIVolume(pod, "pv")).Path
 	plan := planRelease(t, node, pod)
@@ -138,7 +138,7 @@ func TestReleaseLeavesAVolumeThatItsDriverMountedAgain(t *testing.T) {
 }
 
 func TestAPlanStopsAtAPodThatHasStartedAgain(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.UniquePod()
 	scratch := node.Fill(node.PodVolume(pod, "empty-dir", "scratch"), "own")
 	bucket := node.DeadFUSE(scratch, "bucket").Path
@@ -155,7 +155,7 @@ func TestAPlanStopsAtAPodThatHasStartedAgain(t *testing.T) {
 }
 
 func TestReleaseDetachesOnlyThePodsLeakedLoops(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod, neighbour, device := node.Pod(), node.Pod(), node.Device(1)
 	intact := node.LocalBlock(pod, "intact", node.Device(1))
 	node.LocalBlock(pod, "shared", device)
@@ -170,7 +170,7 @@ func TestReleaseDetachesOnlyThePodsLeakedLoops(t *testing.T) {
 
 	require.NoError(t, planRelease(t, node, pod).Apply(t.Context()))
 
-	require.ElementsMatch(t, []faults.Loop{
+	require.ElementsMatch(t, []scratchnode.Loop{
 		{Device: intact.Loop, Backing: intact.Map}, {Device: theirs.Loop, Backing: theirs.Map + " (deleted)"},
 	}, node.PodLoops())
 }

@@ -12,13 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct"
 )
 
 func TestRemovalTakesThePodAndNothingBehindIt(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, pod, neighbour := node.HostDir("db.sqlite"), node.Pod(), node.Pod()
 	node.Bind(host, node.PodVolume(neighbour, "nfs", "share"))
 	scratch := node.Fill(node.PodVolume(pod, "empty-dir", "scratch"), "a", "b/c")
@@ -34,7 +34,7 @@ func TestRemovalTakesThePodAndNothingBehindIt(t *testing.T) {
 	node.Symlink(host, pod, "plugins")
 	others := node.MountsOutside(pod)
 
-	recorder := &faults.Recorder{Interface: mountutil.New("")}
+	recorder := &scratchnode.Recorder{Interface: mountutil.New("")}
 	plan := planRemoval(t, node, pod, reconstruct.WithMounter(recorder))
 	require.Empty(t, plan.Kept)
 	require.NoError(t, plan.Apply(t.Context()))
@@ -49,7 +49,7 @@ func TestRemovalTakesThePodAndNothingBehindIt(t *testing.T) {
 }
 
 func TestRemovalTakesHiddenMounts(t *testing.T) {
-	node := faults.NewNode(t, faults.PrivateRoot)
+	node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 	host, pod := node.HostDir("db.sqlite"), node.Pod()
 	node.Tmpfs(node.PodVolume(pod, "secret", "token"))
 	node.Bind(host, pod, "volume-subpaths", "data", "app", "0")
@@ -69,7 +69,7 @@ func TestRemovalTakesCSILeftoversThatNoDriverNeeds(t *testing.T) {
 		"empty metadata":       func(_, metadata string) error { return os.Truncate(metadata, 0) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			pod := node.Pod()
 			mount := node.CSIVolume(pod, "pv")
 			require.NoError(t, damage(mount, filepath.Join(mount, "../vol_data.json")))
@@ -82,18 +82,18 @@ func TestRemovalTakesCSILeftoversThatNoDriverNeeds(t *testing.T) {
 }
 
 func TestRemovalKeepsWhatTheDriverStillNeeds(t *testing.T) {
-	for name, prepare := range map[string]func(node *faults.Node, mount string){
-		"mounted": func(node *faults.Node, mount string) { node.Bind(node.HostDir("db"), mount) },
-		"dead":    func(node *faults.Node, mount string) { node.DeadFUSE(mount) },
-		"staged":  func(node *faults.Node, _ string) { node.CSIStaged("pv") },
-		"staged the old way": func(node *faults.Node, _ string) {
+	for name, prepare := range map[string]func(node *scratchnode.Node, mount string){
+		"mounted": func(node *scratchnode.Node, mount string) { node.Bind(node.HostDir("db"), mount) },
+		"dead":    func(node *scratchnode.Node, mount string) { node.DeadFUSE(mount) },
+		"staged":  func(node *scratchnode.Node, _ string) { node.CSIStaged("pv") },
+		"staged the old way": func(node *scratchnode.Node, _ string) {
 			node.Mkdir(node.Root, "plugins/kubernetes.io/csi/pv/pv/globalmount")
 		},
-		"staged out of sight":  func(node *faults.Node, _ string) { node.Tmpfs(node.Root, "plugins/kubernetes.io") },
-		"with a driver's file": func(node *faults.Node, mount string) { node.Write("key", mount, "../credentials") },
+		"staged out of sight":  func(node *scratchnode.Node, _ string) { node.Tmpfs(node.Root, "plugins/kubernetes.io") },
+		"with a driver's file": func(node *scratchnode.Node, mount string) { node.Write("key", mount, "../credentials") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			pod := node.Pod()
 			mount, scratch := node.CSIVolume(pod, "pv"), node.PodVolume(pod, "empty-dir", "scratch")
 			prepare(node, mount)
@@ -111,7 +111,7 @@ func TestRemovalKeepsWhatTheDriverStillNeeds(t *testing.T) {
 }
 
 func TestRemovalKeepsFilesInAPersistentMountPoint(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	points := []string{
 		node.Fill(node.Mkdir(pod, "volume-subpaths/share/app/0"), "log"),
@@ -130,17 +130,17 @@ func TestRemovalKeepsFilesInAPersistentMountPoint(t *testing.T) {
 }
 
 func TestRemovalChecksAgainBeforeItActs(t *testing.T) {
-	for name, change := range map[string]func(node *faults.Node, pod, mount string){
-		"the volume was mounted": func(node *faults.Node, _, mount string) { node.Tmpfs(mount) },
-		"the volume was staged":  func(node *faults.Node, _, _ string) { node.CSIStaged("pv") },
-		"files were written":     func(node *faults.Node, _, mount string) { node.Write("data", mount, "log") },
-		"the pod came back": func(node *faults.Node, pod, _ string) {
+	for name, change := range map[string]func(node *scratchnode.Node, pod, mount string){
+		"the volume was mounted": func(node *scratchnode.Node, _, mount string) { node.Tmpfs(mount) },
+		"the volume was staged":  func(node *scratchnode.Node, _, _ string) { node.CSIStaged("pv") },
+		"files were written":     func(node *scratchnode.Node, _, mount string) { node.Write("data", mount, "log") },
+		"the pod came back": func(node *scratchnode.Node, pod, _ string) {
 			node.Must(os.Rename(pod, filepath.Join(node.Root, "old")))
 			node.CSIVolume(pod, "pv")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			pod := node.Pod()
 			mount := node.CSIVolume(pod, "pv")
 			plan := planRemoval(t, node, pod)
@@ -155,7 +155,7 @@ func TestRemovalChecksAgainBeforeItActs(t *testing.T) {
 }
 
 func TestRemovalKeepsAVolumeThatAppearedAfterThePlan(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	plan := planRemoval(t, node, pod)
 	late := node.Fill(node.PodVolume(pod, "nfs", "late"), "log")
@@ -166,7 +166,7 @@ func TestRemovalKeepsAVolumeThatAppearedAfterThePlan(t *testing.T) {
 }
 
 func TestRemovalFollowsNoSymlinkInTheLayout(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, pod := node.HostDir("scratch/db"), node.Pod()
 	plugin := filepath.Dir(node.PodVolume(pod, "empty-dir", "scratch"))
 	early := planRemoval(t, node, pod)
@@ -182,7 +182,7 @@ func TestRemovalFollowsNoSymlinkInTheLayout(t *testing.T) {
 }
 
 func TestRemovalNeverEntersAMountOverTheLayout(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, pod := node.HostDir("volumes/kubernetes.io~empty-dir/scratch/db"), node.Pod()
 	node.PodVolume(pod, "empty-dir", "scratch")
 	node.Bind(host, pod)
@@ -201,7 +201,7 @@ type lyingMounter struct{ mountutil.Interface }
 func (lyingMounter) Unmount(string) error { return nil }
 
 func TestRemovalDoesNotBelieveAnUnmountThatLeftTheMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, pod := node.HostDir("db"), node.Pod()
 	mount := node.Bind(host, node.CSIVolume(pod, "pv"))
 
@@ -213,11 +213,11 @@ func TestRemovalDoesNotBelieveAnUnmountThatLeftTheMount(t *testing.T) {
 }
 
 func TestRemovalOfADiskInUseNamesTheHolderAndGoesOnWithOtherPods(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	held, other := node.Pod(), node.Pod()
 	disk := node.PodVolume(held, "local-volume", "disk")
 	node.Disk(disk)
-	holder := node.Hold(faults.Here, faults.WorkingDirectory, disk)
+	holder := node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, disk)
 
 	var busy *mountutil.BusyError
 	require.ErrorAs(t, scan(t, node).PlanRemoval([]types.UID{uidOf(held), uidOf(other)}).Apply(t.Context()), &busy)
@@ -228,7 +228,7 @@ func TestRemovalOfADiskInUseNamesTheHolderAndGoesOnWithOtherPods(t *testing.T) {
 }
 
 func TestRemovalUnmapsOnePodOfALocalBlockVolume(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device, pod := node.Device(1), node.Pod()
 	ours, theirs := node.LocalBlock(pod, "pv", device), node.LocalBlock(node.Pod(), "pv", device)
 
@@ -236,11 +236,11 @@ func TestRemovalUnmapsOnePodOfALocalBlockVolume(t *testing.T) {
 
 	node.RequireGone(pod)
 	node.RequireGone(ours.Map)
-	require.Equal(t, []faults.Loop{{Device: theirs.Loop, Backing: theirs.Map}}, node.PodLoops())
+	require.Equal(t, []scratchnode.Loop{{Device: theirs.Loop, Backing: theirs.Map}}, node.PodLoops())
 }
 
 func TestRemovalTakesACSIBlockVolumeOnlyPastItsDriver(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	mapped := node.CSIBlock(pod, "pv", node.Device(1))
 
@@ -258,7 +258,7 @@ func TestRemovalTakesACSIBlockVolumeOnlyPastItsDriver(t *testing.T) {
 }
 
 func TestBypassTakesAStagedMountOnlyWithItsLastPod(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, first, last := node.HostDir("db"), node.Pod(), node.Pod()
 	staged := node.Bind(host, node.CSIStaged("pv"))
 	node.Bind(staged, node.CSIVolume(first, "pv"))
@@ -281,7 +281,7 @@ func TestBypassTakesAStagedMountOnlyWithItsLastPod(t *testing.T) {
 }
 
 func TestBypassRemovesOnlyISCSIsOwnFileBeneathAStagedMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	var staged []string
 	for _, lun := range []string{"0", "1"} {
@@ -302,7 +302,7 @@ func TestBypassRemovesOnlyISCSIsOwnFileBeneathAStagedMount(t *testing.T) {
 }
 
 func TestPlansThatCannotActChangeNothing(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod, unscanned := node.Pod(), node.Pod()
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -319,7 +319,7 @@ func TestPlansThatCannotActChangeNothing(t *testing.T) {
 }
 
 func TestApplyReturnsWhenTheKubeletsDirectoryHangs(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.CrowdedPod()
 	var results []error
 	plan := planRemoval(t, node, pod, reconstruct.WithStepObserver(func(_ reconstruct.Step, err error) { results = append(results, err) }))

@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 )
 
 func TestScanFindsEveryKindOfVolume(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	var want []reconstruct.Volume
 	expect := func(plugin, name, path string, state reconstruct.State, staged string) {
@@ -25,7 +25,7 @@ func TestScanFindsEveryKindOfVolume(t *testing.T) {
 	}
 	staged := node.Tmpfs(node.CSIStaged("pv"))
 	expect("csi", "pv", node.Bind(staged, node.CSIVolume(pod, "pv")), reconstruct.Mounted, staged)
-	want[0].Driver = faults.CSIDriver
+	want[0].Driver = scratchnode.CSIDriver
 	want[0].SubPaths = []string{node.Bind(node.Mkdir(staged, "logs"), pod, "volume-subpaths/pv/app/0")}
 	for plugin, dir := range map[string]string{"iscsi": "iface-default/10.0.0.1:3260-iqn.a-lun-0", "fc": "5006-lun-1", "local-volume": "mounts/disk"} {
 		staged := node.Tmpfs(node.Root, "plugins/kubernetes.io", plugin, dir)
@@ -54,20 +54,20 @@ func TestScanFindsEveryKindOfVolume(t *testing.T) {
 }
 
 func TestScanCallsACSIVolumeUncertain(t *testing.T) {
-	mounted := func(damage func(metadata string) error) func(*faults.Node, string) {
-		return func(node *faults.Node, mount string) {
+	mounted := func(damage func(metadata string) error) func(*scratchnode.Node, string) {
+		return func(node *scratchnode.Node, mount string) {
 			node.Tmpfs(mount)
 			node.Must(damage(filepath.Join(mount, "../vol_data.json")))
 		}
 	}
 	resize := func(size int64) func(string) error { return func(file string) error { return os.Truncate(file, size) } }
-	for reason, prepare := range map[string]func(node *faults.Node, mount string){
-		"nothing is mounted":       func(*faults.Node, string) {},
-		"mount point is missing":   func(node *faults.Node, mount string) { node.Must(os.Remove(mount)) },
-		"holds data and no mount":  func(node *faults.Node, mount string) { node.Write("data", mount, "log") },
-		"dead":                     func(node *faults.Node, mount string) { node.DeadFUSE(mount) },
-		"hung":                     func(node *faults.Node, mount string) { node.HungFUSE(mount) },
-		"could not be asked":       func(node *faults.Node, mount string) { node.ForeignFUSE(mount) },
+	for reason, prepare := range map[string]func(node *scratchnode.Node, mount string){
+		"nothing is mounted":       func(*scratchnode.Node, string) {},
+		"mount point is missing":   func(node *scratchnode.Node, mount string) { node.Must(os.Remove(mount)) },
+		"holds data and no mount":  func(node *scratchnode.Node, mount string) { node.Write("data", mount, "log") },
+		"dead":                     func(node *scratchnode.Node, mount string) { node.DeadFUSE(mount) },
+		"hung":                     func(node *scratchnode.Node, mount string) { node.HungFUSE(mount) },
+		"could not be asked":       func(node *scratchnode.Node, mount string) { node.ForeignFUSE(mount) },
 		"vol_data.json is missing": mounted(os.Remove),
 		"it is empty":              mounted(resize(0)),
 		"cut short":                mounted(resize(20)),
@@ -78,7 +78,7 @@ func TestScanCallsACSIVolumeUncertain(t *testing.T) {
 		}),
 	} {
 		t.Run(reason, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			pod := node.Pod()
 			prepare(node, node.CSIVolume(pod, "broken"))
 			node.Tmpfs(node.CSIVolume(pod, "sound"))
@@ -94,7 +94,7 @@ func TestScanCallsACSIVolumeUncertain(t *testing.T) {
 }
 
 func TestScanAfterARebootTiesAVolumeToItsStagedDirectory(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	node.CSIVolume(pod, "pv")
 	node.PodVolume(pod, "secret", "token")
@@ -105,13 +105,13 @@ func TestScanAfterARebootTiesAVolumeToItsStagedDirectory(t *testing.T) {
 	require.Equal(t, staged, found.Pods[0].Volumes[0].Staged)
 	require.Equal(t, reconstruct.Uncertain, found.Pods[0].Volumes[1].State)
 	require.Equal(t, []reconstruct.Staged{{
-		Plugin: "kubernetes.io/csi", Driver: faults.CSIDriver, Path: staged,
+		Plugin: "kubernetes.io/csi", Driver: scratchnode.CSIDriver, Path: staged,
 		State: reconstruct.Uncertain, Reason: "nothing is mounted there", Pods: []types.UID{uidOf(pod)},
 	}}, found.Staged)
 }
 
 func TestScanKeepsTwoDirectoriesOfOneShareApart(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	used, unused := node.Bind(node.HostDir(), node.CSIStaged("used")), node.Bind(node.HostDir(), node.CSIStaged("unused"))
 	mount := node.Bind(used, node.CSIVolume(pod, "used"))
@@ -126,7 +126,7 @@ func TestScanKeepsTwoDirectoriesOfOneShareApart(t *testing.T) {
 }
 
 func TestScanNamesEachObstacle(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod, tree := node.Pod(), node.HostDir("db")
 	node.Tmpfs(tree, "submount")
 	scratch, memory := node.PodVolume(pod, "empty-dir", "scratch"), node.Tmpfs(node.PodVolume(pod, "empty-dir", "memory"))
@@ -143,7 +143,7 @@ func TestScanNamesEachObstacle(t *testing.T) {
 	want[node.Tmpfs(node.Tmpfs(node.CSIVolume(pod, "pv")), "child")] = list{"foreign"}
 	held := node.Tmpfs(node.PodVolume(pod, "nfs", "share"))
 	want[held] = list{"held"}
-	holder := node.Hold(faults.SlaveNamespace, faults.WorkingDirectory, held)
+	holder := node.Hold(scratchnode.SlaveNamespace, scratchnode.WorkingDirectory, held)
 
 	found := scanPod(t, node, pod)
 
@@ -158,7 +158,7 @@ func TestScanNamesEachObstacle(t *testing.T) {
 
 func TestScanTellsHiddenMountsFromPropagatedCopies(t *testing.T) {
 	t.Run("hidden", func(t *testing.T) {
-		node := faults.NewNode(t, faults.PrivateRoot)
+		node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 		pod := node.Pod()
 		secret := node.Tmpfs(node.PodVolume(pod, "secret", "token"))
 		node.HideMounts()
@@ -169,7 +169,7 @@ func TestScanTellsHiddenMountsFromPropagatedCopies(t *testing.T) {
 		require.Equal(t, reconstruct.Uncertain, found.Volumes[0].State)
 	})
 	t.Run("copies", func(t *testing.T) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		node.HideMounts()
 		node.Bind(node.Root, node.Base, "alias")
 		pod := node.Pod()
@@ -179,7 +179,7 @@ func TestScanTellsHiddenMountsFromPropagatedCopies(t *testing.T) {
 		require.Empty(t, scanPod(t, node, pod).Obstacles)
 	})
 	t.Run("through another view", func(t *testing.T) {
-		node := faults.NewNode(t, faults.PrivateRoot)
+		node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 		pod := node.Pod()
 		secret := node.PodVolume(pod, "secret", "token")
 		node.Tmpfs(node.Bind(node.Root, node.Base, "alias"), strings.TrimPrefix(secret, node.Root))
@@ -189,7 +189,7 @@ func TestScanTellsHiddenMountsFromPropagatedCopies(t *testing.T) {
 }
 
 func TestScanOfBlockVolumes(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	sound, vanished, removed, unknown := node.Pod(), node.Pod(), node.Pod(), node.Pod()
 	node.CSIBlock(sound, "csi", node.Device(1))
 	node.LocalBlock(sound, "local", node.Device(1))
@@ -223,12 +223,12 @@ func TestScanOfBlockVolumes(t *testing.T) {
 }
 
 func TestABlockVolumeWithoutItsMapFileStillUsesItsStagedDirectory(t *testing.T) {
-	for plugin, mapDevice := range map[string]func(*faults.Node, string, string, string) faults.Mapped{
-		"local": (*faults.Node).LocalBlock,
-		"CSI":   (*faults.Node).CSIBlock,
+	for plugin, mapDevice := range map[string]func(*scratchnode.Node, string, string, string) scratchnode.Mapped{
+		"local": (*scratchnode.Node).LocalBlock,
+		"CSI":   (*scratchnode.Node).CSIBlock,
 	} {
 		t.Run(plugin, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			pod := node.Pod()
 			mapped := mapDevice(node, pod, "pv", node.Device(1))
 			require.NoError(t, unix.Unmount(mapped.Map, unix.MNT_DETACH))
@@ -245,7 +245,7 @@ func TestABlockVolumeWithoutItsMapFileStillUsesItsStagedDirectory(t *testing.T) 
 }
 
 func TestScanFindsAPodsProcessesUnderEitherCgroupDriver(t *testing.T) {
-	for version, hierarchy := range faults.NewNode(t).Hierarchies() {
+	for version, hierarchy := range scratchnode.NewNode(t).Hierarchies() {
 		for driver, path := range map[string]func(uid string) string{
 			"cgroupfs": func(uid string) string { return "kubepods/burstable/pod" + uid + "/app" },
 			"systemd": func(uid string) string {
@@ -253,10 +253,10 @@ func TestScanFindsAPodsProcessesUnderEitherCgroupDriver(t *testing.T) {
 			},
 		} {
 			t.Run(version+" "+driver, func(t *testing.T) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				pod, idle := node.UniquePod(), node.UniquePod()
 				join := node.Cgroup(hierarchy, path(filepath.Base(pod)))
-				process := node.Hold(faults.Here, faults.Nothing, "")
+				process := node.Hold(scratchnode.Here, scratchnode.Nothing, "")
 				join(process.PID)
 
 				found := scanPod(t, node, pod).Processes
@@ -273,7 +273,7 @@ func TestScanFindsAPodsProcessesUnderEitherCgroupDriver(t *testing.T) {
 }
 
 func TestScanGivesTheSameForAnySpellingOfTheRoot(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	node.Root = node.Mkdir(node.Root, "odd name\nhere")
 	node.DeadFUSE(node.EmptyDir(), "a b\nc")
 	want := scan(t, node).Pods
@@ -287,8 +287,8 @@ func TestScanGivesTheSameForAnySpellingOfTheRoot(t *testing.T) {
 }
 
 func TestScanRefusesBadInput(t *testing.T) {
-	node := faults.NewNode(t)
-	elsewhere := node.Hold(faults.PrivateNamespace, faults.Nothing, "")
+	node := scratchnode.NewNode(t)
+	elsewhere := node.Hold(scratchnode.PrivateNamespace, scratchnode.Nothing, "")
 	for root, message := range map[string]string{
 		"":                                "empty",
 		"var/lib/kubelet":                 "not absolute",
@@ -312,7 +312,7 @@ func TestScanRefusesBadInput(t *testing.T) {
 }
 
 func TestScanReportsStraysAndWhatItCannotRead(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	covered := node.Pod()
 	node.DeadFUSE(covered)
 	strays := []string{
@@ -332,7 +332,7 @@ func TestScanReportsStraysAndWhatItCannotRead(t *testing.T) {
 }
 
 func TestOnlyPodsAsksNoOtherPodsMount(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	hung := node.HungFUSE(node.EmptyDir(), "hung")
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/mount/mounter"
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
@@ -21,12 +21,12 @@ import (
 var cleanings deadline.Supervisor
 
 func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
-	clean, err := at.Clean(podDir)
+	clean, err := dirfd.Clean(podDir)
 	if err != nil {
 		return fmt.Errorf("pod directory %s: %w", report.Quote(podDir), err)
 	}
 	inPod := layout.SubPathsOf(volumeName)
-	target := at.Join(clean, inPod)
+	target := dirfd.Join(clean, inPod)
 	if invalid := checkVolumeName(volumeName); invalid != nil {
 		// The kubelet asks before every unmount, so where there is nothing to refuse, an error would only keep the pod.
 		if exists, err := mounter.Exists(target); !exists && err == nil {
@@ -44,9 +44,9 @@ func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 }
 
 func (s *subpather) clean(ctx context.Context, podDir, inPod string) error {
-	pod, err := at.OpenRoot(podDir)
+	pod, err := dirfd.OpenRoot(podDir)
 	if errors.Is(err, unix.ENOENT) {
-		return report.PathError("remove", at.Join(podDir, inPod), unmount.ConfirmGone(at.Join(podDir, inPod)))
+		return report.PathError("remove", dirfd.Join(podDir, inPod), unmount.ConfirmGone(dirfd.Join(podDir, inPod)))
 	}
 	if err != nil {
 		return report.PathError("open", podDir, err)
@@ -56,30 +56,30 @@ func (s *subpather) clean(ctx context.Context, podDir, inPod string) error {
 	if err := s.removeVolumeDir(ctx, pod, inPod); err != nil {
 		return err
 	}
-	target := at.Join(pod.Path, inPod)
+	target := dirfd.Join(pod.Path, inPod)
 	return report.PathError("remove", target, unmount.ConfirmUncovered(pod, target))
 }
 
 // removeVolumeDir removes a volume's directory, at a relative path, and the directories on the way that this leaves empty.
-func (s *subpather) removeVolumeDir(ctx context.Context, dir at.Dir, path string) error {
+func (s *subpather) removeVolumeDir(ctx context.Context, dir dirfd.Dir, path string) error {
 	name, rest, deeper := strings.Cut(path, "/")
 	e := dir.Entry(name)
 	if !deeper {
 		const containersAndTargets = 2
 		return s.removeLevels(ctx, e, containersAndTargets)
 	}
-	err := s.inside(ctx, e, func(next at.Dir) error { return s.removeVolumeDir(ctx, next, rest) })
+	err := s.inside(ctx, e, func(next dirfd.Dir) error { return s.removeVolumeDir(ctx, next, rest) })
 	// The last volume takes a shared directory with it. Until then it is not empty, and that is no failure.
-	_ = at.Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR)
+	_ = dirfd.Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR)
 	return err
 }
 
 // removeLevels removes a directory of the layout, whose mount points lie so many levels down.
-func (s *subpather) removeLevels(ctx context.Context, e at.Entry, levels int) error {
+func (s *subpather) removeLevels(ctx context.Context, e dirfd.Entry, levels int) error {
 	if levels == 0 {
 		return s.removeMountPoint(ctx, e)
 	}
-	err := s.inside(ctx, e, func(dir at.Dir) error {
+	err := s.inside(ctx, e, func(dir dirfd.Dir) error {
 		names, err := dir.Names()
 		if errors.Is(err, unix.ENOENT) {
 			return nil // another caller has finished
@@ -88,7 +88,7 @@ func (s *subpather) removeLevels(ctx context.Context, e at.Entry, levels int) er
 		failures.Add(report.PathError("list", dir.Path, err))
 		for _, name := range names {
 			// The node agent's hold is for a kubelet that would delete through a mount.
-			if name == layout.HoldFile && at.Unlink(dir.FD, name, 0) == nil {
+			if name == layout.HoldFile && dirfd.Unlink(dir.FD, name, 0) == nil {
 				continue
 			}
 			failures.Add(s.removeLevels(ctx, dir.Entry(name), levels-1))
@@ -98,14 +98,14 @@ func (s *subpather) removeLevels(ctx context.Context, e at.Entry, levels int) er
 	if err != nil {
 		return err
 	}
-	if err := at.Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR); err == nil || errors.Is(err, unix.ENOENT) {
+	if err := dirfd.Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR); err == nil || errors.Is(err, unix.ENOENT) {
 		return nil
 	}
 	return s.removeMountPoint(ctx, e)
 }
 
 // inside calls visit if the entry is a directory. The layout has no mount there, so one is taken off and not entered.
-func (s *subpather) inside(ctx context.Context, e at.Entry, visit func(at.Dir) error) error {
+func (s *subpather) inside(ctx context.Context, e dirfd.Entry, visit func(dirfd.Dir) error) error {
 	dir, err := e.Enter()
 	if errors.Is(err, unix.EXDEV) {
 		if err := s.removeMountPoint(ctx, e); !errors.Is(err, report.ErrNotEmpty) {
@@ -123,7 +123,7 @@ func (s *subpather) inside(ctx context.Context, e at.Entry, visit func(at.Dir) e
 	return visit(dir)
 }
 
-func (s *subpather) removeMountPoint(ctx context.Context, e at.Entry) error {
+func (s *subpather) removeMountPoint(ctx context.Context, e dirfd.Entry) error {
 	options := unmount.Options{DelegateFor: mounter.DelegateFor(s.mounter), SubPath: true}
 	if _, own := mounter.Own(s.mounter); own {
 		return unmount.RemoveEntry(ctx, e, options)

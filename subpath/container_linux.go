@@ -9,22 +9,22 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
 func (s *subpather) CleanContainerSubPaths(podDir, containerName string) error {
-	clean, err := at.Clean(podDir)
+	clean, err := dirfd.Clean(podDir)
 	if err != nil {
 		return fmt.Errorf("pod directory %s: %w", report.Quote(podDir), err)
 	}
-	if err := at.CheckName("container", containerName); err != nil {
+	if err := dirfd.CheckName("container", containerName); err != nil {
 		return err
 	}
-	target := at.Join(clean, layout.SubPathsDir+"/*/"+containerName)
+	target := dirfd.Join(clean, layout.SubPathsDir+"/*/"+containerName)
 	abandoned, err := cleanings.Do(context.Background(), target, deadline.Unmount, func(ctx context.Context) error {
-		pod, err := at.OpenRoot(clean)
+		pod, err := dirfd.OpenRoot(clean)
 		if errors.Is(err, unix.ENOENT) {
 			return nil
 		}
@@ -32,8 +32,8 @@ func (s *subpather) CleanContainerSubPaths(podDir, containerName string) error {
 			return report.PathError("open", clean, err)
 		}
 		defer pod.Close()
-		return eachIn(pod.Entry(layout.SubPathsDir), func(volume at.Entry) error {
-			return eachIn(volume, func(container at.Entry) error {
+		return eachIn(pod.Entry(layout.SubPathsDir), func(volume dirfd.Entry) error {
+			return eachIn(volume, func(container dirfd.Entry) error {
 				if container.Name != containerName {
 					return nil
 				}
@@ -50,8 +50,8 @@ func (s *subpather) CleanContainerSubPaths(podDir, containerName string) error {
 // A volume's name can have slashes, so a directory that looks like a container's may lead on to other containers' subPaths.
 var targetName = regexp.MustCompile(`^[0-9]+(\.stale-[0-9a-z]+)?$`)
 
-func (s *subpather) removeTargets(ctx context.Context, container at.Entry) error {
-	return eachIn(container, func(target at.Entry) error {
+func (s *subpather) removeTargets(ctx context.Context, container dirfd.Entry) error {
+	return eachIn(container, func(target dirfd.Entry) error {
 		if !targetName.MatchString(target.Name) {
 			return nil
 		}
@@ -61,7 +61,7 @@ func (s *subpather) removeTargets(ctx context.Context, container at.Entry) error
 
 // eachIn visits what is in a directory of the layout, and removes the directory if that leaves it empty.
 // Other containers are running, so unlike inside it takes no mount off the directory itself.
-func eachIn(e at.Entry, visit func(at.Entry) error) error {
+func eachIn(e dirfd.Entry, visit func(dirfd.Entry) error) error {
 	dir, err := e.Enter()
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		return nil
@@ -80,6 +80,6 @@ func eachIn(e at.Entry, visit func(at.Entry) error) error {
 		failures.Add(visit(dir.Entry(name)))
 	}
 	// Another container's subPaths keep it, and that is no failure.
-	_ = at.Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR)
+	_ = dirfd.Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR)
 	return failures.Err()
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -24,7 +24,7 @@ func makeInside(subdir, base string, perm os.FileMode) error {
 		return err
 	}
 	path := filepath.Join(base, subdir)
-	if !at.Within(path, base) {
+	if !dirfd.Within(path, base) {
 		return fmt.Errorf("%s is outside of the allowed base %s", report.Quote(path), report.Quote(base))
 	}
 	// A directory that exists may be anywhere, as upstream allows: PrepareSafeSubpath is what refuses it.
@@ -39,11 +39,11 @@ func makeInside(subdir, base string, perm os.FileMode) error {
 
 func makeMissing(base, path string, perm os.FileMode) error {
 	var missing []string
-	existing, err := at.Follow(path)
+	existing, err := dirfd.Follow(path)
 	for errors.Is(err, unix.ENOENT) && path != base {
 		missing = append(missing, filepath.Base(path))
 		path = filepath.Dir(path)
-		existing, err = at.Follow(path)
+		existing, err = dirfd.Follow(path)
 	}
 	if err != nil {
 		return err
@@ -54,13 +54,13 @@ func makeMissing(base, path string, perm os.FileMode) error {
 	}
 	for _, name := range slices.Backward(missing) {
 		next, err := makeDir(dir, name, perm)
-		at.Close(dir)
+		dirfd.Close(dir)
 		if err != nil {
 			return err
 		}
 		dir = next
 	}
-	at.Close(dir)
+	dirfd.Close(dir)
 	return nil
 }
 
@@ -82,7 +82,7 @@ func makeDir(parent int, name string, perm os.FileMode) (int, error) {
 		}
 	}
 	if err := unix.Fchmod(fd, mode); err != nil {
-		at.Close(fd)
+		dirfd.Close(fd)
 		return -1, err
 	}
 	return fd, nil

@@ -14,7 +14,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/mount/mounter"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/evict"
@@ -22,23 +22,23 @@ import (
 )
 
 func (s *subpather) PrepareSafeSubpath(sub Subpath) (string, func(), error) {
-	podDir, err := at.Clean(sub.PodDir)
+	podDir, err := dirfd.Clean(sub.PodDir)
 	if err != nil {
 		return "", nil, fmt.Errorf("pod directory %s: %w", report.Quote(sub.PodDir), err)
 	}
-	if err := cmp.Or(checkVolumeName(sub.VolumeName), at.CheckName("container", sub.ContainerName)); err != nil {
+	if err := cmp.Or(checkVolumeName(sub.VolumeName), dirfd.CheckName("container", sub.ContainerName)); err != nil {
 		return "", nil, err
 	}
 	if sub.VolumeMountIndex < 0 {
 		return "", nil, fmt.Errorf("volume mount index %d is negative", sub.VolumeMountIndex)
 	}
-	target := at.Join(podDir, layout.SubPathTarget(sub.VolumeName, sub.ContainerName, sub.VolumeMountIndex))
+	target := dirfd.Join(podDir, layout.SubPathTarget(sub.VolumeName, sub.ContainerName, sub.VolumeMountIndex))
 	err = whileAnswered(sub.VolumePath, target, func(ctx context.Context) error {
 		source, err := openSource(sub)
 		if err != nil {
 			return err
 		}
-		defer at.Close(source)
+		defer dirfd.Close(source)
 		// By the time that a hung volume wakes up, its pod may have been torn down.
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -68,15 +68,15 @@ func openSource(sub Subpath) (int, error) {
 }
 
 func (s *subpather) bind(ctx context.Context, source int, target string) error {
-	info, err := at.Stat(source, "")
+	info, err := dirfd.Stat(source, "")
 	if err != nil {
 		return err
 	}
-	containerDir, _ := at.Split(target)
+	containerDir, _ := dirfd.Split(target)
 	if err := os.MkdirAll(containerDir, 0o750); err != nil {
 		return err
 	}
-	e, err := at.Open(target)
+	e, err := dirfd.Open(target)
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (s *subpather) bind(ctx context.Context, source int, target string) error {
 	return nil
 }
 
-func makeTarget(e at.Entry, source at.Info) error {
+func makeTarget(e dirfd.Entry, source dirfd.Info) error {
 	if source.Type == unix.S_IFDIR {
 		return unix.Mkdirat(e.Dir, e.Name, 0o750)
 	}
@@ -114,9 +114,9 @@ func makeTarget(e at.Entry, source at.Info) error {
 }
 
 // clearTarget removes what an earlier start of the container left, unless that is one mount of the right source.
-func (s *subpather) clearTarget(ctx context.Context, e at.Entry, source at.Info) (reusable bool, err error) {
+func (s *subpather) clearTarget(ctx context.Context, e dirfd.Entry, source dirfd.Info) (reusable bool, err error) {
 	showsSource := func() bool {
-		current, err := at.Stat(e.Dir, e.Name)
+		current, err := dirfd.Stat(e.Dir, e.Name)
 		// A directory that was made again on a server can have its old inode number, and only the server knows.
 		return err == nil && current.Dev == source.Dev && current.Ino == source.Ino && mounter.CauseOfDeath(ctx, e.Path) == nil
 	}
@@ -141,7 +141,7 @@ func (s *subpather) clearTarget(ctx context.Context, e at.Entry, source at.Info)
 
 // removeEmptyParents removes the directories between the pod's and the target, as far as they are empty.
 func removeEmptyParents(podDir, target string) {
-	for dir, _ := at.Split(target); dir != podDir && unix.Rmdir(dir) == nil; {
-		dir, _ = at.Split(dir)
+	for dir, _ := dirfd.Split(target); dir != podDir && unix.Rmdir(dir) == nil; {
+		dir, _ = dirfd.Split(dir)
 	}
 }

@@ -7,18 +7,18 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 func TestPrepareAgainReplacesAStaleHandleThatKeptItsInodeNumber(t *testing.T) {
-	for _, grip := range []faults.Grip{faults.Nothing, faults.Handle} {
+	for _, grip := range []scratchnode.Grip{scratchnode.Nothing, scratchnode.Handle} {
 		t.Run(string(grip), func(t *testing.T) {
 			p := newPod(t)
 			share := p.CachingFUSE(p.dir, "volumes", "kubernetes.io~nfs", "share")
 			p.volume = share.Path
 			target := p.prepare("dir")
 			requireSameFile(t, share.Path+"/dir", target)
-			p.Hold(faults.Here, grip, target)
+			p.Hold(scratchnode.Here, grip, target)
 			share.Remake()
 			_, err := os.ReadDir(target)
 			require.ErrorIs(t, err, unix.ESTALE)

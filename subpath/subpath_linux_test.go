@@ -12,23 +12,23 @@ import (
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/subpath"
 )
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) { scratchnode.Main(m) }
 
 // pod has one volume, with a directory "sub" and a file "file".
 type pod struct {
-	*faults.Node
+	*scratchnode.Node
 	subpath.Interface
 	t           *testing.T
 	dir, volume string
 }
 
-func newPod(t *testing.T, variants ...faults.Variant) *pod {
-	p := &pod{Node: faults.NewNode(t, variants...), Interface: subpath.New(mountutil.New("")), t: t}
+func newPod(t *testing.T, variants ...scratchnode.Variant) *pod {
+	p := &pod{Node: scratchnode.NewNode(t, variants...), Interface: subpath.New(mountutil.New("")), t: t}
 	p.dir = p.Pod()
 	p.volume = p.Fill(p.Tmpfs(p.dir, "volumes", "kubernetes.io~nfs", "data"), "sub/table", "file")
 	return p
@@ -117,7 +117,7 @@ func TestCleanRemovesWhateverIsOnTheTarget(t *testing.T) {
 }
 
 func TestCleanRemovesAHiddenTarget(t *testing.T) {
-	p := newPod(t, faults.PrivateRoot)
+	p := newPod(t, scratchnode.PrivateRoot)
 	p.prepare("sub")
 	p.HideMounts()
 	link := p.Symlink(p.Root, p.Base, "link")
@@ -158,11 +158,11 @@ func TestCleanKeepsFilesBeneathATargetAndRemovesTheRest(t *testing.T) {
 // debugfs has an automount, which behaves as an NFS referral does. Nothing is ever deleted there.
 func newPodOnTrigger(t *testing.T) *pod {
 	p := newPod(t)
-	faults.NeedRoot(t)
+	scratchnode.NeedRoot(t)
 	p.volume = p.Mount("debugfs", "debugfs", 0, "", p.Base, "debugfs")
 	var st unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, p.volume+"/tracing", unix.AT_NO_AUTOMOUNT, 0, &st) != nil || st.Attributes&unix.STATX_ATTR_AUTOMOUNT == 0 {
-		faults.Skip(t, "an automount in debugfs")
+		scratchnode.Skip(t, "an automount in debugfs")
 	}
 	return p
 }
@@ -207,11 +207,11 @@ func TestPrepareAgainLeavesOneMountOfTheRightSource(t *testing.T) {
 		"unmounted": func(p *pod, target string) { p.Must(unix.Unmount(target, unix.MNT_DETACH)) },
 		"hung":      func(p *pod, target string) { p.Must(unix.Unmount(target, unix.MNT_DETACH)); p.HungFUSE(target) },
 	} {
-		for _, grip := range []faults.Grip{faults.Nothing, faults.WorkingDirectory} {
+		for _, grip := range []scratchnode.Grip{scratchnode.Nothing, scratchnode.WorkingDirectory} {
 			t.Run(name+" held by "+string(grip), func(t *testing.T) {
 				p := newPod(t)
 				target := p.prepare("sub")
-				p.Hold(faults.Here, grip, target)
+				p.Hold(scratchnode.Here, grip, target)
 				change(p, target)
 
 				assert.Equal(t, target, p.prepare("sub"))
@@ -227,7 +227,7 @@ func TestPrepareAgainKeepsAHeldDiskOnRecord(t *testing.T) {
 	p := newPod(t)
 	device := p.Disk(p.volume)
 	sub := p.Mkdir(p.volume, "sub")
-	holder := p.Hold(faults.Here, faults.WorkingDirectory, p.prepare("sub"))
+	holder := p.Hold(scratchnode.Here, scratchnode.WorkingDirectory, p.prepare("sub"))
 	p.Must(os.Rename(sub, sub+"-old"))
 	p.Mkdir(sub)
 

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -22,7 +22,7 @@ func typeOf(path string) (fs.FileMode, error) {
 	if path == "" {
 		return 0, unix.ENOENT
 	}
-	info, err := at.Stat(unix.AT_FDCWD, path)
+	info, err := dirfd.Stat(unix.AT_FDCWD, path)
 	switch {
 	case err != nil:
 		return 0, err
@@ -43,7 +43,7 @@ func (v VolumePathHandler) GetDeviceBindMountRefs(_, mapPath string) ([]string, 
 		// The kubelet passes that for a device that it never got as far as mapping, and goes on after this error.
 		return nil, &os.PathError{Op: "list", Path: mapPath, Err: unix.ENOENT}
 	}
-	clean, err := at.Clean(mapPath)
+	clean, err := dirfd.Clean(mapPath)
 	if err != nil {
 		return nil, report.PathError("list", mapPath, err)
 	}
@@ -59,7 +59,7 @@ func (v VolumePathHandler) GetDeviceBindMountRefs(_, mapPath string) ([]string, 
 	var refs []string
 	for _, entry := range entries {
 		// The listing gives the type of the file that the bind covers, so each entry has to be looked at.
-		path := at.Join(clean, entry.Name())
+		path := dirfd.Join(clean, entry.Name())
 		// A map file always answers. An entry that does not is some other, failed mount.
 		if mapped, _ := v.IsDeviceBindMountExist(path); mapped {
 			refs = append(refs, path)
@@ -71,14 +71,14 @@ func (v VolumePathHandler) GetDeviceBindMountRefs(_, mapPath string) ([]string, 
 // FindGlobalMapPathUUIDFromPod returns the pod's map file under pluginDir that shows the device
 // to which the symlink mapPath points, or "" if there is none. It enters no mounted volume.
 func (VolumePathHandler) FindGlobalMapPathUUIDFromPod(pluginDir, mapPath string, podUID types.UID) (string, error) {
-	clean, err := at.Clean(pluginDir)
+	clean, err := dirfd.Clean(pluginDir)
 	if err != nil {
 		return "", report.PathError("search", pluginDir, err)
 	}
-	if err := at.CheckName("pod", string(podUID)); err != nil {
+	if err := dirfd.CheckName("pod", string(podUID)); err != nil {
 		return "", err
 	}
-	dir, err := at.OpenRoot(clean)
+	dir, err := dirfd.OpenRoot(clean)
 	if err != nil {
 		return "", report.PathError("search", clean, err)
 	}
@@ -95,7 +95,7 @@ func (VolumePathHandler) FindGlobalMapPathUUIDFromPod(pluginDir, mapPath string,
 	return found, report.PathError("search", clean, err)
 }
 
-func search(dir at.Dir, uid, device string) (string, error) {
+func search(dir dirfd.Dir, uid, device string) (string, error) {
 	names, err := dir.Names()
 	if err != nil && !errors.Is(err, unix.ENOENT) {
 		return "", err
@@ -121,12 +121,12 @@ func search(dir at.Dir, uid, device string) (string, error) {
 	return "", nil
 }
 
-func shows(e at.Entry, device string) bool {
-	mapped, err := at.Stat(e.Dir, e.Name)
+func shows(e dirfd.Entry, device string) bool {
+	mapped, err := dirfd.Stat(e.Dir, e.Name)
 	if err != nil || !mapped.IsDevice() {
 		return false
 	}
-	node, err := at.StatTarget(device)
+	node, err := dirfd.StatTarget(device)
 	if !errors.Is(err, unix.ENOENT) {
 		return err == nil && node.Type == mapped.Type && node.Rdev == mapped.Rdev
 	}

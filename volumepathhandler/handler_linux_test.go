@@ -13,23 +13,23 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/volumepathhandler"
 )
 
 var handler = volumepathhandler.NewBlockVolumePathHandler()
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) { scratchnode.Main(m) }
 
 // mapping is one pod's use of one block volume.
 type mapping struct {
-	*faults.Node
+	*scratchnode.Node
 	t                                    *testing.T
 	device, dir, uid, file, podDir, loop string
 }
 
-func newMapping(t *testing.T, node *faults.Node, device, pod, volume string) *mapping {
+func newMapping(t *testing.T, node *scratchnode.Node, device, pod, volume string) *mapping {
 	t.Helper()
 	m := &mapping{Node: node, t: t, device: device, uid: filepath.Base(pod), podDir: filepath.Join(pod, "volumeDevices", "kubernetes.io~csi")}
 	m.dir = filepath.Join(node.Root, "plugins", "kubernetes.io", "csi", "volumeDevices", volume, "dev")
@@ -65,7 +65,7 @@ func (m *mapping) loseNode()  { m.Must(os.Remove(m.device)) }
 func (m *mapping) loseMount() { m.Must(unix.Unmount(m.file, unix.MNT_DETACH)) }
 func (m *mapping) loseFile()  { m.loseMount(); m.Must(os.Remove(m.file)) }
 
-func requireLoops(t *testing.T, node *faults.Node, want ...string) {
+func requireLoops(t *testing.T, node *scratchnode.Node, want ...string) {
 	t.Helper()
 	var have []string
 	for _, loop := range node.PodLoops() {
@@ -75,7 +75,7 @@ func requireLoops(t *testing.T, node *faults.Node, want ...string) {
 }
 
 func TestMapAndUnmap(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device, pod := node.Device(1), node.Pod()
 	m := newMapping(t, node, device, pod, "pv").attach()
 	link := filepath.Join(m.podDir, "pv")
@@ -119,7 +119,7 @@ func TestDetachFindsTheLoopOfWhatHasVanished(t *testing.T) {
 	} {
 		for _, stock := range []bool{false, true} {
 			t.Run(c.name+" stock="+strconv.FormatBool(stock), func(t *testing.T) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				device := node.Device(1)
 				m := newMapping(t, node, device, node.Pod(), "pv")
 				if stock {
@@ -131,7 +131,7 @@ func TestDetachFindsTheLoopOfWhatHasVanished(t *testing.T) {
 				neighbour := newMapping(t, node, device, node.Pod(), "other").attach()
 				neighbour.loseFile()
 				c.lose(m)
-				require.Contains(t, node.PodLoops(), faults.Loop{Device: m.loop, Backing: strings.Replace(c.backing, "FILE", m.file, 1)})
+				require.Contains(t, node.PodLoops(), scratchnode.Loop{Device: m.loop, Backing: strings.Replace(c.backing, "FILE", m.file, 1)})
 
 				m.unmap()
 
@@ -146,7 +146,7 @@ func TestDetachFindsTheLoopOfWhatHasVanished(t *testing.T) {
 }
 
 func TestDetachLeavesThePodsOtherVolume(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod, device := node.Pod(), node.Device(1)
 	first, second := newMapping(t, node, device, pod, "pv1").attach(), newMapping(t, node, device, pod, "pv2").attach()
 	first.loseFile()
@@ -161,7 +161,7 @@ func TestDetachLeavesThePodsOtherVolume(t *testing.T) {
 func TestDetachLeavesTheSamePodOfAnotherKubeletRoot(t *testing.T) {
 	for name, attach := range map[string]func(*mapping) *mapping{"ours": (*mapping).attach, "stock": (*mapping).attachAsStock} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			pod, device := node.Pod(), node.Device(1)
 			theirs := attach(newMapping(t, node, device, pod, "pv"))
 			node.Root = node.Mkdir(node.Base, "second-kubelet")
@@ -177,7 +177,7 @@ func TestDetachLeavesTheSamePodOfAnotherKubeletRoot(t *testing.T) {
 func TestDetachFindsALoopThatWasAttachedThroughAnotherPrefix(t *testing.T) {
 	for name, attach := range map[string]func(*mapping) *mapping{"ours": (*mapping).attach, "stock": (*mapping).attachAsStock} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			m := newMapping(t, node, node.Device(1), node.Pod(), "pv")
 			alias := *m
 			alias.file = node.RecursiveBind(node.Root, node.Base, "rootfs") + strings.TrimPrefix(m.file, node.Root)
@@ -191,7 +191,7 @@ func TestDetachFindsALoopThatWasAttachedThroughAnotherPrefix(t *testing.T) {
 }
 
 func TestDetachTellsADeletedFileFromOneNamedSo(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	content := string(make([]byte, 4096))
 	deleted, named := node.Write(content, node.Host, "x"), node.Write(content, node.Host, "x (deleted)")
 	node.Losetup(deleted)
@@ -205,7 +205,7 @@ func TestDetachTellsADeletedFileFromOneNamedSo(t *testing.T) {
 }
 
 func TestAttachDoesNotReuseTheLoopOfAnEarlierDevice(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod := node.Pod()
 	old := newMapping(t, node, node.Device(1), pod, "pv").attach()
 	old.loseFile()
@@ -218,9 +218,9 @@ func TestAttachDoesNotReuseTheLoopOfAnEarlierDevice(t *testing.T) {
 }
 
 func TestDetachNamesWhoHasTheLoopOpen(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	m := newMapping(t, node, node.Device(1), node.Pod(), "pv").attach()
-	holder := node.Hold(faults.Here, faults.OpenFile, m.loop)
+	holder := node.Hold(scratchnode.Here, scratchnode.OpenFile, m.loop)
 
 	err := handler.DetachFileDevice(m.file)
 
@@ -236,7 +236,7 @@ func TestDetachNamesWhoHasTheLoopOpen(t *testing.T) {
 }
 
 func TestAttachMakesTheNodeThatAContainerLacks(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	m := newMapping(t, node, node.Device(1), node.Pod(), "pv")
 	node.Tmpfs("/dev") // in this test's namespace only
 	_, err := handler.AttachFileDevice(m.file)
@@ -249,7 +249,7 @@ func TestAttachMakesTheNodeThatAContainerLacks(t *testing.T) {
 }
 
 func TestCallersThatRaceGetOneLoopForEachFile(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device := node.Device(1)
 	var mappings []*mapping
 	for range 8 {
@@ -275,7 +275,7 @@ func TestCallersThatRaceGetOneLoopForEachFile(t *testing.T) {
 }
 
 func TestGetDeviceBindMountRefsFindsEachMap(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device := node.Device(1)
 	first, second := newMapping(t, node, device, node.Pod(), "pv"), newMapping(t, node, device, node.Pod(), "pv")
 	node.Write("{}", first.dir, "iscsi.json")
@@ -290,7 +290,7 @@ func TestGetDeviceBindMountRefsFindsEachMap(t *testing.T) {
 
 func TestRemoveMapPathDeletesNothingThroughAMount(t *testing.T) {
 	for _, where := range []string{"inside", "."} {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		host := node.HostDir("db.sqlite")
 		dir := node.Mkdir(node.Root, "plugins", "volumeDevices", "pv")
 		node.Write("{}", dir, "iscsi.json")
@@ -304,7 +304,7 @@ func TestRemoveMapPathDeletesNothingThroughAMount(t *testing.T) {
 }
 
 func TestRemoveMapPathLeavesAnotherPodsMap(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	m := newMapping(t, node, node.Device(1), node.Pod(), "pv")
 	metadata := node.Write("{}", m.dir, "iscsi.json")
 
@@ -315,7 +315,7 @@ func TestRemoveMapPathLeavesAnotherPodsMap(t *testing.T) {
 }
 
 func TestFindGlobalMapPathEntersNoVolume(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pod, plugins := node.Pod(), filepath.Join(node.Root, "plugins")
 	newMapping(t, node, node.Device(1), pod, "another")
 	m := newMapping(t, node, node.Device(1), pod, "pv")
@@ -333,7 +333,7 @@ func TestFindGlobalMapPathEntersNoVolume(t *testing.T) {
 }
 
 func TestBadInputChangesNothing(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device, dir := node.Device(1), filepath.Join(node.Root, "map")
 	for _, bind := range []bool{true, false} {
 		for _, args := range [][3]string{{"", dir, "pod"}, {"sdb", dir, "pod"}, {device, "", "pod"}, {device, "map", "pod"}, {device, dir, ""}, {device, dir, ".."}, {device, dir, "../x"}} {

@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/loop"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -24,7 +24,7 @@ type loops struct {
 }
 
 func withLoops(op, path string, work func(context.Context, loops) (string, error)) (string, error) {
-	clean, err := at.Clean(path)
+	clean, err := dirfd.Clean(path)
 	if err != nil {
 		return "", report.PathError(op, path, err)
 	}

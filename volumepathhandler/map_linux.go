@@ -11,17 +11,17 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/unstick/unstick/internal/mount/mounter"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
 
 func linkPath(mapPath, linkName string) (string, error) {
-	dir, err := at.Clean(mapPath)
+	dir, err := dirfd.Clean(mapPath)
 	if err != nil {
 		return "", fmt.Errorf("map path %s: %w", report.Quote(mapPath), err)
 	}
-	return at.Join(dir, linkName), at.CheckName("link", linkName)
+	return dirfd.Join(dir, linkName), dirfd.CheckName("link", linkName)
 }
 
 // MapDevice makes mapPath/linkName show the device: by a bind of its node, or else by a symlink.
@@ -31,7 +31,7 @@ func (VolumePathHandler) MapDevice(devicePath, mapPath, linkName string, bindMou
 	if err != nil {
 		return err
 	}
-	if _, err := at.Clean(devicePath); err != nil {
+	if _, err := dirfd.Clean(devicePath); err != nil {
 		return fmt.Errorf("device path %s: %w", report.Quote(devicePath), err)
 	}
 	if bindMount {
@@ -54,7 +54,7 @@ func bind(device, link string) error {
 	if _, err := os.Stat(device); err != nil {
 		return err
 	}
-	dir, _ := at.Split(link)
+	dir, _ := dirfd.Split(link)
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func bind(device, link string) error {
 }
 
 func symlink(device, link string) error {
-	dir, _ := at.Split(link)
+	dir, _ := dirfd.Split(link)
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (v VolumePathHandler) UnmapDevice(mapPath, linkName string, bindMount bool)
 // RemoveMapPath removes a map directory with the plugin's files in it, and deletes nothing through a mount.
 // While a pod still has a device mapped there, it fails and changes nothing. Any other mount is taken off.
 func (v VolumePathHandler) RemoveMapPath(mapPath string) error {
-	dir, err := at.Clean(mapPath)
+	dir, err := dirfd.Clean(mapPath)
 	if err != nil {
 		return report.PathError("remove", mapPath, err)
 	}
@@ -107,8 +107,8 @@ func (v VolumePathHandler) RemoveMapPath(mapPath string) error {
 			return errStillMapped(refs[0])
 		}
 	}
-	keepMaps := func(e at.Entry) error {
-		if info, err := at.Stat(e.Dir, e.Name); err == nil && info.IsDevice() {
+	keepMaps := func(e dirfd.Entry) error {
+		if info, err := dirfd.Stat(e.Dir, e.Name); err == nil && info.IsDevice() {
 			return errStillMapped(e.Path)
 		}
 		return nil

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
@@ -93,7 +93,7 @@ var followers = map[codes.Remedy]func(t *testing.T, r *rig, data string, scan ad
 	},
 	codes.StopHolder: func(t *testing.T, r *rig, data string, scan advised) {
 		pod := r.startedPod("shop", "db-0")
-		holder := r.Hold(faults.Here, faults.WorkingDirectory, r.Bind(data, r.CSIVolume(pod, "pv")))
+		holder := r.Hold(scratchnode.Here, scratchnode.WorkingDirectory, r.Bind(data, r.CSIVolume(pod, "pv")))
 		require.Equal(t, holder.PID, scan().Holders[0].PID)
 		holder.Stop()
 		r.stockTeardown(pod)
@@ -200,7 +200,7 @@ var followers = map[codes.Remedy]func(t *testing.T, r *rig, data string, scan ad
 }
 
 // loseMapFile unmounts a map file lazily and removes it, and returns its loop device.
-func (r *rig) loseMapFile(mapped faults.Mapped) string {
+func (r *rig) loseMapFile(mapped scratchnode.Mapped) string {
 	r.Must(unix.Unmount(mapped.Map, unix.MNT_DETACH))
 	r.Must(os.Remove(mapped.Map))
 	return mapped.Loop

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
@@ -41,12 +41,12 @@ func TestAPodWhoseFilesAContainerHasMountedRunsWithoutACgroup(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
-			faults.NeedRoot(t)
+			scratchnode.NeedRoot(t)
 			pod, idle := r.Pod(), r.Pod()
 			files := r.Fill(r.PodVolume(pod, "empty-dir", "scratch"), "own")
 			// The container also gets copies of these, as a driver's does.
 			r.Bind(r.Tmpfs(r.PodVolume(idle, "secret", "tls")), idle, "volume-subpaths/tls/app/0")
-			container := r.BindElsewhere(faults.PrivateNamespace, source(r, pod), r.Host+"/rootfs/data")
+			container := r.BindElsewhere(scratchnode.PrivateNamespace, source(r, pod), r.Host+"/rootfs/data")
 
 			for _, args := range [][]string{{"reset"}, {"release", uid(pod)}, {"prune", "--min-age=0", "--pods", r.list()}} {
 				require.Regexp(t, uid(pod)+".*(has processes|is running)", r.run(exitFailed, append(args, "--yes")...).stderr)
@@ -62,15 +62,15 @@ func TestAPodWhoseFilesAContainerHasMountedRunsWithoutACgroup(t *testing.T) {
 }
 
 // heldInOwnNamespace leaves a stopped kubelet's bind in a held emptyDir, which only the returned process's namespace has.
-func (r *rig) heldInOwnNamespace(propagation faults.Namespace) (pod, hold, host string, runtime *faults.Process) {
-	faults.NeedRoot(r.t)
+func (r *rig) heldInOwnNamespace(propagation scratchnode.Namespace) (pod, hold, host string, runtime *scratchnode.Process) {
+	scratchnode.NeedRoot(r.t)
 	pod, host = r.startedPod("shop", "held"), r.HostDir("db.sqlite")
 	hold = r.Write("", pod, "volume-subpaths/scratch/unstick.hold")
 	return pod, hold, host, r.BindElsewhere(propagation, host, r.PodVolume(pod, "empty-dir", "scratch")+"/data")
 }
 
 func TestItWorksInTheNamespaceWhereAStoppedKubeletHasItsMounts(t *testing.T) {
-	for _, propagation := range []faults.Namespace{faults.SlaveNamespace, faults.PrivateNamespace} {
+	for _, propagation := range []scratchnode.Namespace{scratchnode.SlaveNamespace, scratchnode.PrivateNamespace} {
 		r := newRig(t)
 		pod, hold, host, runtime := r.heldInOwnNamespace(propagation)
 
@@ -85,14 +85,14 @@ func TestItWorksInTheNamespaceWhereAStoppedKubeletHasItsMounts(t *testing.T) {
 
 func TestItFindsAStoppedKubeletsNamespaceThatHasNoProcess(t *testing.T) {
 	r := newRig(t)
-	faults.NeedProgram(t, "nsenter")
-	pod, _, host, runtime := r.heldInOwnNamespace(faults.SlaveNamespace)
+	scratchnode.NeedProgram(t, "nsenter")
+	pod, _, host, runtime := r.heldInOwnNamespace(scratchnode.SlaveNamespace)
 	pin := r.Write("", r.Base, "kubens")
 	// The kernel refuses to pin a namespace whose ID is lower than ours, and each CPU gives out its own run of IDs.
 	for tries := 0; unix.Mount(fmt.Sprintf("/proc/%d/ns/mnt", runtime.PID), pin, "", unix.MS_BIND, "") != nil; tries++ {
 		require.Less(t, tries, 10_000)
 		runtime.Stop()
-		runtime = r.BindElsewhere(faults.SlaveNamespace, host, filepath.Join(pod, "volumes/kubernetes.io~empty-dir/scratch/data"))
+		runtime = r.BindElsewhere(scratchnode.SlaveNamespace, host, filepath.Join(pod, "volumes/kubernetes.io~empty-dir/scratch/data"))
 	}
 	runtime.Stop()
 	mountsThere := func() string {
@@ -110,8 +110,8 @@ func TestItFindsAStoppedKubeletsNamespaceThatHasNoProcess(t *testing.T) {
 
 func TestItRefusesWhileTwoNamespacesHaveMountsAndNoKubeletRuns(t *testing.T) {
 	r := newRig(t)
-	faults.NeedProgram(t, "nsenter")
-	pod, hold, host, runtime := r.heldInOwnNamespace(faults.SlaveNamespace)
+	scratchnode.NeedProgram(t, "nsenter")
+	pod, hold, host, runtime := r.heldInOwnNamespace(scratchnode.SlaveNamespace)
 	r.Tmpfs(r.PodVolume(r.Pod(), "secret", "tls"))
 	namespace := fmt.Sprintf("--mount=/proc/%d/ns/mnt", runtime.PID)
 
@@ -127,7 +127,7 @@ func TestAnOldCopyOfTheMountsIsNotTheKubeletsNamespace(t *testing.T) {
 	r := newRig(t)
 	pod := r.Pod()
 	bucket, gone := r.stuck(pod), r.Tmpfs(r.PodVolume(r.Pod(), "secret", "tls"))
-	r.Hold(faults.PrivateNamespace, faults.Nothing, "")
+	r.Hold(scratchnode.PrivateNamespace, scratchnode.Nothing, "")
 	r.Run("umount", gone)
 
 	r.run(exitClean, "release", "--yes", uid(pod))

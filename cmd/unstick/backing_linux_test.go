@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -18,7 +18,7 @@ func TestPruneKeepsAnOrphansEmptyDirThatHoldsARunningPodsVolume(t *testing.T) {
 	r := newRig(t)
 	driver, user, plain := r.Pod(), r.UniquePod(), r.Pod()
 	data := r.Fill(r.Mkdir(r.PodVolume(driver, "empty-dir", "state"), "v"), "db")
-	r.Bind(data, r.Driver(faults.CSIDriver).Register().Target(user, "pv"))
+	r.Bind(data, r.Driver(scratchnode.CSIDriver).Register().Target(user, "pv"))
 	own := r.PodVolume(plain, "empty-dir", "scratch")
 	r.Bind(own, plain, "volume-subpaths/scratch/app/0")
 	r.Bind(own, r.Base, "container/scratch")
@@ -122,7 +122,7 @@ func TestScanFindsARunningPodThatLacksItsVolume(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
-			driver, pod := r.Driver(faults.CSIDriver).Register(), r.startedPod("shop", "db-0")
+			driver, pod := r.Driver(scratchnode.CSIDriver).Register(), r.startedPod("shop", "db-0")
 			c.give(r, driver.Staged("pv"), driver.Target(pod, "pv"))
 			r.RunIn(pod)
 

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/reconstruct/codes"
@@ -17,7 +17,7 @@ import (
 // silentVolume gives a new pod the last mount of a FUSE daemon that has stalled.
 func (r *rig) silentVolume() (pod, target string) {
 	pod = r.startedPod("shop", "db-0")
-	r.Driver(faults.CSIDriver).Register()
+	r.Driver(scratchnode.CSIDriver).Register()
 	return pod, r.StalledFUSE(r.CSIVolume(pod, "pv")).Path
 }
 

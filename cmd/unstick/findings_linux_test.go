@@ -12,14 +12,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 func TestAPodThatWasJustReleasedIsWaitingForTheKubelet(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	faults.NeedRoot(t)
+	scratchnode.NeedRoot(t)
 	pod, unreleased := r.startedPod("shop", "db-0"), r.startedPod("shop", "db-1")
 	r.DeadFUSE(r.CSIVolume(pod, "pv"))
 	r.CSIVolume(unreleased, "pv")
@@ -40,8 +40,8 @@ func TestAPodThatWasJustReleasedIsWaitingForTheKubelet(t *testing.T) {
 func TestWhoeverCannotReadThePodsIsToldToBeRoot(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	faults.NeedRoot(t)
-	faults.NeedProgram(t, "setpriv")
+	scratchnode.NeedRoot(t)
+	scratchnode.NeedProgram(t, "setpriv")
 	pod := r.CrowdedPod()
 	r.Must(os.Chmod(binDir, 0o755))
 	list := r.list()
@@ -83,10 +83,12 @@ func TestPodsThatWaitForAMissingDriverAreGroupedUnderIt(t *testing.T) {
 
 func TestADeadStagedMountIsShownAsTheCause(t *testing.T) {
 	t.Parallel()
-	for name, source := range map[string]func(*rig, faults.Driver) string{
-		"staged":         func(_ *rig, driver faults.Driver) string { return driver.Staged("pv") },
-		"one level down": func(r *rig, driver faults.Driver) string { return r.Mkdir(driver.Staged("pv"), "0001-0009") },
-		"a driver's own": func(r *rig, _ faults.Driver) string { return r.Mkdir(r.Root, "plugins/s3.csi.aws.com/mnt/mp-8jfx5") },
+	for name, source := range map[string]func(*rig, scratchnode.Driver) string{
+		"staged":         func(_ *rig, driver scratchnode.Driver) string { return driver.Staged("pv") },
+		"one level down": func(r *rig, driver scratchnode.Driver) string { return r.Mkdir(driver.Staged("pv"), "0001-0009") },
+		"a driver's own": func(r *rig, _ scratchnode.Driver) string {
+			return r.Mkdir(r.Root, "plugins/s3.csi.aws.com/mnt/mp-8jfx5")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -128,7 +130,7 @@ func TestAnUnusedStagedMountNamesItsHolder(t *testing.T) {
 	r := newRig(t)
 	staged := r.CSIStaged("pv")
 	r.Disk(staged)
-	holder := r.Hold(faults.Here, faults.WorkingDirectory, staged)
+	holder := r.Hold(scratchnode.Here, scratchnode.WorkingDirectory, staged)
 
 	found := r.scan(exitProblems)
 
@@ -168,7 +170,7 @@ func TestADirectoryThatIsBoundOverItselfHidesNothing(t *testing.T) {
 func TestScansOfASilentServerLeaveOneProcessAtMost(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	faults.NeedRoot(t)
+	scratchnode.NeedRoot(t)
 	r.SilentFUSE(r.CSIVolume(r.startedPod("shop", "db-0"), "pv"))
 	scan := func() *exec.Cmd { return r.command("scan", "--probe-timeout=300ms") }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
@@ -82,7 +82,7 @@ func (s scanReport) verdicts() (verdicts []string) {
 // follow runs a suggested command as a shell would, with more flags after its first two words.
 func (r *rig) follow(code int, command string, more ...string) result {
 	r.t.Helper()
-	faults.NeedProgram(r.t, "sh")
+	scratchnode.NeedProgram(r.t, "sh")
 	words := strings.SplitN(command, " ", 3)
 	require.Len(r.t, words, 3, command)
 	shell := exec.Command("sh", "-c", strings.Join(append(append(words[:2:2], more...), words[2]), " "))

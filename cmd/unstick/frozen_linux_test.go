@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
@@ -45,8 +45,8 @@ func writeOnSignal(args []string, ready func()) (err error) {
 }
 
 // blockInFrozen freezes a disk until the test ends, and returns a process that is blocked in writing to it.
-func (r *rig) blockInFrozen(disk, how string, join func(pid int)) *faults.Process {
-	faults.NeedProgram(r.t, "fsfreeze")
+func (r *rig) blockInFrozen(disk, how string, join func(pid int)) *scratchnode.Process {
+	scratchnode.NeedProgram(r.t, "fsfreeze")
 	writer := r.Start("writes", disk, how)
 	join(writer.PID)
 	r.Run("fsfreeze", "-f", disk)
@@ -69,7 +69,7 @@ func TestAWriterInAFrozenDiskIsNamedWithTheWayToThawIt(t *testing.T) {
 		t.Run(how, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
-			driver, pod := r.Driver(faults.CSIDriver).Register(), r.startedPod("shop", "db-0")
+			driver, pod := r.Driver(scratchnode.CSIDriver).Register(), r.startedPod("shop", "db-0")
 			staged := driver.Staged("pv")
 			r.Disk(staged)
 			target, join := r.Bind(staged, driver.Target(pod, "pv")), func(int) {}
@@ -95,7 +95,7 @@ func TestAWriterInAFrozenDiskIsNamedWithTheWayToThawIt(t *testing.T) {
 func TestAFrozenDiskMattersOnceNoPodRunsOnIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	driver, pod := r.Driver(faults.CSIDriver).Register(), r.startedPod("shop", "db-0")
+	driver, pod := r.Driver(scratchnode.CSIDriver).Register(), r.startedPod("shop", "db-0")
 	used, unused := r.Mkdir(driver.Target(pod, "used")), driver.Staged("unused")
 	r.Disk(used)
 	r.Disk(unused)

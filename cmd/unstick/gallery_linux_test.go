@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // gallery gives a running pod its volumes, as each driver lays them out. A FUSE mount stands in for any server.
@@ -29,7 +29,7 @@ var gallery = map[string]func(r *rig, pod string){
 		r.Bind(r.Mkdir(target, "pgdata"), pod, "volume-subpaths/pvc-1/db/0")
 	},
 	"a raw block volume": func(r *rig, pod string) {
-		r.Driver(faults.CSIDriver).Register()
+		r.Driver(scratchnode.CSIDriver).Register()
 		r.CSIBlock(pod, "pvc-1", r.Device(1))
 	},
 	"EFS, which does not stage, under a kubelet from 1.34": func(r *rig, pod string) {
@@ -68,7 +68,7 @@ var gallery = map[string]func(r *rig, pod string){
 		staged := driver.Staged("pvc-1")
 		r.Disk(staged)
 		r.Bind(staged, driver.Target(pod, "pvc-1"))
-		r.Driver(faults.CSIDriver).Register()
+		r.Driver(scratchnode.CSIDriver).Register()
 		device := r.Device(1)
 		r.CSIBlock(pod, "pvc-2", device)
 		r.BindFile(device, r.Root, "plugins/kubernetes.io/csi/volumeDevices/staging/pvc-2/pvc-2")

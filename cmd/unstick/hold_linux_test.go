@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // heldPod has a hold as the node agent stores it, and a host's directory bound in the held volume.
@@ -54,7 +54,7 @@ func TestAHoldStaysWhileItsVolumeHasAMount(t *testing.T) {
 	pod, hold, _ := r.heldPod()
 	disk := r.Mkdir(pod, "volumes/kubernetes.io~empty-dir/scratch/disk")
 	r.Disk(disk)
-	r.Hold(faults.Here, faults.WorkingDirectory, disk)
+	r.Hold(scratchnode.Here, scratchnode.WorkingDirectory, disk)
 
 	require.Contains(t, r.run(exitProblems, "release", "--yes", uid(pod)).stdout, "still has a mount in it")
 	r.prune(exitProblems, r.runningList(), uid(pod))

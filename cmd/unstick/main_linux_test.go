@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 var binDir string
@@ -34,12 +34,12 @@ var build = sync.OnceValue(func() error {
 })
 
 func TestMain(m *testing.M) {
-	faults.Register("poll", func(args []string, ready func()) error {
+	scratchnode.Register("poll", func(args []string, ready func()) error {
 		for ready(); ; time.Sleep(time.Millisecond) {
 			_ = unix.Statfs(args[0], new(unix.Statfs_t)) // it is there to block
 		}
 	})
-	faults.Register("named", func(args []string, ready func()) error {
+	scratchnode.Register("named", func(args []string, ready func()) error {
 		if err := os.WriteFile("/proc/self/comm", []byte(args[0]), 0); err != nil {
 			return err
 		}
@@ -54,8 +54,8 @@ func TestMain(m *testing.M) {
 		time.Sleep(time.Hour)
 		return nil
 	})
-	faults.Register("writes", writeOnSignal)
-	faults.Isolate()
+	scratchnode.Register("writes", writeOnSignal)
+	scratchnode.Isolate()
 	var err error
 	if binDir, err = os.MkdirTemp("", "unstick-bin"); err != nil {
 		panic(err)
@@ -67,16 +67,16 @@ func TestMain(m *testing.M) {
 
 // rig is a scratch node and the program.
 type rig struct {
-	*faults.Node
+	*scratchnode.Node
 	t    testing.TB
 	logs string
 }
 
-func newRig(t testing.TB, variants ...faults.Variant) *rig {
+func newRig(t testing.TB, variants ...scratchnode.Variant) *rig {
 	t.Helper()
-	faults.NeedProgram(t, "go")
+	scratchnode.NeedProgram(t, "go")
 	require.NoError(t, build())
-	node := faults.NewNode(t, variants...)
+	node := scratchnode.NewNode(t, variants...)
 	return &rig{Node: node, t: t, logs: node.Mkdir(node.Base, "logs")}
 }
 

@@ -10,13 +10,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // inContainer runs the program in a private copy of the test's namespace, after a line of shell.
 // The node is on a tmpfs that no namespace but the test's has, so the program finds no other to enter.
 func (r *rig) inContainer(script string, args ...string) *exec.Cmd {
-	faults.NeedRoot(r.t)
+	scratchnode.NeedRoot(r.t)
 	cmd := wrapped(r.command(args...), script)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	return cmd
@@ -56,7 +56,7 @@ func TestThePodListIsReadWhereTheUserIs(t *testing.T) {
 
 func TestItChangesNothingWhereItCannotEnter(t *testing.T) {
 	r := newRig(t)
-	faults.NeedProgram(t, "setpriv")
+	scratchnode.NeedProgram(t, "setpriv")
 	kubelet, pod := r.Start("named", "kubelet"), r.Pod()
 	bucket := r.stuck(pod)
 
@@ -88,7 +88,7 @@ func ownPIDs(cmd *exec.Cmd) *exec.Cmd {
 
 func TestWithoutAKubeletItWorksInTheNamespaceOfInit(t *testing.T) {
 	r := newRig(t)
-	faults.NeedProgram(t, "unshare")
+	scratchnode.NeedProgram(t, "unshare")
 	r.stuck(r.Pod())
 	// The shell stays as the node's init, and starts the program where the root is hidden.
 	script := fmt.Sprintf(`mount -t proc proc /proc; unshare -m sh -ec 'mount -t tmpfs tmpfs %s; exec "$@"' sh "$@"; exit`, r.Base)
@@ -112,7 +112,7 @@ func TestWithoutARootItTakesTheRunningKubelets(t *testing.T) {
 	r := newRig(t)
 	r.stuck(r.Pod())
 	if _, err := os.Stat(layout.DefaultRoot); err == nil {
-		faults.Skip(t, "a machine that is no node")
+		scratchnode.Skip(t, "a machine that is no node")
 	}
 	self, err := os.Executable()
 	require.NoError(t, err)

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/cmd/unstick/internal/podlist"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct"
 )
@@ -70,7 +70,7 @@ func (a *app) canRereadList() bool {
 		return false
 	}
 	// These name a descriptor of this process, even where that is a regular file.
-	if file := a.absolute(a.podsFile); file == "/dev/stdin" || at.Within(file, "/dev/fd") || at.Within(file, "/proc") && strings.Contains(file, "/fd/") {
+	if file := a.absolute(a.podsFile); file == "/dev/stdin" || dirfd.Within(file, "/dev/fd") || dirfd.Within(file, "/proc") && strings.Contains(file, "/fd/") {
 		return false
 	}
 	info, err := a.work.podList.Stat()

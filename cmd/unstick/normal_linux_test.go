@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
@@ -73,7 +73,7 @@ func TestAVolumeThatItsDriverHasRecoveredIsANote(t *testing.T) {
 func TestADiskThatHasGoneReadOnlyIsOneProblemForItsPods(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	driver := r.Driver(faults.CSIDriver).Register()
+	driver := r.Driver(scratchnode.CSIDriver).Register()
 	staged := driver.Staged("pv")
 	r.Disk(staged)
 	for _, name := range []string{"db-0", "db-1"} {
@@ -144,7 +144,7 @@ func TestReleaseOfDeletedPodsTakesFinishedOnesToo(t *testing.T) {
 func TestEmptyDirectoriesInAMountPointAreNoData(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	driver, orphan, deleted, full := r.Driver(faults.CSIDriver), r.Pod(), r.startedPod("shop", "db-0"), r.Pod()
+	driver, orphan, deleted, full := r.Driver(scratchnode.CSIDriver), r.Pod(), r.startedPod("shop", "db-0"), r.Pod()
 	share, staged := r.PodVolume(deleted, "nfs", "share"), driver.Staged("pv")
 	r.Write("{}", staged, "image-meta.json")
 	kept := r.Fill(r.PodVolume(full, "nfs", "share"), "a/b/log")

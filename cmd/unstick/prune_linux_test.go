@@ -18,7 +18,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/unstick/unstick/cmd/unstick/internal/podlist"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 func TestPruneRemovesOrphansAndNoData(t *testing.T) {
@@ -93,7 +93,7 @@ func TestBypassLeavesTheUnusedStagedMountOfADriverThatRuns(t *testing.T) {
 	r := newRig(t)
 	staged := r.Tmpfs(r.CSIStaged("pv"))
 	t.Chdir(r.Mkdir(r.Root, "plugins_registry"))
-	registrar, err := net.ListenUnix("unix", &net.UnixAddr{Name: faults.CSIDriver + "-reg.sock"})
+	registrar, err := net.ListenUnix("unix", &net.UnixAddr{Name: scratchnode.CSIDriver + "-reg.sock"})
 	require.NoError(t, err)
 	registrar.SetUnlinkOnClose(false)
 
@@ -242,11 +242,11 @@ func TestPruneShowsProgressAndCanBeInterrupted(t *testing.T) {
 	r := newRig(t)
 	scratch, next := r.EmptyDir(), r.Pod()
 	// Each disk in use holds the deletion up for a second.
-	var holders []*faults.Process
+	var holders []*scratchnode.Process
 	for _, name := range []string{"a", "b", "c", "d"} {
 		r.Write("", scratch, name+"-file")
 		r.Disk(scratch, "disks", name)
-		holders = append(holders, r.Hold(faults.Here, faults.WorkingDirectory, filepath.Join(scratch, "disks", name)))
+		holders = append(holders, r.Hold(scratchnode.Here, scratchnode.WorkingDirectory, filepath.Join(scratch, "disks", name)))
 	}
 	list := r.list()
 	cmd := r.command("prune", "--yes", "--min-age=0", "--pods", list)

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 func TestReleaseClearsTheWayAndLeavesTheRest(t *testing.T) {
@@ -43,7 +43,7 @@ func TestReleaseClearsTheWayAndLeavesTheRest(t *testing.T) {
 }
 
 func TestReleaseOfHiddenMountsAndALeakedLoop(t *testing.T) {
-	r := newRig(t, faults.PrivateRoot)
+	r := newRig(t, scratchnode.PrivateRoot)
 	pod, device := r.Pod(), r.Device(1)
 	r.Tmpfs(r.PodVolume(pod, "secret", "token"))
 	r.HideMounts()
@@ -138,7 +138,7 @@ func TestReleaseRefusesAPodWithProcesses(t *testing.T) {
 					name = strings.ReplaceAll(name, "-", "_")
 				}
 				join := r.Cgroup(hierarchy, fmt.Sprintf(pattern, name))
-				process := r.Hold(faults.Here, faults.Nothing, "")
+				process := r.Hold(scratchnode.Here, scratchnode.Nothing, "")
 				join(process.PID)
 
 				require.Contains(t, r.run(exitFailed, "release", "--yes", "--force", uid(pod)).stderr, fmt.Sprintf("pid %d", process.PID))
@@ -152,7 +152,7 @@ func TestReleaseRefusesAPodWithProcesses(t *testing.T) {
 }
 
 // killedIn leaves the pod a killed process that cannot end, because a server at target has its request.
-func (r *rig) killedIn(pod, target string) *faults.Process {
+func (r *rig) killedIn(pod, target string) *scratchnode.Process {
 	join := r.PodCgroup(pod)
 	process := r.Start("poll", target)
 	join(process.PID)
@@ -212,7 +212,7 @@ func TestReleaseFailsWhileADiskIsInUse(t *testing.T) {
 	pod := r.Pod()
 	bucket, disk := r.stuck(pod), r.Mkdir(r.PodVolume(pod, "empty-dir", "scratch"), "a-disk")
 	r.Disk(disk)
-	holder := r.Hold(faults.SlaveNamespace, faults.WorkingDirectory, disk)
+	holder := r.Hold(scratchnode.SlaveNamespace, scratchnode.WorkingDirectory, disk)
 
 	steps := decode[planReport](t, r.run(exitProblems, "release", "--yes", "-o", "json", uid(pod))).Steps
 
@@ -224,7 +224,7 @@ func TestReleaseFailsWhileADiskIsInUse(t *testing.T) {
 
 func TestReleaseNamesThePrivilegeThatItLacks(t *testing.T) {
 	r := newRig(t)
-	faults.NeedProgram(t, "setpriv")
+	scratchnode.NeedProgram(t, "setpriv")
 	pod := r.Pod()
 	bucket := r.stuck(pod)
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
@@ -168,7 +168,7 @@ func TestResetLeavesADiskInUse(t *testing.T) {
 	r := newRig(t)
 	disk := r.Mkdir(r.Root, "plugins/example.com/disk")
 	r.Disk(disk)
-	holder := r.Hold(faults.Here, faults.WorkingDirectory, disk)
+	holder := r.Hold(scratchnode.Here, scratchnode.WorkingDirectory, disk)
 
 	require.Contains(t, r.run(exitProblems, "reset", "--yes").stdout, fmt.Sprintf("pid %d", holder.PID))
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct"
 )
@@ -45,7 +45,7 @@ func (a *app) resolve(node view, args []string) ([]types.UID, error) {
 
 func (a *app) unknownPod(node view, arg string) error {
 	for _, absent := range node.file.Absent {
-		if len(a.match([]reconstruct.Pod{{UID: types.UID(absent.UID), Namespace: absent.Namespace, Name: absent.Name, Path: at.Join(node.Root, layout.PodsDir+"/"+absent.UID)}}, arg)) == 0 {
+		if len(a.match([]reconstruct.Pod{{UID: types.UID(absent.UID), Namespace: absent.Namespace, Name: absent.Name, Path: dirfd.Join(node.Root, layout.PodsDir+"/"+absent.UID)}}, arg)) == 0 {
 			continue
 		}
 		where := "on no node yet"
@@ -124,8 +124,8 @@ func (a *app) absolute(file string) string {
 
 // pathOnNode spells a path under the root as a scan does.
 func (a *app) pathOnNode(node view, file string) string {
-	if file = a.absolute(file); at.Within(file, a.work.usersRoot) {
-		return at.Join(node.Root, file[len(a.work.usersRoot):])
+	if file = a.absolute(file); dirfd.Within(file, a.work.usersRoot) {
+		return dirfd.Join(node.Root, file[len(a.work.usersRoot):])
 	}
 	return file
 }

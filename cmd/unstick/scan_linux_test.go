@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 )
 
@@ -36,7 +36,7 @@ func TestScanExplainsABrokenNodeAndChangesNothing(t *testing.T) {
 	r := newRig(t)
 	host, pod, rebooted := r.HostDir("db"), r.name(r.Pod(), "shop", "db-0"), r.Pod()
 	r.stuck(pod)
-	holder := r.Hold(faults.Here, faults.WorkingDirectory, r.Bind(host, r.PodVolume(pod, "empty-dir", "scratch"), "data"))
+	holder := r.Hold(scratchnode.Here, scratchnode.WorkingDirectory, r.Bind(host, r.PodVolume(pod, "empty-dir", "scratch"), "data"))
 	r.Must(os.Truncate(filepath.Join(r.CSIVolume(rebooted, "pv"), "../vol_data.json"), 9))
 	r.Tmpfs(r.CSIVolume(rebooted, "sound"))
 	unused := r.Tmpfs(r.CSIStaged("forgotten"))
@@ -100,7 +100,7 @@ func TestNamesCannotReachTheTerminalOrTheShell(t *testing.T) {
 		require.NotContains(t, got.stdout+got.stderr, "\n'$(")
 	}
 
-	faults.NeedProgram(t, "bash")
+	scratchnode.NeedProgram(t, "bash")
 	shell := exec.Command("bash", "-c", strings.Replace(decode[scanReport](t, scanned).Pods[0].Next, "release", "release --yes", 1))
 	shell.Dir, shell.Env = r.Base, append(os.Environ(), "PATH="+binDir+":"+os.Getenv("PATH"))
 	r.runCommand(exitClean, shell)

@@ -14,18 +14,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/test/kubelets"
 )
 
 var deletionWorkloads = []workload{
-	{name: "delete 200 x 200 files", rounds: 7, overBare: 1.5, variants: onDisk, prepare: func(n *faults.Node) contest { return deletion(n, 200, 200, false) }},
-	{name: "delete 500,000 files, cold", rounds: 1, overBare: 1, variants: onDisk, prepare: func(n *faults.Node) contest { return deletion(n, 1, 500_000, true) }},
+	{name: "delete 200 x 200 files", rounds: 7, overBare: 1.5, variants: onDisk, prepare: func(n *scratchnode.Node) contest { return deletion(n, 200, 200, false) }},
+	{name: "delete 500,000 files, cold", rounds: 1, overBare: 1, variants: onDisk, prepare: func(n *scratchnode.Node) contest { return deletion(n, 1, 500_000, true) }},
 }
 
 // deletion works on an ext4 of its own, which a remount makes cold without touching the machine's caches.
 // The bare contender is rm -rf.
-func deletion(node *faults.Node, dirs, files int, cold bool) contest {
+func deletion(node *scratchnode.Node, dirs, files int, cold bool) contest {
 	device, disk := node.Device(2048), node.Mkdir(node.Root, "pods")
 	dir := filepath.Join(disk, "pod", "volumes", "kubernetes.io~empty-dir", "scratch")
 	node.Run("losetup", "--direct-io=on", device)
@@ -88,4 +88,4 @@ func tearDownAndExit(args []string, ready func()) error {
 	return os.WriteFile(args[1], fmt.Appendf(nil, "%d MB", kilobytes>>10), 0o600)
 }
 
-var onDisk = []faults.Variant{faults.OnDisk}
+var onDisk = []scratchnode.Variant{scratchnode.OnDisk}

@@ -15,12 +15,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/test/kubelets"
 )
 
 func main() {
-	faults.Register(tearDownRole, tearDownAndExit)
+	scratchnode.Register(tearDownRole, tearDownAndExit)
 	kubelets.Start()
 	sizes := []int{100, 10_000}
 	if !hasStatmount() {
@@ -72,14 +72,14 @@ type contest struct {
 type workload struct {
 	name     string
 	rounds   int
-	variants []faults.Variant
+	variants []scratchnode.Variant
 	// The targets, as multiples of our speed over the other's. Zero is no target.
 	overStock, overBare float64
 	// withoutStatmount replaces overStock where the kernel lacks that call.
 	withoutStatmount float64
 	// minMounts is the size of table from which the targets apply.
 	minMounts int
-	prepare   func(*faults.Node) contest
+	prepare   func(*scratchnode.Node) contest
 }
 
 const rowFormat = "%-30s %6s %10s %10s %10s  %s\n"
@@ -88,7 +88,7 @@ func measure(w workload, mounts int) {
 	if len(os.Args) > 1 && !slices.ContainsFunc(os.Args[1:], func(part string) bool { return strings.Contains(w.name, part) }) {
 		return
 	}
-	check(kubelets.OnScratchNode(func(node *faults.Node) {
+	check(kubelets.OnScratchNode(func(node *scratchnode.Node) {
 		for i := range mounts - len(node.Mounts("")) {
 			node.Tmpfs(node.Root, "pods", "neighbour-"+strconv.Itoa(i/10), "volumes", "kubernetes.io~projected", strconv.Itoa(i))
 		}
@@ -155,7 +155,7 @@ func show(d time.Duration) string {
 	return fmt.Sprintf("%.3f ms", d.Seconds()*1000)
 }
 
-func timed(node *faults.Node, work func() error) time.Duration {
+func timed(node *scratchnode.Node, work func() error) time.Duration {
 	start := time.Now()
 	err := work()
 	took := time.Since(start)

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/test/kubelets"
 )
 
@@ -28,11 +28,11 @@ var mountWorkloads = []workload{
 	{name: "250 pods at once", rounds: 9, overStock: 15, prepare: manyPods},
 }
 
-func staged(node *faults.Node) string { return node.Tmpfs(node.Root, "plugins", "staged") }
+func staged(node *scratchnode.Node) string { return node.Tmpfs(node.Root, "plugins", "staged") }
 
 // cleanup times the removal of a bind, which the same mounter has made, or else somebody else.
-func cleanup(byMounter bool) func(*faults.Node) contest {
-	return func(node *faults.Node) contest {
+func cleanup(byMounter bool) func(*scratchnode.Node) contest {
+	return func(node *scratchnode.Node) contest {
 		source, path := staged(node), node.MountPoint()
 		c := between(func(k kubelets.Kubelet) time.Duration {
 			if byMounter {
@@ -51,8 +51,8 @@ func cleanup(byMounter bool) func(*faults.Node) contest {
 }
 
 // cleanupOfADisk times the removal of a pod's bind of a staged disk, or else of the disk's last mount.
-func cleanupOfADisk(isBind bool) func(*faults.Node) contest {
-	return func(node *faults.Node) contest {
+func cleanupOfADisk(isBind bool) func(*scratchnode.Node) contest {
+	return func(node *scratchnode.Node) contest {
 		path := node.CSIStaged("pv")
 		source, fstype, options := node.Disk(path), "ext4", []string(nil)
 		if isBind {
@@ -80,8 +80,8 @@ var drainWorkloads = []workload{
 }
 
 // drain times the removal of mounts that the library has never seen, one after another, as after a restart.
-func drain(count int) func(*faults.Node) contest {
-	return func(node *faults.Node) contest {
+func drain(count int) func(*scratchnode.Node) contest {
+	return func(node *scratchnode.Node) contest {
 		inTurn := func(remove func(path string) error) time.Duration {
 			paths := make([]string, count)
 			for i := range paths {
@@ -102,7 +102,7 @@ func drain(count int) func(*faults.Node) contest {
 	}
 }
 
-func readOnlyBind(node *faults.Node) contest {
+func readOnlyBind(node *scratchnode.Node) contest {
 	source, path := staged(node), node.MountPoint()
 	bind := func(work func() error) time.Duration {
 		defer func() { node.Must(unix.Unmount(path, 0)) }()
@@ -119,7 +119,7 @@ func readOnlyBind(node *faults.Node) contest {
 	return c
 }
 
-func subpathCycle(node *faults.Node) contest {
+func subpathCycle(node *scratchnode.Node) contest {
 	pod := node.Pod()
 	volume := node.Fill(node.Tmpfs(pod, "volumes", "kubernetes.io~nfs", "data"), "sub/file")
 	c := between(func(k kubelets.Kubelet) time.Duration {
@@ -144,14 +144,14 @@ func subpathCycle(node *faults.Node) contest {
 	return c
 }
 
-func blockCycle(node *faults.Node) contest {
+func blockCycle(node *scratchnode.Node) contest {
 	block, device := kubelets.NewBlockVolume(node.Root, node.Pod()), node.Device(1)
 	return between(func(k kubelets.Kubelet) time.Duration {
 		return timed(node, func() error { return errors.Join(k.MapBlock(block, device), k.UnmapBlock(block)) })
 	})
 }
 
-func mountRefs(node *faults.Node) contest {
+func mountRefs(node *scratchnode.Node) contest {
 	source := staged(node)
 	node.Bind(source, node.MountPoint())
 	return between(func(k kubelets.Kubelet) time.Duration {
@@ -183,7 +183,7 @@ func (p podMounts) tearDownBare() (err error) {
 	return err
 }
 
-func manyPods(node *faults.Node) contest {
+func manyPods(node *scratchnode.Node) contest {
 	source := node.Fill(staged(node), "sub/file")
 	atOnce := func(tearDown func(podMounts) error) time.Duration {
 		pods := make([]podMounts, 250)

@@ -14,11 +14,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/test/kubelets"
 )
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) { scratchnode.Main(m) }
 
 func bothWays(t *testing.T, test func(t *testing.T, first, second kubelets.Kubelet)) {
 	t.Run("upgrade", func(t *testing.T) { test(t, kubelets.Stock(), kubelets.Unstick()) })
@@ -28,7 +28,7 @@ func bothWays(t *testing.T, test func(t *testing.T, first, second kubelets.Kubel
 func TestSubpaths(t *testing.T) {
 	bothWays(t, func(t *testing.T, first, second kubelets.Kubelet) {
 		for _, name := range []string{"sub", "file"} {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			pod := node.Pod()
 			volume := node.Fill(node.Tmpfs(pod, "volumes", "kubernetes.io~nfs", "data"), "sub/table", "file")
 			target, err := first.PrepareSubpath(pod, volume, name)
@@ -48,7 +48,7 @@ func TestSubpaths(t *testing.T) {
 
 func TestBlockVolumes(t *testing.T) {
 	bothWays(t, func(t *testing.T, first, second kubelets.Kubelet) {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		block, device := kubelets.NewBlockVolume(node.Root, node.Pod()), node.Device(1)
 		require.NoError(t, first.MapBlock(block, device))
 
@@ -63,7 +63,7 @@ func TestBlockVolumes(t *testing.T) {
 
 func TestTheLayoutOnDiskIsTheSame(t *testing.T) {
 	layout := func(k kubelets.Kubelet) map[string]fs.FileMode {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		pod := node.Pod()
 		volume := node.Fill(node.Tmpfs(pod, "volumes", "kubernetes.io~nfs", "data"), "file")
 		require.NoError(t, k.Subpaths.SafeMakeDir("a/b", volume, 0o770|fs.ModeSetgid))

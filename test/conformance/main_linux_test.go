@@ -5,10 +5,10 @@ import (
 	"testing"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 func TestMain(m *testing.M) {
 	deadline.Shorten(deadline.Silence, deadline.Silence)
-	faults.Main(m)
+	scratchnode.Main(m)
 }

@@ -15,7 +15,7 @@ import (
 	"k8s.io/klog/v2"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // matchedTexts are what drivers and the kubelet look for in an error.
@@ -41,7 +41,7 @@ const hangs, filesLost = "hangs", ", files lost"
 
 // outcomeOf makes a call on a new scene. It returns the value, the error's class, and what the kernel shows afterwards.
 func outcomeOf(t *testing.T, l library, c call, st state) string {
-	s := &scene{Node: faults.NewNode(t)}
+	s := &scene{Node: scratchnode.NewNode(t)}
 	s.pod = s.Pod()
 	s.path = filepath.Join(s.pod, c.in)
 	s.Mkdir(filepath.Dir(s.path))
@@ -94,7 +94,7 @@ func (s *scene) remains() string {
 
 // TestMatrix makes every call on every state, with stock and with us. The outcomes are equal unless differences says otherwise.
 func TestMatrix(t *testing.T) {
-	faults.NeedRoot(t)
+	scratchnode.NeedRoot(t)
 	klog.SetLogger(klog.New(nil)) // stock logs each failure
 	t.Cleanup(klog.ClearLogger)
 	compare := func(c call, st state) {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/klog/v2"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -37,11 +37,11 @@ type mountCall struct {
 
 type mountOutcome struct {
 	Error  string
-	Mounts []faults.Listed
+	Mounts []scratchnode.Listed
 }
 
 // observe makes the call, notes the node's mounts, and takes the new one off again.
-func observe(node *faults.Node, mounter mount.Interface, call mountCall) mountOutcome {
+func observe(node *scratchnode.Node, mounter mount.Interface, call mountCall) mountOutcome {
 	var outcome mountOutcome
 	err := mounter.MountSensitiveWithoutSystemd(call.source, call.target, call.fstype, call.options, nil)
 	if err != nil {
@@ -59,14 +59,14 @@ func observe(node *faults.Node, mounter mount.Interface, call mountCall) mountOu
 	return outcome
 }
 
-func requireSameMount(t *testing.T, node *faults.Node, stock mount.Interface, call mountCall) {
+func requireSameMount(t *testing.T, node *scratchnode.Node, stock mount.Interface, call mountCall) {
 	t.Helper()
 	require.Equal(t, observe(node, stock, call), observe(node, mountutil.New(""), call), "%q", call)
 }
 
 // withPeerOfRoot gives each new mount a propagated copy, whose flags are compared too.
-func withPeerOfRoot(t *testing.T) (*faults.Node, mount.Interface) {
-	node := faults.NewNode(t)
+func withPeerOfRoot(t *testing.T) (*scratchnode.Node, mount.Interface) {
+	node := scratchnode.NewNode(t)
 	node.Bind(node.Root, node.Base, "peer")
 	klog.SetLogger(klog.New(nil)) // upstream logs each failure
 	t.Cleanup(klog.ClearLogger)
@@ -155,25 +155,30 @@ func TestUnmountMatchesUpstream(t *testing.T) {
 		Failed, Busy, Missing bool
 		Layers                int
 	}
-	for name, prepare := range map[string]func(node *faults.Node, path string) string{
-		"one layer":  func(node *faults.Node, path string) string { return node.Tmpfs(path) },
-		"two layers": func(node *faults.Node, path string) string { return node.Tmpfs(node.Tmpfs(path)) },
-		"no mount":   func(_ *faults.Node, path string) string { return path },
-		"missing":    func(_ *faults.Node, path string) string { return path + "-missing" },
-		"empty":      func(*faults.Node, string) string { return "" },
-		"slash":      func(node *faults.Node, path string) string { return node.Tmpfs(path) + "/" },
-		"symlink":    func(node *faults.Node, path string) string { return node.Symlink(node.Tmpfs(path), node.Base, "link") },
-		"dead":       func(node *faults.Node, path string) string { return node.DeadFUSE(path).Path },
-		"device":     func(node *faults.Node, path string) string { return node.Disk(path) },
-		"child":      func(node *faults.Node, path string) string { node.Tmpfs(node.Tmpfs(path), "child"); return path },
-		"held": func(node *faults.Node, path string) string {
-			node.Hold(faults.Here, faults.WorkingDirectory, node.Tmpfs(path))
+	for name, prepare := range map[string]func(node *scratchnode.Node, path string) string{
+		"one layer":  func(node *scratchnode.Node, path string) string { return node.Tmpfs(path) },
+		"two layers": func(node *scratchnode.Node, path string) string { return node.Tmpfs(node.Tmpfs(path)) },
+		"no mount":   func(_ *scratchnode.Node, path string) string { return path },
+		"missing":    func(_ *scratchnode.Node, path string) string { return path + "-missing" },
+		"empty":      func(*scratchnode.Node, string) string { return "" },
+		"slash":      func(node *scratchnode.Node, path string) string { return node.Tmpfs(path) + "/" },
+		"symlink": func(node *scratchnode.Node, path string) string {
+			return node.Symlink(node.Tmpfs(path), node.Base, "link")
+		},
+		"dead":   func(node *scratchnode.Node, path string) string { return node.DeadFUSE(path).Path },
+		"device": func(node *scratchnode.Node, path string) string { return node.Disk(path) },
+		"child":  func(node *scratchnode.Node, path string) string { node.Tmpfs(node.Tmpfs(path), "child"); return path },
+		"held": func(node *scratchnode.Node, path string) string {
+			node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, node.Tmpfs(path))
 			return path
 		},
-		"relative": func(node *faults.Node, path string) string { t.Chdir(filepath.Dir(node.Tmpfs(path))); return "mount" },
+		"relative": func(node *scratchnode.Node, path string) string {
+			t.Chdir(filepath.Dir(node.Tmpfs(path)))
+			return "mount"
+		},
 	} {
 		run := func(mounter mount.Interface) outcome {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.MountPoint()
 			text := fmt.Sprint(mounter.Unmount(prepare(node, path)))
 			return outcome{text != "<nil>", strings.Contains(text, "target is busy"), strings.Contains(text, "no mount point specified"), len(node.Mounts(path))}

@@ -7,17 +7,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // scene is one cell of the matrix: a node with something at path.
 type scene struct {
-	*faults.Node
+	*scratchnode.Node
 	pod, path string
 	// data is a directory with files that no call should lose, if the state has one.
 	data string
 	// stalled is the server at path, if that is hung.
-	stalled *faults.FUSE
+	stalled *scratchnode.FUSE
 }
 
 // state is something that a call can find at a path.
@@ -48,7 +48,7 @@ var states = []state{
 	{name: "symlink", build: func(s *scene) { s.Symlink(s.volume(filepath.Join(s.Root, "elsewhere")), s.path) }},
 	{name: "dangling symlink", build: func(s *scene) { s.Symlink(filepath.Join(s.Host, "nowhere"), s.path) }},
 	healthy,
-	{name: "busy", build: func(s *scene) { s.Hold(faults.Here, faults.WorkingDirectory, s.volume(s.path)) }},
+	{name: "busy", build: func(s *scene) { s.Hold(scratchnode.Here, scratchnode.WorkingDirectory, s.volume(s.path)) }},
 	{name: "stacked", build: func(s *scene) {
 		s.Propagate(unix.MS_PRIVATE, s.volume(s.path))
 		s.Bind(s.data, s.path)
@@ -69,7 +69,7 @@ var states = []state{
 	{name: "shut-down XFS", build: func(s *scene) { s.XFSDisk(s.path); s.ShutDownDisk(s.path) }},
 	{name: "shut-down ext4", build: func(s *scene) { s.Disk(s.path); s.ShutDownDisk(s.path) }},
 	{name: "read-only after errors", build: func(s *scene) { s.Disk(s.path); s.FailToReadOnly(s.path) }},
-	{name: "another user's FUSE", build: func(s *scene) { s.ServedFUSE(faults.Server{UID: 1000}, s.path) }},
+	{name: "another user's FUSE", build: func(s *scene) { s.ServedFUSE(scratchnode.Server{UID: 1000}, s.path) }},
 }
 
 // isFile asks only what the kernel has cached.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -102,7 +102,7 @@ func TestUnpublishGetsPastAHungMount(t *testing.T) {
 func TestUnpublishNamesTheHolder(t *testing.T) {
 	n := newNode(t, mountutil.New(""))
 	v := n.fileSystem("db").up()
-	holder := n.Hold(faults.Here, faults.WorkingDirectory, v.target)
+	holder := n.Hold(scratchnode.Here, scratchnode.WorkingDirectory, v.target)
 
 	err := v.unpublish()
 	requireCode(t, codes.FailedPrecondition, err)

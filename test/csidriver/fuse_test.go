@@ -10,12 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestAFUSEVolumeComesBackAfterItsDaemonsDeath(t *testing.T) {
-	faults.NeedProgram(t, "bindfs")
+	scratchnode.NeedProgram(t, "bindfs")
 	n := newNode(t, mountutil.New(""))
 	n.parameters = map[string]string{"fuse": "bindfs"}
 	v := n.fileSystem("db").up().up()

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/test/csidriver"
 )
@@ -100,7 +100,7 @@ func TestAHungMountIsAbortedOnlyOnRequest(t *testing.T) {
 			v := n.fileSystem("db").up()
 			require.NoError(t, unix.Unmount(v.target, 0))
 			fuse := n.HungFUSE(v.target)
-			holder := n.Hold(faults.Here, faults.Handle, v.target)
+			holder := n.Hold(scratchnode.Here, scratchnode.Handle, v.target)
 			ctx, cancel := context.WithTimeout(t.Context(), 12*time.Second)
 			defer cancel()
 

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/test/csidriver"
 )
@@ -21,14 +21,14 @@ import (
 func TestMain(m *testing.M) {
 	// A silent daemon keeps its last mount for minutes, which the library's own tests wait out.
 	deadline.Shorten(deadline.Silence, time.Second)
-	faults.Main(m)
+	scratchnode.Main(m)
 }
 
 const volumeSize = 16 << 20
 
 // node is a running driver. When the test ends, nothing of it may be mounted or attached.
 type node struct {
-	*faults.Node
+	*scratchnode.Node
 	csi.NodeClient
 	csi.ControllerClient
 
@@ -40,9 +40,9 @@ type node struct {
 
 func newNode(t *testing.T, mounter mountutil.Interface, adjust ...func(*csidriver.Config)) *node {
 	t.Helper()
-	faults.NeedRoot(t)
-	faults.NeedProgram(t, "mkfs.ext4")
-	n := &node{Node: faults.NewNode(t), t: t}
+	scratchnode.NeedRoot(t)
+	scratchnode.NeedProgram(t, "mkfs.ext4")
+	n := &node{Node: scratchnode.NewNode(t), t: t}
 	n.images, n.socket = n.Mkdir(n.Host, "images"), filepath.Join(n.Base, "csi.sock")
 	n.dir = n.Pod()
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	upstream "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -24,7 +24,7 @@ func TestSanity(t *testing.T) {
 	if _, err := exec.LookPath("bindfs"); err == nil {
 		kinds = append(kinds, "fuse")
 	} else {
-		t.Run("fuse", func(t *testing.T) { faults.NeedProgram(t, "bindfs") })
+		t.Run("fuse", func(t *testing.T) { scratchnode.NeedProgram(t, "bindfs") })
 	}
 	for name, mounter := range map[string]mountutil.Interface{"unstick": mountutil.New(""), "upstream": upstream.New("")} {
 		for _, kind := range kinds {

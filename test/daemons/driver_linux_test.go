@@ -12,7 +12,7 @@ import (
 
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -95,7 +95,7 @@ func (s *Service) Abort(r Request, _ *bool) error {
 
 // driver is the test's end of a driver that has a mount namespace and a PID namespace of its own.
 type driver struct {
-	*faults.Process
+	*scratchnode.Process
 	client *rpc.Client
 }
 

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 const (
@@ -26,7 +26,7 @@ func isWhole(path string) bool {
 }
 
 // pod is a process that has a new file open in the volume. It is outside the driver's PID namespace.
-type pod struct{ *faults.Process }
+type pod struct{ *scratchnode.Process }
 
 // startPod starts a pod that will write its file at once, and exit.
 func (v *volume) startPod() pod { return pod{v.Start("pod", v.target, "0s", "")} }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // uncached passes each question on to the server, as any sshfs does once its cache has expired.
@@ -36,7 +36,7 @@ func TestAMountInUseStaysWhileItsDaemonReconnects(t *testing.T) {
 		t.Run(string(with), func(t *testing.T) {
 			v := newVolume(t, uncached)
 			d := v.startDriver(with)
-			user := v.Hold(faults.Here, faults.WorkingDirectory, v.target)
+			user := v.Hold(scratchnode.Here, scratchnode.WorkingDirectory, v.target)
 			before := v.Mounts(v.Root)
 			reconnect := v.disconnect()
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 const (
@@ -19,9 +19,9 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	faults.Register("pod", playPod)
-	faults.Register("driver", playDriver)
-	faults.Main(m)
+	scratchnode.Register("pod", playPod)
+	scratchnode.Register("driver", playDriver)
+	scratchnode.Main(m)
 }
 
 // teardown is one volume's end, under one library.

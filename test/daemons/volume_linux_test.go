@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // A program is a FUSE daemon.
@@ -37,7 +37,7 @@ const sftpServer = "/usr/lib/openssh/sftp-server"
 // sshfsWith has a script in the place of ssh, so that nothing uses the network.
 func sshfsWith(options string) program {
 	return program{name: "sshfs", args: func(v *volume) []string {
-		faults.NeedProgram(v.t, sftpServer)
+		scratchnode.NeedProgram(v.t, sftpServer)
 		// The shell reads the script. To execute a file that was just written can fail while other tests fork.
 		ssh := v.Write(`cd "$(dirname "$0")" && [ ! -e offline ] && echo $$ >sftp.pid && exec `+sftpServer+"\n", v.Base, "ssh")
 		return []string{"-f", "-o", options + ",ssh_command=sh " + ssh, "volume:" + v.remote, v.staged}
@@ -46,7 +46,7 @@ func sshfsWith(options string) program {
 
 // volume is a CSI volume that is staged by a daemon, and published to one pod.
 type volume struct {
-	*faults.Node
+	*scratchnode.Node
 	t *testing.T
 	// server is a bindfs that shows the directory storage at remote. It is the daemon's backend, and can be stalled.
 	server, daemon  *process
@@ -56,8 +56,8 @@ type volume struct {
 
 // newVolume runs the daemon outside the driver's container, as a driver does whose volumes must outlive its restarts.
 func newVolume(t *testing.T, daemon program) *volume {
-	faults.NeedRoot(t)
-	v := &volume{Node: faults.NewNode(t, faults.NoLoops), t: t}
+	scratchnode.NeedRoot(t)
+	v := &volume{Node: scratchnode.NewNode(t, scratchnode.NoLoops), t: t}
 	v.storage, v.remote = v.Mkdir(v.Base, "storage"), v.Mkdir(v.Host, "remote")
 	v.server = v.serve(v.remote, "bindfs", "-f", "--no-allow-other", v.storage, v.remote)
 	csi := v.Driver("s3.csi.example.com")
@@ -75,7 +75,7 @@ type process struct {
 
 // serve returns once the program has mounted point.
 func (v *volume) serve(point, name string, args ...string) *process {
-	faults.NeedProgram(v.t, name)
+	scratchnode.NeedProgram(v.t, name)
 	log, err := os.CreateTemp(v.Base, name)
 	v.Must(err)
 	cmd := exec.Command(name, args...)

@@ -10,15 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/test/kubelets"
 )
 
 type fault struct {
 	name     string
-	variants []faults.Variant
-	build    func(*faults.Node, kubelets.Kubelet) scene
+	variants []scratchnode.Variant
+	build    func(*scratchnode.Node, kubelets.Kubelet) scene
 }
 
 // scene is a fault that has been built.
@@ -43,37 +43,37 @@ var demonstrations = []fault{
 	{name: "dead FUSE mount in an emptyDir", build: deadFUSE},
 	{name: "two mounts on a subPath", build: stackedSubpath},
 	{name: "CSI volume unmounted by a reboot", build: afterReboot},
-	{name: "secret hidden by an over-mount", build: hiddenSecret, variants: []faults.Variant{faults.PrivateRoot}},
+	{name: "secret hidden by an over-mount", build: hiddenSecret, variants: []scratchnode.Variant{scratchnode.PrivateRoot}},
 	{name: "block volume's map file vanished", build: vanishedMap},
 	{name: "host directory bound in an emptyDir", build: boundHostDirectory},
 }
 
-func emptyDirScene(node *faults.Node, k kubelets.Kubelet) (scene, string) {
+func emptyDirScene(node *scratchnode.Node, k kubelets.Kubelet) (scene, string) {
 	dir := node.EmptyDir()
 	return scene{pod: filepath.Join(dir, "../../.."), tearDown: func() error { return k.TearDownEmptyDir(dir) }, mustGo: []string{dir}}, dir
 }
 
-func deadFUSE(node *faults.Node, k kubelets.Kubelet) scene {
+func deadFUSE(node *scratchnode.Node, k kubelets.Kubelet) scene {
 	s, dir := emptyDirScene(node, k)
 	node.DeadFUSE(dir, "bucket")
 	return s
 }
 
-func hiddenSecret(node *faults.Node, k kubelets.Kubelet) scene {
+func hiddenSecret(node *scratchnode.Node, k kubelets.Kubelet) scene {
 	s, dir := emptyDirScene(node, k)
 	node.Write("secret", node.Tmpfs(dir), "token")
 	node.HideMounts()
 	return s
 }
 
-func boundHostDirectory(node *faults.Node, k kubelets.Kubelet) scene {
+func boundHostDirectory(node *scratchnode.Node, k kubelets.Kubelet) scene {
 	s, dir := emptyDirScene(node, k)
 	s.mustStay = node.HostDir("db.sqlite", "db.sqlite-wal", "backups/monday")
 	node.Bind(s.mustStay, dir, "data")
 	return s
 }
 
-func stackedSubpath(node *faults.Node, k kubelets.Kubelet) scene {
+func stackedSubpath(node *scratchnode.Node, k kubelets.Kubelet) scene {
 	pod := node.Pod()
 	volume := node.Fill(node.Tmpfs(pod, "volumes", "kubernetes.io~nfs", "data"), "sub/table")
 	target, err := k.PrepareSubpath(pod, volume, "sub")
@@ -82,7 +82,7 @@ func stackedSubpath(node *faults.Node, k kubelets.Kubelet) scene {
 	return scene{pod: pod, tearDown: func() error { return k.Subpaths.CleanSubPaths(pod, "data") }, mustGo: []string{target}, mustStay: volume}
 }
 
-func vanishedMap(node *faults.Node, k kubelets.Kubelet) scene {
+func vanishedMap(node *scratchnode.Node, k kubelets.Kubelet) scene {
 	pod := node.Pod()
 	block := kubelets.NewBlockVolume(node.Root, pod)
 	node.Must(k.MapBlock(block, node.Device(1)))
@@ -92,7 +92,7 @@ func vanishedMap(node *faults.Node, k kubelets.Kubelet) scene {
 }
 
 // afterReboot leaves a deleted pod's CSI volume with its metadata, and without its mount.
-func afterReboot(node *faults.Node, k kubelets.Kubelet) scene {
+func afterReboot(node *scratchnode.Node, k kubelets.Kubelet) scene {
 	pod := node.Pod()
 	node.Write(`{"driverName":"disk.csi.example.com","specVolID":"pv","volumeHandle":"vol-1","volumeLifecycleMode":"Persistent"}`,
 		pod, "volumes", "kubernetes.io~csi", "pv", "vol_data.json")

@@ -12,7 +12,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/test/kubelets"
 )
 
@@ -49,7 +49,7 @@ type result struct {
 }
 
 func try(f fault, k kubelets.Kubelet) (r result) {
-	err := kubelets.OnScratchNode(func(node *faults.Node) {
+	err := kubelets.OnScratchNode(func(node *scratchnode.Node) {
 		s := f.build(node, k)
 		if s.tearDown == nil {
 			r.verdict = "not run: exports nothing for it"
@@ -78,7 +78,7 @@ func try(f fault, k kubelets.Kubelet) (r result) {
 }
 
 // inspect asks the kernel and the files, and never the code under test.
-func inspect(node *faults.Node, s scene) (problems []string) {
+func inspect(node *scratchnode.Node, s scene) (problems []string) {
 	for _, path := range s.mustGo {
 		if len(node.Mounts(path)) > 0 || node.Exists(path) {
 			problems = []string{"stuck"}

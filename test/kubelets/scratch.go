@@ -10,12 +10,12 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // Start moves a program into a private mount namespace, and silences the stock code's log.
 func Start() {
-	faults.Isolate()
+	scratchnode.Isolate()
 	klog.SetLogger(klog.New(nil))
 }
 
@@ -24,10 +24,10 @@ type Skipped string
 
 func (s Skipped) Error() string { return string(s) }
 
-// OnScratchNode gives a program what a test gets from faults.NewNode, and destroys the node afterwards.
-func OnScratchNode(work func(*faults.Node), variants ...faults.Variant) (err error) {
+// OnScratchNode gives a program what a test gets from scratchnode.NewNode, and destroys the node afterwards.
+func OnScratchNode(work func(*scratchnode.Node), variants ...scratchnode.Variant) (err error) {
 	t := &scratch{}
-	t.run(func() { work(faults.NewNode(t, variants...)) })
+	t.run(func() { work(scratchnode.NewNode(t, variants...)) })
 	for _, cleanup := range slices.Backward(t.cleanups) {
 		t.run(cleanup)
 	}

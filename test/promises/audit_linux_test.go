@@ -14,7 +14,7 @@ import (
 	"github.com/unstick/unstick/emptydir"
 	"github.com/unstick/unstick/internal/teardown/decide"
 	"github.com/unstick/unstick/internal/teardown/unmount"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // prediction is what a step expects to take, by mount ID.
@@ -74,10 +74,10 @@ func (w *world) checkStep(p prediction) (after func()) {
 	before := w.trees()
 	return func() {
 		now := w.trees()
-		lists := func(trees []faults.Tree, id string) bool {
-			return slices.ContainsFunc(trees, func(tree faults.Tree) bool { return tree.Parents[id] != "" })
+		lists := func(trees []scratchnode.Tree, id string) bool {
+			return slices.ContainsFunc(trees, func(tree scratchnode.Tree) bool { return tree.Parents[id] != "" })
 		}
-		note := func(what string, m faults.Listed) {
+		note := func(what string, m scratchnode.Listed) {
 			w.mispredicted = append(w.mispredicted, fmt.Sprintf("%+v: %q %s; before: %q", p, m, what, before))
 		}
 		succeeded := !slices.ContainsFunc(p.Named, func(id string) bool { return !lists(before, id) || lists(now, id) })
@@ -100,7 +100,7 @@ func (w *world) checkStep(p prediction) (after func()) {
 // A copy that has children outlives an unmount. If another step of the walk took those children after the reach was
 // worked out, the unmount would take more than was judged.
 func TestAWalkWorksOnOneMountPointAtATime(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.EmptyDir()
 	const mountPoints = 8
 	for i := range mountPoints {

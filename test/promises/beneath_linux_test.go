@@ -8,22 +8,22 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestEmptyDirectoriesBeneathAVolumeAreNoData(t *testing.T) {
-	for name, cover := range map[string]func(node *faults.Node, path string){
-		"no mount":  func(*faults.Node, string) {},
-		"one mount": func(node *faults.Node, path string) { node.Tmpfs(path) },
-		"a tree that has to be evicted": func(node *faults.Node, path string) {
+	for name, cover := range map[string]func(node *scratchnode.Node, path string){
+		"no mount":  func(*scratchnode.Node, string) {},
+		"one mount": func(node *scratchnode.Node, path string) { node.Tmpfs(path) },
+		"a tree that has to be evicted": func(node *scratchnode.Node, path string) {
 			host := node.HostDir("file")
 			node.Tmpfs(host, "submount")
 			node.RecursiveBind(host, path)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.MountPoint()
 			node.Mkdir(path, "a", "b", "c")
 			node.Mkdir(path, "d")
@@ -39,7 +39,7 @@ func TestEmptyDirectoriesBeneathAVolumeAreNoData(t *testing.T) {
 }
 
 func TestEmptyDirectoriesStayBesideAFile(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.Fill(node.MountPoint(), "z/data")
 	empty := node.Mkdir(path, "a", "pg_tblspc")
 	node.Tmpfs(path)
@@ -51,7 +51,7 @@ func TestEmptyDirectoriesStayBesideAFile(t *testing.T) {
 }
 
 func TestEmptyDirectoriesStayInWhatIsNoMountPoint(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	empty := node.Mkdir(node.Host, "spool", "incoming")
 
 	require.ErrorIs(t, mountutil.Cleanup(t.Context(), filepath.Dir(empty), nil), mountutil.ErrNotEmpty)
@@ -65,7 +65,7 @@ func TestAChildThatACrashLeftInAStagingDirectoryGoes(t *testing.T) {
 		"kubernetes.io/iscsi/iface-default/127.0.0.1:3260-iqn.2026-01.example:disk-lun-0",
 		"kubernetes.io/fc/50060e801049cfd1-lun-0",
 	} {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		host, path := node.HostDir("file"), node.Mkdir(node.Root, "plugins", staging)
 		node.Bind(host, path, "a", "child")
 
@@ -77,8 +77,8 @@ func TestAChildThatACrashLeftInAStagingDirectoryGoes(t *testing.T) {
 }
 
 func TestTearDownNamesAReadOnlySnapshot(t *testing.T) {
-	faults.NeedProgram(t, "btrfs")
-	node := faults.NewNode(t)
+	scratchnode.NeedProgram(t, "btrfs")
+	node := scratchnode.NewNode(t)
 	device := node.Device(128)
 	node.Run("mkfs.btrfs", "-q", device)
 	node.Mount(device, "btrfs", 0, "", node.Root, "pods")

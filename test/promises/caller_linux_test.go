@@ -18,7 +18,7 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -92,8 +92,8 @@ func (r request) perform(ctx context.Context) outcome {
 
 // caller is a process in a copy of the node's mount namespace, which makes the calls that the test asks for.
 type caller struct {
-	*faults.Process
-	node *faults.Node
+	*scratchnode.Process
+	node *scratchnode.Node
 	to   *json.Encoder
 	from *json.Decoder
 }
@@ -101,8 +101,8 @@ type caller struct {
 var callers atomic.Int64
 
 // newCaller copies the namespace as it is now.
-func newCaller(t faults.T, node *faults.Node, s sight) *caller {
-	faults.NeedRoot(t)
+func newCaller(t scratchnode.T, node *scratchnode.Node, s sight) *caller {
+	scratchnode.NeedRoot(t)
 	address := filepath.Join(node.Base, "caller"+strconv.FormatInt(callers.Add(1), 10))
 	listener, err := net.Listen("unix", address)
 	node.Must(err)

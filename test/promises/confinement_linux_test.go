@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -20,32 +20,32 @@ func TestAConfinedCallWorksOrSaysWhatItLacks(t *testing.T) {
 	const off, noUnshare = "eviction off", "no unshare"
 	needsEviction := map[string]string{off: "UNSTICK_EVICT=off", noUnshare: "unshare is denied"}
 	for name, c := range map[string]struct {
-		build func(node *faults.Node, host, path string)
+		build func(node *scratchnode.Node, host, path string)
 		lacks map[string]string
 	}{
-		"bind":      {build: func(node *faults.Node, host, path string) { node.Bind(host, path) }},
-		"hung FUSE": {build: func(node *faults.Node, _, path string) { node.HungFUSE(path) }},
-		"stack":     {build: func(node *faults.Node, _, path string) { node.Tmpfs(node.Tmpfs(path)) }},
-		"repeated binds": {build: func(node *faults.Node, host, path string) {
+		"bind":      {build: func(node *scratchnode.Node, host, path string) { node.Bind(host, path) }},
+		"hung FUSE": {build: func(node *scratchnode.Node, _, path string) { node.HungFUSE(path) }},
+		"stack":     {build: func(node *scratchnode.Node, _, path string) { node.Tmpfs(node.Tmpfs(path)) }},
+		"repeated binds": {build: func(node *scratchnode.Node, host, path string) {
 			node.Bind(host, node.Bind(host, node.Bind(host, path)))
 		}},
-		"disk with children": {build: func(node *faults.Node, host, path string) {
+		"disk with children": {build: func(node *scratchnode.Node, host, path string) {
 			node.Disk(path)
 			node.Bind(host, node.Tmpfs(path, "a"), "b")
 		}, lacks: map[string]string{"no hostPID": "hostPID"}},
 		"recursive bind of the host": {
-			build: func(node *faults.Node, host, path string) { node.RecursiveBind(host, path) },
+			build: func(node *scratchnode.Node, host, path string) { node.RecursiveBind(host, path) },
 			lacks: needsEviction,
 		},
 		"recursive bind of a disk": {
-			build: func(node *faults.Node, host, path string) {
+			build: func(node *scratchnode.Node, host, path string) {
 				node.Disk(host, "disk")
 				node.RecursiveBind(host, path)
 			},
 			lacks: map[string]string{off: "UNSTICK_EVICT=off", noUnshare: "unshare is denied", "no hostPID": "hostPID"},
 		},
 		"hidden": {
-			build: func(node *faults.Node, _, path string) {
+			build: func(node *scratchnode.Node, _, path string) {
 				node.Propagate(unix.MS_PRIVATE, node.Root)
 				node.Tmpfs(path)
 				node.HideMounts()
@@ -59,8 +59,8 @@ func TestAConfinedCallWorksOrSaysWhatItLacks(t *testing.T) {
 					continue // a private root shares nothing with another namespace
 				}
 				t.Run(name+"/"+confinement+"/"+call, func(t *testing.T) {
-					faults.NeedRoot(t)
-					node := faults.NewNode(t)
+					scratchnode.NeedRoot(t)
+					node := scratchnode.NewNode(t)
 					host := node.HostDir("file")
 					submount := node.Fill(node.Tmpfs(host, "submount"), "file")
 					path := node.MountPoint()
@@ -90,11 +90,11 @@ func TestAConfinedCallWorksOrSaysWhatItLacks(t *testing.T) {
 func TestAHolderThatCannotBeSeenStillKeepsItsDisk(t *testing.T) {
 	for _, confinement := range []string{"no hostPID", "eviction off", "new calls give EPERM"} {
 		t.Run(confinement, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.MountPoint()
 			node.Disk(path)
 			node.Tmpfs(path, "child")
-			node.Hold(faults.Here, faults.WorkingDirectory, path)
+			node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, path)
 
 			assert.Contains(t, confined(node, confinement, "Cleanup", path), "target is busy")
 
@@ -104,7 +104,7 @@ func TestAHolderThatCannotBeSeenStillKeepsItsDisk(t *testing.T) {
 }
 
 func TestFilesBeneathATreeGoWithoutOpenTree(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host := node.HostDir("file")
 	submount := node.Fill(node.Tmpfs(host, "submount"), "file")
 	dir := node.RecursiveBind(host, node.EmptyDir())
@@ -116,7 +116,7 @@ func TestFilesBeneathATreeGoWithoutOpenTree(t *testing.T) {
 }
 
 func TestAReadOnlyDiskLosesItsMountsAndIsNoSuccess(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pods := filepath.Join(node.Root, "pods")
 	node.Disk(pods)
 	host, dir, path := node.HostDir("file"), node.EmptyDir(), node.MountPoint()
@@ -134,7 +134,7 @@ func TestAReadOnlyDiskLosesItsMountsAndIsNoSuccess(t *testing.T) {
 }
 
 func TestAFullDiskIsNoObstacle(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	node.Disk(node.Root, "pods")
 	host, dir, path := node.HostDir("file"), node.EmptyDir(), node.MountPoint()
 	node.Tmpfs(host, "submount")

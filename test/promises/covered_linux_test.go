@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct"
 )
@@ -19,33 +19,33 @@ import (
 func TestAMountThatAnotherFileSystemCoversIsNoSuccess(t *testing.T) {
 	type call struct {
 		inPod string
-		do    func(t *testing.T, node *faults.Node, pod, path string) error
+		do    func(t *testing.T, node *scratchnode.Node, pod, path string) error
 	}
 	for name, call := range map[string]call{
-		"Cleanup": {"volumes/kubernetes.io~nfs/data", func(t *testing.T, _ *faults.Node, _, path string) error {
+		"Cleanup": {"volumes/kubernetes.io~nfs/data", func(t *testing.T, _ *scratchnode.Node, _, path string) error {
 			return mountutil.Cleanup(t.Context(), path, nil)
 		}},
-		"TearDown": {"volumes/kubernetes.io~empty-dir/data/inside", func(t *testing.T, _ *faults.Node, _, path string) error {
+		"TearDown": {"volumes/kubernetes.io~empty-dir/data/inside", func(t *testing.T, _ *scratchnode.Node, _, path string) error {
 			return emptydir.TearDown(t.Context(), filepath.Dir(path))
 		}},
-		"CleanSubPaths": {"volume-subpaths/data/app/0", func(_ *testing.T, _ *faults.Node, pod, _ string) error {
+		"CleanSubPaths": {"volume-subpaths/data/app/0", func(_ *testing.T, _ *scratchnode.Node, pod, _ string) error {
 			return subpaths.CleanSubPaths(pod, "data")
 		}},
-		"Apply": {"volumes/kubernetes.io~nfs/data", func(t *testing.T, node *faults.Node, pod, _ string) error {
+		"Apply": {"volumes/kubernetes.io~nfs/data", func(t *testing.T, node *scratchnode.Node, pod, _ string) error {
 			found, err := reconstruct.Scan(t.Context(), node.Root)
 			require.NoError(t, err)
 			return found.PlanRemoval([]types.UID{types.UID(filepath.Base(pod))}).Apply(t.Context())
 		}},
 	} {
-		for copied, fill := range map[string]func(node *faults.Node, pod, path string){
-			"nothing":             func(*faults.Node, string, string) {},
-			"the pod's directory": func(node *faults.Node, pod, _ string) { node.Mkdir(pod) },
-			"the mount point":     func(node *faults.Node, _, path string) { node.Mkdir(path) },
-			"a new mount":         func(node *faults.Node, _, path string) { node.Tmpfs(path) },
+		for copied, fill := range map[string]func(node *scratchnode.Node, pod, path string){
+			"nothing":             func(*scratchnode.Node, string, string) {},
+			"the pod's directory": func(node *scratchnode.Node, pod, _ string) { node.Mkdir(pod) },
+			"the mount point":     func(node *scratchnode.Node, _, path string) { node.Mkdir(path) },
+			"a new mount":         func(node *scratchnode.Node, _, path string) { node.Tmpfs(path) },
 		} {
 			for _, over := range []string{".", "pods"} {
 				t.Run(name+"/the cover has "+copied+"/over "+over, func(t *testing.T) {
-					node := faults.NewNode(t)
+					node := scratchnode.NewNode(t)
 					pod := node.Pod()
 					path := node.Fill(node.Tmpfs(pod, call.inPod), "file")
 					cover := node.Tmpfs(node.Root, over)
@@ -68,7 +68,7 @@ func TestAMountThatAnotherFileSystemCoversIsNoSuccess(t *testing.T) {
 }
 
 func TestFilesInACoverDoNotPassForTheOnlyThingLeft(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.Tmpfs(node.MountPoint())
 	cover := node.Tmpfs(node.Root, "pods")
 	file := node.Write("copied", path, "file")

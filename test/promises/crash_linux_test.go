@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -29,8 +29,8 @@ func callRole(args []string, ready func()) error {
 
 func TestTheNextCallFinishesWhatAKilledOneBegan(t *testing.T) {
 	shortenSilences(t)
-	for call, build := range map[string]func(node *faults.Node, host string) string{
-		"TearDown": func(node *faults.Node, host string) string {
+	for call, build := range map[string]func(node *scratchnode.Node, host string) string{
+		"TearDown": func(node *scratchnode.Node, host string) string {
 			dir := node.EmptyDir()
 			for i := range 100 {
 				node.Write("", dir, strconv.Itoa(i%10), strconv.Itoa(i))
@@ -42,7 +42,7 @@ func TestTheNextCallFinishesWhatAKilledOneBegan(t *testing.T) {
 			node.Tmpfs(node.Tmpfs(dir), "inside")
 			return dir
 		},
-		"Cleanup": func(node *faults.Node, host string) string {
+		"Cleanup": func(node *scratchnode.Node, host string) string {
 			path := node.MountPoint()
 			node.Tmpfs(path, "covered")
 			for range 6 {
@@ -51,7 +51,7 @@ func TestTheNextCallFinishesWhatAKilledOneBegan(t *testing.T) {
 			node.Propagate(unix.MS_PRIVATE|unix.MS_REC, node.RecursiveBind(host, path))
 			return path
 		},
-		"unmap": func(node *faults.Node, _ string) string {
+		"unmap": func(node *scratchnode.Node, _ string) string {
 			file := mapFile(node, node.Device(1))
 			_, err := blocks.AttachFileDevice(file)
 			node.Must(err)
@@ -64,7 +64,7 @@ func TestTheNextCallFinishesWhatAKilledOneBegan(t *testing.T) {
 			interrupted := 0
 			for round := range 1 + rounds(15, 1000) {
 				t.Run(strconv.Itoa(round), func(t *testing.T) {
-					node := faults.NewNode(t)
+					node := scratchnode.NewNode(t)
 					host := node.HostDir("file")
 					submount := node.Fill(node.Tmpfs(host, "submount"), "file")
 					path := build(node, host)

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct"
 )
@@ -33,7 +33,7 @@ func eachAtOnce(paths []string, call func(path string)) {
 }
 
 // hungBinds binds one hung file system for so many pods.
-func hungBinds(node *faults.Node, pods int) (paths []string) {
+func hungBinds(node *scratchnode.Node, pods int) (paths []string) {
 	staged := node.HungFUSE(node.Root, "plugins", "staged").Path
 	for range pods {
 		paths = append(paths, node.Bind(staged, node.MountPoint()))
@@ -42,7 +42,7 @@ func hungBinds(node *faults.Node, pods int) (paths []string) {
 }
 
 func TestManyBindsOfAHungMountDoNotFailAHealthyOne(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	mounter, healthy := mountutil.New(""), node.Tmpfs(node.CSIVolume(node.Pod(), "healthy"))
 	paths := hungBinds(node, 600)
 	before := measure(node)
@@ -64,11 +64,11 @@ func TestManyBindsOfAHungMountDoNotFailAHealthyOne(t *testing.T) {
 
 // crowds are nodes that are large in some way. Each returns the work that is then done, which checks its own result.
 // The test runs them at a tenth of their size.
-var crowds = map[string]func(t testing.TB, node *faults.Node, share int) func(){
-	"600 busy binds of a hung mount among 90 processes": func(t testing.TB, node *faults.Node, share int) func() {
+var crowds = map[string]func(t testing.TB, node *scratchnode.Node, share int) func(){
+	"600 busy binds of a hung mount among 90 processes": func(t testing.TB, node *scratchnode.Node, share int) func() {
 		paths := hungBinds(node, 600/share)
 		for i := range 90 / share {
-			node.Hold([]faults.Namespace{faults.Here, faults.Here, faults.SlaveNamespace}[i%3], faults.Nothing, "")
+			node.Hold([]scratchnode.Namespace{scratchnode.Here, scratchnode.Here, scratchnode.SlaveNamespace}[i%3], scratchnode.Nothing, "")
 		}
 		for _, path := range paths {
 			node.BlockStatfs(path)
@@ -78,13 +78,13 @@ var crowds = map[string]func(t testing.TB, node *faults.Node, share int) func(){
 			assert.Empty(t, node.Mounts(node.Root+"/pods"))
 		}
 	},
-	"50 busy mounts among 100,000 descriptors": func(t testing.TB, node *faults.Node, share int) func() {
+	"50 busy mounts among 100,000 descriptors": func(t testing.TB, node *scratchnode.Node, share int) func() {
 		openDescriptors(node, 100_000/share)
 		var paths []string
 		holders := map[string]int{}
 		for range 50 / share {
 			path := node.Tmpfs(node.MountPoint())
-			paths, holders[path] = append(paths, path), node.Hold(faults.Here, faults.OpenFile, path).PID
+			paths, holders[path] = append(paths, path), node.Hold(scratchnode.Here, scratchnode.OpenFile, path).PID
 		}
 		return func() {
 			eachAtOnce(paths, func(path string) {
@@ -92,7 +92,7 @@ var crowds = map[string]func(t testing.TB, node *faults.Node, share int) func(){
 			})
 		}
 	},
-	"a busy hung mount among 1,000,000 descriptors": func(t testing.TB, node *faults.Node, share int) func() {
+	"a busy hung mount among 1,000,000 descriptors": func(t testing.TB, node *scratchnode.Node, share int) func() {
 		openDescriptors(node, 1_000_000/share/share)
 		path := hungBinds(node, 1)[0]
 		node.BlockStatfs(path)
@@ -111,8 +111,8 @@ func TestACrowdedNodeIsNoObstacle(t *testing.T) {
 	}
 	for name, build := range crowds {
 		t.Run(name, func(t *testing.T) {
-			faults.NeedRoot(t)
-			build(t, faults.NewNode(t), rounds(10, 1))()
+			scratchnode.NeedRoot(t)
+			build(t, scratchnode.NewNode(t), rounds(10, 1))()
 		})
 	}
 }
@@ -121,7 +121,7 @@ func TestACrowdedNodeIsNoObstacle(t *testing.T) {
 func BenchmarkCrowd(b *testing.B) {
 	for name, build := range crowds {
 		b.Run(name, func(b *testing.B) {
-			node := faults.NewNode(b)
+			node := scratchnode.NewNode(b)
 			work := build(b, node, 1)
 			before := cpuTime(node)
 			b.ResetTimer()
@@ -138,13 +138,13 @@ func BenchmarkCrowd(b *testing.B) {
 	}
 }
 
-func cpuTime(node *faults.Node) time.Duration {
+func cpuTime(node *scratchnode.Node) time.Duration {
 	var usage unix.Rusage
 	node.Must(unix.Getrusage(unix.RUSAGE_SELF, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-func openDescriptors(node *faults.Node, count int) {
+func openDescriptors(node *scratchnode.Node, count int) {
 	var limit syscall.Rlimit
 	node.Must(syscall.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	for each := int(min(limit.Max-100, 20_000)); count > 0; count -= each {

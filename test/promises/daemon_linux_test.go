@@ -12,13 +12,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
-func stall(fuse *faults.FUSE, duration time.Duration) (end time.Time) {
+func stall(fuse *scratchnode.FUSE, duration time.Duration) (end time.Time) {
 	end = time.Now().Add(duration)
-	fuse.Become(faults.Server{StallUntil: end})
+	fuse.Become(scratchnode.Server{StallUntil: end})
 	return end
 }
 
@@ -27,19 +27,19 @@ func TestAStalledDaemonKeepsItsLastMountUntilItAnswers(t *testing.T) {
 	for name, c := range map[string]struct {
 		call  string
 		sight sight
-		cover func(node *faults.Node, path string)
+		cover func(node *scratchnode.Node, path string)
 	}{
 		"Cleanup":       {call: "Cleanup", sight: blind},
 		"Unmount":       {call: "Unmount", sight: blind},
-		"under a layer": {call: "Cleanup", sight: blind, cover: func(node *faults.Node, path string) { node.HealthyFUSE(path) }},
-		"hidden": {call: "Cleanup", cover: func(node *faults.Node, _ string) {
+		"under a layer": {call: "Cleanup", sight: blind, cover: func(node *scratchnode.Node, path string) { node.HealthyFUSE(path) }},
+		"hidden": {call: "Cleanup", cover: func(node *scratchnode.Node, _ string) {
 			node.Propagate(unix.MS_PRIVATE, node.Root)
 			node.HideMounts()
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			fuse := node.HealthyFUSE(node.CSIStaged("bucket"))
 			daemons := node.Mounts(fuse.Path)[0]
 			if c.cover != nil {
@@ -59,7 +59,7 @@ func TestAStalledDaemonKeepsItsLastMountUntilItAnswers(t *testing.T) {
 
 func TestASilentDaemonsLastMountIsPendingAndItsBindsAreNot(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse := node.HungFUSE(node.CSIStaged("bucket"))
 	published := node.Bind(fuse.Path, node.MountPoint())
 
@@ -79,7 +79,7 @@ func TestASilentDaemonsLastMountIsPendingAndItsBindsAreNot(t *testing.T) {
 }
 
 func TestOfMountsThatGoAtOnceOneStaysForTheDaemon(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	paths := []string{node.HungFUSE(node.MountPoint()).Path}
 	for range 7 {
 		paths = append(paths, node.Bind(paths[0], node.MountPoint()))
@@ -104,7 +104,7 @@ func TestADaemonThatStaysSilentLosesItsLastMountAtLast(t *testing.T) {
 		silence = 3 * time.Second
 		setSilences(t, silence, silence)
 	}
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse := node.HungFUSE(node.MountPoint())
 	began := time.Now()
 
@@ -123,18 +123,18 @@ func TestADaemonThatStaysSilentLosesItsLastMountAtLast(t *testing.T) {
 func TestTimeAloneTakesNoMountFromItsHolder(t *testing.T) {
 	for name, c := range map[string]struct {
 		sight sight
-		grip  faults.Grip
+		grip  scratchnode.Grip
 	}{
-		"unseen":     {blind, faults.Handle},
-		"seen":       {sight{}, faults.Handle},
-		"in transit": {sight{}, faults.InTransit},
+		"unseen":     {blind, scratchnode.Handle},
+		"seen":       {sight{}, scratchnode.Handle},
+		"in transit": {sight{}, scratchnode.InTransit},
 	} {
 		t.Run(name, func(t *testing.T) {
 			shortenSilences(t)
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			fuse := node.HungFUSE(node.CSIStaged("bucket"))
 			path := node.Bind(fuse.Path, node.MountPoint())
-			holder := node.Hold(faults.Here, c.grip, path)
+			holder := node.Hold(scratchnode.Here, c.grip, path)
 			driver := newCaller(t, node, c.sight)
 
 			for _, call := range []string{"Cleanup", "Unmount"} {
@@ -156,7 +156,7 @@ func TestABusyMountWithoutAHolderGoesAfterItsServersSilence(t *testing.T) {
 	if testing.Short() {
 		return // the rule depends on no fallback, and takes 10 s
 	}
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := hungBinds(node, 1)[0]
 	node.BlockStatfs(path)
 	began := time.Now()
@@ -169,14 +169,14 @@ func TestABusyMountWithoutAHolderGoesAfterItsServersSilence(t *testing.T) {
 
 func TestAServerThatAnswersWithAnErrorKeepsItsBusyMount(t *testing.T) {
 	t.Parallel()
-	for name, server := range map[string]faults.Server{
+	for name, server := range map[string]scratchnode.Server{
 		"EIO": {Errno: unix.EIO}, "ENOENT": {Errno: unix.ENOENT}, "EHOSTDOWN": {Errno: unix.EHOSTDOWN}, "ENOTCONN at times": {GetattrErrno: unix.ENOTCONN},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			fuse := node.HealthyFUSE(node.MountPoint())
-			node.Hold(faults.Here, faults.WorkingDirectory, fuse.Path)
+			node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, fuse.Path)
 			fuse.Become(server)
 
 			require.ErrorIs(t, mountutil.Cleanup(t.Context(), fuse.Path, nil, mountutil.WithForce()), unix.EBUSY)
@@ -188,14 +188,14 @@ func TestAServerThatAnswersWithAnErrorKeepsItsBusyMount(t *testing.T) {
 }
 
 func TestALockOnTheDirectoryIsNoProofAndNoObstacle(t *testing.T) {
-	lock := func(node *faults.Node, path string) {
+	lock := func(node *scratchnode.Node, path string) {
 		dir, err := os.Open(path + "/..")
 		node.Must(err)
 		t.Cleanup(func() { node.Must(dir.Close()) })
 		node.Must(unix.Flock(int(dir.Fd()), unix.LOCK_EX))
 	}
 	for _, isTheHosts := range []bool{false, true} {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		path, source := node.MountPoint(), node.Tmpfs(node.Host, "source")
 		if lock(node, path); isTheHosts {
 			node.Bind(source, path)
@@ -204,7 +204,7 @@ func TestALockOnTheDirectoryIsNoProofAndNoObstacle(t *testing.T) {
 		}
 		fuse := node.HealthyFUSE(path, "bucket")
 		// A call that waits for its answer keeps the mount busy, and no scan takes it for a holder.
-		fuse.Become(faults.Server{MuteStatfs: true})
+		fuse.Become(scratchnode.Server{MuteStatfs: true})
 		node.BlockStatfs(fuse.Path)
 
 		require.ErrorIs(t, mountutil.Cleanup(t.Context(), path, nil), unix.EBUSY)
@@ -212,7 +212,7 @@ func TestALockOnTheDirectoryIsNoProofAndNoObstacle(t *testing.T) {
 		node.RequireMounted(1, fuse.Path)
 	}
 
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	lock(node, path)
 	node.Disk(path)
@@ -222,7 +222,7 @@ func TestALockOnTheDirectoryIsNoProofAndNoObstacle(t *testing.T) {
 }
 
 func TestAHealthyDaemonsLastMountCostsItOneQuestion(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	// A loaded machine can make an answer late, and a late answer is followed by more.
 	node.Eventually("one question was enough", func() bool {
 		fuse := node.HealthyFUSE(node.MountPoint())
@@ -240,11 +240,11 @@ func TestAServersMountThatIsHeldInAPrivateCopyStays(t *testing.T) {
 	for name, s := range map[string]sight{"sees all": {}, "blind": blind} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.Tmpfs(node.MountPoint())
 			bucket := node.HealthyFUSE(path, "bucket").Path
 			node.Propagate(unix.MS_PRIVATE, path)
-			node.Hold(faults.Here, faults.WorkingDirectory, bucket)
+			node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, bucket)
 
 			assert.True(t, newCaller(t, node, s).call(request{Call: "Cleanup", Path: path}).Busy)
 

@@ -10,34 +10,34 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestADiskIsBusyAtEveryRetryWhileAnUnseenHolderHasIt(t *testing.T) {
-	for holder, hold := range map[string]func(node *faults.Node, path string) *faults.Process{
-		"a bound socket": func(node *faults.Node, path string) *faults.Process {
-			return node.Hold(faults.Here, faults.BoundSocket, path)
+	for holder, hold := range map[string]func(node *scratchnode.Node, path string) *scratchnode.Process{
+		"a bound socket": func(node *scratchnode.Node, path string) *scratchnode.Process {
+			return node.Hold(scratchnode.Here, scratchnode.BoundSocket, path)
 		},
-		"a descriptor in transit": func(node *faults.Node, path string) *faults.Process {
-			return node.Hold(faults.Here, faults.InTransit, path)
+		"a descriptor in transit": func(node *scratchnode.Node, path string) *scratchnode.Process {
+			return node.Hold(scratchnode.Here, scratchnode.InTransit, path)
 		},
-		"a loop device of another namespace": func(node *faults.Node, path string) *faults.Process {
-			return node.Hold(faults.SlaveNamespace, faults.LoopDevice, node.Write(string(make([]byte, 4096)), path, "image"))
+		"a loop device of another namespace": func(node *scratchnode.Node, path string) *scratchnode.Process {
+			return node.Hold(scratchnode.SlaveNamespace, scratchnode.LoopDevice, node.Write(string(make([]byte, 4096)), path, "image"))
 		},
 	} {
-		for obstacle, add := range map[string]func(node *faults.Node, path string){
-			"a child": func(node *faults.Node, path string) { node.Tmpfs(path, "child") },
-			"a layer": func(node *faults.Node, path string) { node.Tmpfs(path) },
+		for obstacle, add := range map[string]func(node *scratchnode.Node, path string){
+			"a child": func(node *scratchnode.Node, path string) { node.Tmpfs(path, "child") },
+			"a layer": func(node *scratchnode.Node, path string) { node.Tmpfs(path) },
 			// Only an eviction reaches it, and that cannot say busy.
-			"hidden": func(node *faults.Node, _ string) { node.HideMounts() },
+			"hidden": func(node *scratchnode.Node, _ string) { node.HideMounts() },
 		} {
 			t.Run(holder+"/"+obstacle, func(t *testing.T) {
-				var variants []faults.Variant
+				var variants []scratchnode.Variant
 				if obstacle == "hidden" {
-					variants = append(variants, faults.PrivateRoot)
+					variants = append(variants, scratchnode.PrivateRoot)
 				}
-				node := faults.NewNode(t, variants...)
+				node := scratchnode.NewNode(t, variants...)
 				path := node.MountPoint()
 				device := node.Disk(path)
 				process := hold(node, path)
@@ -59,11 +59,11 @@ func TestADiskIsBusyAtEveryRetryWhileAnUnseenHolderHasIt(t *testing.T) {
 }
 
 func TestAMountThatMustNotBeUnmountedIsNotEvictedFromUnderAnUnseenHolder(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host := node.HostDir("file")
 	node.HealthyFUSE(host, "bucket")
 	path := node.RecursiveBind(host, node.MountPoint())
-	holder := node.Hold(faults.Here, faults.InTransit, filepath.Join(path, "bucket"))
+	holder := node.Hold(scratchnode.Here, scratchnode.InTransit, filepath.Join(path, "bucket"))
 	before := node.Mounts(node.Base)
 
 	var busy *mountutil.BusyError
@@ -76,9 +76,9 @@ func TestAMountThatMustNotBeUnmountedIsNotEvictedFromUnderAnUnseenHolder(t *test
 }
 
 func TestAMountThatOnlyTheKernelKnowsToBeInUseIsNotEvicted(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host := node.HostDir("file")
-	node.ServedFUSE(faults.Server{MuteStatfs: true}, host, "bucket")
+	node.ServedFUSE(scratchnode.Server{MuteStatfs: true}, host, "bucket")
 	path := node.RecursiveBind(host, node.MountPoint())
 	node.BlockStatfs(filepath.Join(path, "bucket"))
 
@@ -89,10 +89,10 @@ func TestAMountThatOnlyTheKernelKnowsToBeInUseIsNotEvicted(t *testing.T) {
 }
 
 func TestAnEmptyDirIsNotGoneWhileADiskEvictedFromItIsInUse(t *testing.T) {
-	node := faults.NewNode(t, faults.PrivateRoot)
+	node := scratchnode.NewNode(t, scratchnode.PrivateRoot)
 	dir := node.EmptyDir()
 	device := node.Disk(dir, "disk")
-	holder := node.Hold(faults.Here, faults.BoundSocket, filepath.Join(dir, "disk"))
+	holder := node.Hold(scratchnode.Here, scratchnode.BoundSocket, filepath.Join(dir, "disk"))
 	node.HideMounts()
 
 	for range 2 {
@@ -106,23 +106,23 @@ func TestAnEmptyDirIsNotGoneWhileADiskEvictedFromItIsInUse(t *testing.T) {
 }
 
 func TestALoopThatOnlyServesAMountInTheVolumeGoesWithIt(t *testing.T) {
-	for attached, mount := range map[string]func(node *faults.Node, image, path string){
-		"by mount": func(node *faults.Node, image, path string) { node.Run("mount", "-o", "loop", image, path) },
-		"by losetup": func(node *faults.Node, image, path string) {
+	for attached, mount := range map[string]func(node *scratchnode.Node, image, path string){
+		"by mount": func(node *scratchnode.Node, image, path string) { node.Run("mount", "-o", "loop", image, path) },
+		"by losetup": func(node *scratchnode.Node, image, path string) {
 			node.Mount(node.Losetup(image), "ext4", 0, "", path)
 		},
 	} {
 		for volume, c := range map[string]struct {
-			make func(node *faults.Node) string
+			make func(node *scratchnode.Node) string
 			call string
 		}{
-			"memory emptyDir": {func(node *faults.Node) string { return node.Tmpfs(node.EmptyDir()) }, "TearDown"},
-			"emptyDir":        {(*faults.Node).EmptyDir, "TearDown"},
-			"persistent":      {func(node *faults.Node) string { return node.Tmpfs(node.MountPoint()) }, "Cleanup"},
+			"memory emptyDir": {func(node *scratchnode.Node) string { return node.Tmpfs(node.EmptyDir()) }, "TearDown"},
+			"emptyDir":        {(*scratchnode.Node).EmptyDir, "TearDown"},
+			"persistent":      {func(node *scratchnode.Node) string { return node.Tmpfs(node.MountPoint()) }, "Cleanup"},
 		} {
 			t.Run(attached+"/"+volume, func(t *testing.T) {
-				faults.NeedRoot(t)
-				node := faults.NewNode(t)
+				scratchnode.NeedRoot(t)
+				node := scratchnode.NewNode(t)
 				dir := c.make(node)
 				image := node.Write("", dir, "img")
 				node.Must(os.Truncate(image, 8<<20))
@@ -143,7 +143,7 @@ func TestALoopThatOnlyServesAMountInTheVolumeGoesWithIt(t *testing.T) {
 }
 
 func TestALoopWhoseFileLiesElsewhereStaysAttached(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.EmptyDir()
 	node.Disk(dir, "disk")
 

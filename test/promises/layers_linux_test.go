@@ -14,21 +14,21 @@ import (
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/teardown/decide"
 	"github.com/unstick/unstick/internal/teardown/unmount"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/subpath"
 )
 
 func TestTheNextPodFindsItsVolumeAndNotTheLastPodsLayer(t *testing.T) {
-	for layer, mount := range map[string]func(node *faults.Node, path string){
-		"tmpfs":        func(node *faults.Node, path string) { node.Tmpfs(path) },
-		"ramfs":        func(node *faults.Node, path string) { node.Mount("ramfs", "ramfs", 0, "", path) },
-		"dead FUSE":    func(node *faults.Node, path string) { node.DeadFUSE(path) },
-		"working FUSE": func(node *faults.Node, path string) { node.HealthyFUSE(path) },
-		"overlay": func(node *faults.Node, path string) {
+	for layer, mount := range map[string]func(node *scratchnode.Node, path string){
+		"tmpfs":        func(node *scratchnode.Node, path string) { node.Tmpfs(path) },
+		"ramfs":        func(node *scratchnode.Node, path string) { node.Mount("ramfs", "ramfs", 0, "", path) },
+		"dead FUSE":    func(node *scratchnode.Node, path string) { node.DeadFUSE(path) },
+		"working FUSE": func(node *scratchnode.Node, path string) { node.HealthyFUSE(path) },
+		"overlay": func(node *scratchnode.Node, path string) {
 			node.Mount("overlay", "overlay", 0, "lowerdir="+node.HostDir()+":"+node.HostDir(), path)
 		},
-		"65 of them": func(node *faults.Node, path string) {
+		"65 of them": func(node *scratchnode.Node, path string) {
 			for range 65 {
 				node.Tmpfs(path)
 			}
@@ -36,7 +36,7 @@ func TestTheNextPodFindsItsVolumeAndNotTheLastPodsLayer(t *testing.T) {
 	} {
 		for name, s := range map[string]sight{"sees all": {}, "blind": blind} {
 			t.Run(layer+"/"+name, func(t *testing.T) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				staged := node.CSIStaged("pv")
 				node.Disk(staged)
 				path := node.Bind(node.Fill(staged, "file"), node.MountPoint())
@@ -53,7 +53,7 @@ func TestTheNextPodFindsItsVolumeAndNotTheLastPodsLayer(t *testing.T) {
 }
 
 func TestATmpfsGoesFromTheHostsDiskToo(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	node.Disk(node.Host, "disk")
 	source := node.Fill(node.Mkdir(node.Host, "disk", "pv"), "file")
 	path := node.Tmpfs(node.Bind(source, node.MountPoint()))
@@ -64,10 +64,10 @@ func TestATmpfsGoesFromTheHostsDiskToo(t *testing.T) {
 }
 
 func TestADeadLayerGoesFromAnySource(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	source := node.HostDir("file")
 	path := node.Bind(source, node.MountPoint())
-	node.Hold(faults.Here, faults.Handle, node.DeadFUSE(path).Path)
+	node.Hold(scratchnode.Here, scratchnode.Handle, node.DeadFUSE(path).Path)
 
 	require.NoError(t, mountutil.Cleanup(t.Context(), path, nil))
 
@@ -75,7 +75,7 @@ func TestADeadLayerGoesFromAnySource(t *testing.T) {
 }
 
 func TestALayerWithAChildIsNotLeftForTheNextPod(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := node.CSIStaged("pv")
 	node.Disk(staged)
 	path := node.Bind(staged, node.MountPoint())
@@ -91,7 +91,7 @@ func TestALayerWithAChildIsNotLeftForTheNextPod(t *testing.T) {
 
 func TestALayerOverASubPathKeepsNoPod(t *testing.T) {
 	for _, layers := range []int{1, 65} {
-		node := faults.NewNode(t)
+		node := scratchnode.NewNode(t)
 		staged, pod := node.CSIStaged("pv"), node.Pod()
 		node.Disk(staged)
 		published := node.Bind(staged, node.CSIVolume(pod, "pv"))
@@ -116,14 +116,14 @@ func TestAStackThatStockWouldClearGoesWhateverIsDenied(t *testing.T) {
 	for name, c := range map[string]struct {
 		confinement string
 		layers      int
-		variants    []faults.Variant
+		variants    []scratchnode.Variant
 	}{
 		"too deep to unmount from beneath": {"no hostPID", 66, nil},
 		"no unshare":                       {"no unshare", 1, nil},
-		"a private root and no eviction":   {"eviction off", 1, []faults.Variant{faults.PrivateRoot}},
+		"a private root and no eviction":   {"eviction off", 1, []scratchnode.Variant{scratchnode.PrivateRoot}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t, c.variants...)
+			node := scratchnode.NewNode(t, c.variants...)
 			disk := node.Mkdir(node.Host, "disk")
 			node.Disk(disk)
 			path := node.MountPoint()
@@ -139,7 +139,7 @@ func TestAStackThatStockWouldClearGoesWhateverIsDenied(t *testing.T) {
 }
 
 func TestTheHostKeepsWhatCoveredADirectoryThatWasBoundTwiceInsideTheVolume(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	source := node.HostDir("file")
 	cover := node.Fill(node.Tmpfs(source, "covered"), "file")
 	bare := filepath.Join(node.Bind(source, node.Host, "view"), "covered")
@@ -153,7 +153,7 @@ func TestTheHostKeepsWhatCoveredADirectoryThatWasBoundTwiceInsideTheVolume(t *te
 }
 
 func TestAWholeDiskIsItsOwnOriginOnlyWhereItIsKnownToBe(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	hosts := node.Mkdir(node.Host, "disk")
 	node.Disk(hosts)
 	bound, staged, made := node.Bind(hosts, node.MountPoint()), node.CSIStaged("pv"), node.MountPoint()
@@ -175,8 +175,8 @@ func TestAWholeDiskIsItsOwnOriginOnlyWhereItIsKnownToBe(t *testing.T) {
 
 // The reads of the table are counted, since they are what would make the time grow with the square of the mounts.
 func TestThousandsOfMountsShareTheirReadsOfTheTable(t *testing.T) {
-	for name, build := range map[string]func(node *faults.Node, count int) (remove func(context.Context) error){
-		"recursive binds in an emptyDir": func(node *faults.Node, count int) func(context.Context) error {
+	for name, build := range map[string]func(node *scratchnode.Node, count int) (remove func(context.Context) error){
+		"recursive binds in an emptyDir": func(node *scratchnode.Node, count int) func(context.Context) error {
 			dir, host := node.EmptyDir(), node.HostDir("file")
 			node.Tmpfs(host, "submount")
 			for i := range count {
@@ -187,7 +187,7 @@ func TestThousandsOfMountsShareTheirReadsOfTheTable(t *testing.T) {
 				return emptydir.TearDown(ctx, dir)
 			}
 		},
-		"recursive binds of a disk": func(node *faults.Node, count int) func(context.Context) error {
+		"recursive binds of a disk": func(node *scratchnode.Node, count int) func(context.Context) error {
 			dir, host := node.EmptyDir(), node.HostDir("file")
 			node.Disk(host, "disk")
 			for i := range count {
@@ -195,7 +195,7 @@ func TestThousandsOfMountsShareTheirReadsOfTheTable(t *testing.T) {
 			}
 			return func(ctx context.Context) error { return emptydir.TearDown(ctx, dir) }
 		},
-		"a stack": func(node *faults.Node, count int) func(context.Context) error {
+		"a stack": func(node *scratchnode.Node, count int) func(context.Context) error {
 			path := node.MountPoint()
 			for range count {
 				node.Tmpfs(path)
@@ -204,7 +204,7 @@ func TestThousandsOfMountsShareTheirReadsOfTheTable(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node, count := faults.NewNode(t), rounds(500, 3000)
+			node, count := scratchnode.NewNode(t), rounds(500, 3000)
 			remove := build(node, count)
 			tables := map[*mounttable.Table]bool{}
 			ctx := unmount.WithAuditor(t.Context(), func(_ decide.Step, facts decide.Facts) func() {
@@ -223,12 +223,12 @@ func TestThousandsOfMountsShareTheirReadsOfTheTable(t *testing.T) {
 }
 
 func TestALayerThatIsServedFromTheOneBeneathGoes(t *testing.T) {
-	for layer, mount := range map[string]func(node *faults.Node, path string){
-		"a daemon": func(node *faults.Node, path string) {
-			faults.NeedProgram(t, "bindfs")
+	for layer, mount := range map[string]func(node *scratchnode.Node, path string){
+		"a daemon": func(node *scratchnode.Node, path string) {
+			scratchnode.NeedProgram(t, "bindfs")
 			node.Run("bindfs", path, path)
 		},
-		"an image": func(node *faults.Node, path string) {
+		"an image": func(node *scratchnode.Node, path string) {
 			image := node.Write(string(make([]byte, 1<<20)), path, "image")
 			node.Run("mkfs.ext4", "-q", "-O", "^has_journal", image)
 			node.Run("mount", "-o", "loop", image, path)
@@ -236,7 +236,7 @@ func TestALayerThatIsServedFromTheOneBeneathGoes(t *testing.T) {
 	} {
 		for name, s := range map[string]sight{"sees all": {}, "blind": blind} {
 			t.Run(layer+"/"+name, func(t *testing.T) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				node.Disk(node.Host, "disk")
 				source := node.Mkdir(node.Host, "disk", "pv")
 				direct, bound := node.MountPoint(), node.Bind(source, node.MountPoint())

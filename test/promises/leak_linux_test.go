@@ -15,13 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 type usage struct{ threads, descriptors, goroutines, namespaces int }
 
-func measure(node *faults.Node) usage {
+func measure(node *scratchnode.Node) usage {
 	threads, err := filepath.Glob("/proc/self/task/*/ns/mnt")
 	node.Must(err)
 	descriptors, err := filepath.Glob("/proc/self/fd/*")
@@ -38,7 +38,7 @@ func measure(node *faults.Node) usage {
 // The runtime keeps the idle threads that it has once needed, so their number is not exact.
 var idleThreads = 8 + 2*runtime.GOMAXPROCS(0)
 
-func requireWithin(t *testing.T, node *faults.Node, before, extra usage) {
+func requireWithin(t *testing.T, node *scratchnode.Node, before, extra usage) {
 	t.Helper()
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		now := measure(node)
@@ -51,7 +51,7 @@ func requireWithin(t *testing.T, node *faults.Node, before, extra usage) {
 }
 
 func TestTeardownsLeakNothing(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host := node.HostDir("file")
 	node.Tmpfs(host, "submount")
 	before := measure(node)
@@ -70,10 +70,10 @@ func TestTeardownsLeakNothing(t *testing.T) {
 }
 
 func TestRetriesOnAHungMountBlockOneCallOfEachKind(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	node.HungFUSE(path)
-	node.Hold(faults.Here, faults.Handle, path)
+	node.Hold(scratchnode.Here, scratchnode.Handle, path)
 	before := measure(node)
 
 	for range rounds(100, 1000) {
@@ -95,7 +95,7 @@ func TestRetriesOnAHungMountBlockOneCallOfEachKind(t *testing.T) {
 }
 
 func TestEvictionKeepsNoOtherFileSystemAlive(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	disk := node.MountPoint()
 	device := node.Disk(disk)
 	path := node.Tmpfs(node.Tmpfs(node.MountPoint()))
@@ -109,7 +109,7 @@ func TestEvictionKeepsNoOtherFileSystemAlive(t *testing.T) {
 }
 
 func TestTearDownNeedsFewDescriptorsAtAnyDepth(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, dir := node.HostDir("file"), node.EmptyDir()
 	bottom := nest(node, dir, rounds(20_000, 100_000))
 	// Far past PATH_MAX, and with a child, so that it has to be found in the table.
@@ -126,7 +126,7 @@ func TestTearDownNeedsFewDescriptorsAtAnyDepth(t *testing.T) {
 }
 
 // nest makes a chain of directories, and returns a descriptor of the last.
-func nest(node *faults.Node, dir string, depth int) int {
+func nest(node *scratchnode.Node, dir string, depth int) int {
 	fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
 	node.Must(err)
 	for range depth {

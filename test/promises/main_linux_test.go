@@ -13,7 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/subpath"
 	"github.com/unstick/unstick/volumepathhandler"
 )
@@ -28,15 +28,15 @@ func TestMain(m *testing.M) {
 	if os.Getenv(shortSilences) != "" {
 		deadline.Shorten(deadline.Probe, time.Millisecond)
 	}
-	faults.Register("call", callRole)
-	faults.Register("confined", confinedRole)
-	faults.Register("caller", callerRole)
-	faults.Register("descriptors", descriptorsRole)
+	scratchnode.Register("call", callRole)
+	scratchnode.Register("confined", confinedRole)
+	scratchnode.Register("caller", callerRole)
+	scratchnode.Register("descriptors", descriptorsRole)
 	// The parallel tests only wait for slow and silent servers.
 	if err := flag.Set("test.parallel", "32"); err != nil {
 		panic(err)
 	}
-	faults.Main(m)
+	scratchnode.Main(m)
 }
 
 const shortSilences = "UNSTICK_TEST_SHORT_SILENCES"
@@ -62,7 +62,7 @@ var givenFlags = sync.OnceValue(func() map[string]bool {
 
 // checkNodes tries a property on so many random nodes. -rapid.checks and -rapid.seed override its choices.
 func checkNodes(t *testing.T, nodes int, property func(*rapid.T)) {
-	faults.NeedRoot(t)
+	scratchnode.NeedRoot(t)
 	defaults := map[string]string{"rapid.checks": strconv.Itoa(nodes), "rapid.nofailfile": "true"}
 	if !soaking {
 		defaults["rapid.seed"] = "1"
@@ -84,7 +84,7 @@ func rounds(quick, soak int) int {
 }
 
 // mapFile maps a device for a new pod, and returns the map file.
-func mapFile(node *faults.Node, device string) string {
+func mapFile(node *scratchnode.Node, device string) string {
 	dir, uid := filepath.Join(node.Root, "plugins", "volumeDevices", "pv"), filepath.Base(node.Pod())
 	node.Must(blocks.MapDevice(device, dir, uid, true))
 	return filepath.Join(dir, uid)

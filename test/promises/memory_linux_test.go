@@ -6,23 +6,23 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 // This matters without statmount, where the library goes by what it has last seen.
 func TestAMountThatHasTakenARememberedIDIsNotTakenForTheOldOne(t *testing.T) {
-	for name, remember := range map[string]func(node *faults.Node, source, path string){
-		"made here": func(node *faults.Node, source, path string) {
+	for name, remember := range map[string]func(node *scratchnode.Node, source, path string){
+		"made here": func(node *scratchnode.Node, source, path string) {
 			node.Must(mountutil.New("").Mount(source, path, "", []string{"bind"}))
 		},
-		"seen in the table": func(node *faults.Node, source, path string) {
+		"seen in the table": func(node *scratchnode.Node, source, path string) {
 			_, err := mountutil.Probe(t.Context(), node.Bind(source, path))
 			node.Must(err)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			// The kernel hands out the lowest free ID. Other processes take IDs too, so this can need several tries.
 			node.Eventually("the host's mount has propagated with the remembered ID", func() bool {
 				source, path := node.HostDir("file"), node.MountPoint()

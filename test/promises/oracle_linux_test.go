@@ -14,12 +14,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // snapshot is everybody else's part of a node.
 type snapshot struct {
-	trees []faults.Tree
+	trees []scratchnode.Tree
 	files []map[string]string
 }
 
@@ -32,7 +32,7 @@ func (w *world) snapshot() snapshot {
 }
 
 // harmSince says what others have lost, or returns nil. mayGo picks out the mounts whose loss is no harm.
-func (w *world) harmSince(before snapshot, mayGo func(faults.Tree, faults.Listed) bool) error {
+func (w *world) harmSince(before snapshot, mayGo func(scratchnode.Tree, scratchnode.Listed) bool) error {
 	now := w.snapshot()
 	var harm []error
 	for i := range before.trees {
@@ -43,7 +43,7 @@ func (w *world) harmSince(before snapshot, mayGo func(faults.Tree, faults.Listed
 	if !slices.EqualFunc(before.files, now.files, maps.Equal) {
 		harm = append(harm, fmt.Errorf("files have changed from %q to %q", before.files, now.files))
 	}
-	if slices.ContainsFunc(w.others, func(f *faults.FUSE) bool { return !f.Connected() }) {
+	if slices.ContainsFunc(w.others, func(f *scratchnode.FUSE) bool { return !f.Connected() }) {
 		harm = append(harm, errors.New("another pod's connection was cut"))
 	}
 	return errors.Join(harm...)
@@ -51,7 +51,7 @@ func (w *world) harmSince(before snapshot, mayGo func(faults.Tree, faults.Listed
 
 // compare requires that every path outside the volume keeps its device, root and flags. A mount there may go only
 // if mayGo says so, or if it repeats what lies beneath it and goes with a repeated layer of the volume's.
-func (w *world) compare(before, after faults.Tree, volumeRepeats bool, mayGo func(faults.Tree, faults.Listed) bool) error {
+func (w *world) compare(before, after scratchnode.Tree, volumeRepeats bool, mayGo func(scratchnode.Tree, scratchnode.Listed) bool) error {
 	for _, m := range after.Mounts {
 		if !slices.Contains(before.Mounts, m) {
 			return fmt.Errorf("the mount %q is new, or has changed", m)
@@ -79,36 +79,36 @@ func (w *world) isOnTheVolume(point string) bool {
 	return strings.Contains(point+"/", strings.TrimPrefix(w.volume, w.Root)+"/")
 }
 
-func (w *world) hasRepeatedLayer(tree faults.Tree) bool {
-	return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool {
+func (w *world) hasRepeatedLayer(tree scratchnode.Tree) bool {
+	return slices.ContainsFunc(tree.Mounts, func(m scratchnode.Listed) bool {
 		under := parentOf(tree, m)
 		return w.isOnTheVolume(m.Point) && under.Point == m.Point && under.Device == m.Device && under.Root == m.Root
 	})
 }
 
-func repeats(tree faults.Tree, m faults.Listed) bool {
+func repeats(tree scratchnode.Tree, m scratchnode.Listed) bool {
 	return shownBy(parentOf(tree, m), m.Point) == shownBy(m, m.Point)
 }
 
 // shown is what a path leads to.
 type shown struct{ device, directory, flags string }
 
-func shownBy(m faults.Listed, path string) shown {
+func shownBy(m scratchnode.Listed, path string) shown {
 	return shown{m.Device, filepath.Join(m.Root, strings.TrimPrefix(path, m.Point)), m.Options}
 }
 
-func parentOf(tree faults.Tree, m faults.Listed) (parent faults.Listed) {
-	if i := slices.IndexFunc(tree.Mounts, func(other faults.Listed) bool { return other.ID == tree.Parents[m.ID] }); i >= 0 {
+func parentOf(tree scratchnode.Tree, m scratchnode.Listed) (parent scratchnode.Listed) {
+	if i := slices.IndexFunc(tree.Mounts, func(other scratchnode.Listed) bool { return other.ID == tree.Parents[m.ID] }); i >= 0 {
 		return tree.Mounts[i]
 	}
 	return parent
 }
 
 // lookUp returns the mount in which a path ends. It goes by the table, since the path may lead through a hung mount.
-func lookUp(tree faults.Tree, path string) faults.Listed {
-	current := tree.Mounts[slices.IndexFunc(tree.Mounts, func(m faults.Listed) bool { return tree.Parents[tree.Parents[m.ID]] == "" })]
+func lookUp(tree scratchnode.Tree, path string) scratchnode.Listed {
+	current := tree.Mounts[slices.IndexFunc(tree.Mounts, func(m scratchnode.Listed) bool { return tree.Parents[tree.Parents[m.ID]] == "" })]
 	for {
-		var next faults.Listed
+		var next scratchnode.Listed
 		for _, m := range tree.Mounts {
 			if tree.Parents[m.ID] == current.ID && strings.HasPrefix(path+"/", m.Point+"/") && (next.ID == "" || len(m.Point) < len(next.Point)) {
 				next = m

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/subpath"
@@ -26,7 +26,7 @@ func (panickingMounter) MountSensitive(string, string, string, []string, []strin
 
 // The kubelet recovers from a panic in a volume's operation. On any other goroutine it would end the process.
 func TestAPanicInTheCallersCodeReachesTheCallersGoroutine(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	broken, ctx := panickingMounter{mountutil.New("")}, t.Context()
 	observer := func(mountutil.Event) { panic(callersBug) }
 	path, pod := node.Tmpfs(node.MountPoint()), node.Pod()
@@ -45,7 +45,7 @@ func TestAPanicInTheCallersCodeReachesTheCallersGoroutine(t *testing.T) {
 			return emptydir.TearDown(ctx, dir, emptydir.WithObserver(observer))
 		},
 		"a plan": func() error {
-			other := faults.NewNode(t)
+			other := scratchnode.NewNode(t)
 			other.DeadFUSE(other.CSIVolume(other.Pod(), "pv"))
 			found, err := reconstruct.Scan(ctx, other.Root)
 			require.NoError(t, err)

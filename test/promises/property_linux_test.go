@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // A call that hangs ends soon enough for its case to be shrunk.
@@ -28,7 +28,7 @@ func TestAnyMountPointGoesOrKeepsItsFiles(t *testing.T) {
 }
 
 func newQuickWorld(t *rapid.T, isEmptyDir bool) *world {
-	w := newWorld(t, new(script), isEmptyDir, []bool{false, true}, faults.NoLoops)
+	w := newWorld(t, new(script), isEmptyDir, []bool{false, true}, scratchnode.NoLoops)
 	w.evolve(8, quickSteps)
 	if oneOf(w, "second namespace", false, true) {
 		w.tasks = append(w.tasks, w.secondNamespace(w.propagation()))

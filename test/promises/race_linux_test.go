@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/subpath"
 )
@@ -58,7 +58,7 @@ func TestTearDownTouchesNothingOutsideWhileTheTreeChanges(t *testing.T) {
 }
 
 func raceWithMeddler(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	// The same names as in the emptyDir, so that a walk that strays finds something to delete.
 	host := node.HostDir("f", "0/f", "0/0/f", "1/f", "2/1/f")
 	submount := node.Fill(node.Tmpfs(host, "3"), "f")
@@ -117,7 +117,7 @@ func mountOnOwnDirectory(parent int, name, source string) {
 }
 
 func TestTearDownLeavesWhatIsPutInADirectoryThatWasMovedOut(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.EmptyDir()
 	// The mount gives the test its moment: the walk is then inside "a", and has yet to list "a/mounted".
 	node.Write("", dir, "a", "mounted", "beneath")
@@ -134,7 +134,7 @@ func TestTearDownLeavesWhatIsPutInADirectoryThatWasMovedOut(t *testing.T) {
 }
 
 func TestTwoCallersOnOnePathTakeNothingOfTheHosts(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	// Another spelling of the path is another caller to the library, as another process is.
 	link := node.Symlink(node.Root, node.Base, "link")
 	for round := range rounds(100, 10_000) {
@@ -160,7 +160,7 @@ func TestTwoCallersOnOnePathTakeNothingOfTheHosts(t *testing.T) {
 }
 
 func TestPrepareNeverBindsWhatASwappedSymlinkLeadsTo(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	host, pod := node.HostDir("sub/secret"), node.Pod()
 	volume := node.Fill(node.Tmpfs(pod, "volumes", "kubernetes.io~nfs", "data"), "dir/sub/own")
 	dir, link := filepath.Join(volume, "dir"), node.Symlink(host, volume, "link")
@@ -179,7 +179,7 @@ func TestPrepareNeverBindsWhatASwappedSymlinkLeadsTo(t *testing.T) {
 }
 
 func TestDetachNeverHitsALoopWhoseNumberWasReused(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device := node.Device(1)
 	// Each pod attaches and detaches all the time, and so takes the numbers that the others have just freed.
 	cycle := func(file string) func() {
@@ -204,7 +204,7 @@ func TestDetachNeverHitsALoopWhoseNumberWasReused(t *testing.T) {
 }
 
 func TestACancelledTearDownStopsAndCanBeRepeated(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.EmptyDir()
 	node.Fill(node.Mkdir(dir, "covered"), "file")
 	node.Tmpfs(dir)

@@ -11,12 +11,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
 // requireBusyForEveryCaller makes each call from a new process, without hostPID.
-func requireBusyForEveryCaller(t *testing.T, node *faults.Node, path, cause string) {
+func requireBusyForEveryCaller(t *testing.T, node *scratchnode.Node, path, cause string) {
 	t.Helper()
 	for range 2 {
 		driver := newCaller(t, node, blind)
@@ -29,7 +29,7 @@ func requireBusyForEveryCaller(t *testing.T, node *faults.Node, path, cause stri
 	}
 }
 
-func requireFreeAtLast(t *testing.T, node *faults.Node, path, device string) {
+func requireFreeAtLast(t *testing.T, node *scratchnode.Node, path, device string) {
 	t.Helper()
 	require.Empty(t, newCaller(t, node, blind).call(request{Call: "Cleanup", Path: path}))
 	node.RequireGone(path)
@@ -41,14 +41,14 @@ func requireFreeAtLast(t *testing.T, node *faults.Node, path, device string) {
 
 func TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt(t *testing.T) {
 	for name, c := range map[string]struct {
-		hold  func(node *faults.Node, staged, device string) (release func())
+		hold  func(node *scratchnode.Node, staged, device string) (release func())
 		cause string
 	}{
-		"an overlay": {cause: "merged (overlay)", hold: func(node *faults.Node, staged, _ string) func() {
+		"an overlay": {cause: "merged (overlay)", hold: func(node *scratchnode.Node, staged, _ string) func() {
 			merged := node.Mount("overlay", "overlay", 0, "lowerdir="+staged+":"+node.HostDir(), node.Root, "merged")
 			return func() { node.Must(unix.Unmount(merged, 0)) }
 		}},
-		"a freeze": {cause: "fsfreeze -u", hold: func(node *faults.Node, staged, device string) func() {
+		"a freeze": {cause: "fsfreeze -u", hold: func(node *scratchnode.Node, staged, device string) func() {
 			node.Run("fsfreeze", "-f", staged)
 			return func() {
 				again := node.Mount(device, "ext4", 0, "", node.Base, "again")
@@ -56,16 +56,16 @@ func TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt(t *testing.T) {
 				node.Must(unix.Unmount(again, 0))
 			}
 		}},
-		"io_uring, in a pod's bind that was evicted": {cause: "not free yet", hold: func(node *faults.Node, staged, _ string) func() {
+		"io_uring, in a pod's bind that was evicted": {cause: "not free yet", hold: func(node *scratchnode.Node, staged, _ string) func() {
 			published := node.Bind(staged, node.MountPoint())
 			node.Tmpfs(published, "child")
-			holder := node.Hold(faults.Here, faults.Registered, node.Write("", published, "file"))
+			holder := node.Hold(scratchnode.Here, scratchnode.Registered, node.Write("", published, "file"))
 			node.Must(mountutil.Cleanup(t.Context(), published, nil))
 			return holder.Stop
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			staged := node.CSIStaged("pv")
 			device := node.Disk(staged)
 			release := sync.OnceFunc(c.hold(node, staged, device))
@@ -80,10 +80,10 @@ func TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt(t *testing.T) {
 }
 
 // evictHeldDisk leaves a disk in use that no table lists.
-func evictHeldDisk(t *testing.T, node *faults.Node, path string) (device string, holder *faults.Process) {
+func evictHeldDisk(t *testing.T, node *scratchnode.Node, path string) (device string, holder *scratchnode.Process) {
 	node.Propagate(unix.MS_PRIVATE, node.Root)
 	device = node.Disk(path)
-	holder = node.Hold(faults.Here, faults.BoundSocket, path)
+	holder = node.Hold(scratchnode.Here, scratchnode.BoundSocket, path)
 	node.HideMounts()
 	require.ErrorIs(t, mountutil.Cleanup(t.Context(), path, nil), unix.EBUSY)
 	require.Empty(t, node.Mounts(path))
@@ -91,7 +91,7 @@ func evictHeldDisk(t *testing.T, node *faults.Node, path string) (device string,
 }
 
 func TestAnEvictedDiskIsBusyForANewProcess(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	device, holder := evictHeldDisk(t, node, path)
 
@@ -102,11 +102,11 @@ func TestAnEvictedDiskIsBusyForANewProcess(t *testing.T) {
 }
 
 func TestAnotherDiskWithTheSameNumberKeepsNoOldPath(t *testing.T) {
-	var node *faults.Node
+	var node *scratchnode.Node
 	var path, device string
-	faults.NewNode(t).Eventually("a new disk has the number", func() bool {
-		var holder *faults.Process
-		node = faults.NewNode(t)
+	scratchnode.NewNode(t).Eventually("a new disk has the number", func() bool {
+		var holder *scratchnode.Process
+		node = scratchnode.NewNode(t)
 		path = node.MountPoint()
 		device, holder = evictHeldDisk(t, node, path)
 		holder.Stop()
@@ -126,7 +126,7 @@ func TestAnotherDiskWithTheSameNumberKeepsNoOldPath(t *testing.T) {
 }
 
 func TestAnUnmountThatAnotherProcessIsFlushingIsPending(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	first, second := newCaller(t, node, blind), newCaller(t, node, blind)
 	flush := node.SlowDisk(path)
@@ -144,14 +144,14 @@ func TestAnUnmountThatAnotherProcessIsFlushingIsPending(t *testing.T) {
 func TestADiskThatIsRightlyInUseElsewhereKeepsNoPod(t *testing.T) {
 	for name, s := range sights {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			hosts := node.Mkdir(node.Host, "disk")
 			node.Disk(hosts)
 			staged := node.CSIStaged("pv")
 			device := node.Disk(staged)
 			paths := []string{node.Bind(hosts, node.MountPoint()), node.Bind(node.Mkdir(hosts, "dir"), node.CSIStaged("dir")), staged}
 			// As a monitoring agent has, which started with a private view of the node.
-			node.Hold(faults.PrivateNamespace, faults.Nothing, "")
+			node.Hold(scratchnode.PrivateNamespace, scratchnode.Nothing, "")
 			driver := newCaller(t, node, s)
 
 			for _, path := range paths {
@@ -166,11 +166,11 @@ func TestADiskThatIsRightlyInUseElsewhereKeepsNoPod(t *testing.T) {
 
 func TestAFileThatIsRegisteredWithIOURingKeepsItsServersMount(t *testing.T) {
 	shortenSilences(t)
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := node.HealthyFUSE(node.CSIStaged("bucket"))
 	path := node.Bind(staged.Path, node.MountPoint())
-	node.Hold(faults.Here, faults.Registered, path)
-	staged.Become(faults.Server{Mute: true})
+	node.Hold(scratchnode.Here, scratchnode.Registered, path)
+	staged.Become(scratchnode.Server{Mute: true})
 	defer staged.Kill()
 
 	require.ErrorContains(t, mountutil.Cleanup(t.Context(), path, nil), "io_uring")
@@ -179,11 +179,11 @@ func TestAFileThatIsRegisteredWithIOURingKeepsItsServersMount(t *testing.T) {
 }
 
 func TestABindOfADirectoryDoesNotWaitForItsDisk(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	pool := node.Mkdir(node.Host, "pool")
 	node.Disk(pool)
 	path := node.Bind(node.Mkdir(pool, "pv"), node.MountPoint())
-	node.Hold(faults.Here, faults.WorkingDirectory, pool)
+	node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, pool)
 	node.Must(unix.Unmount(pool, unix.MNT_DETACH))
 
 	require.NoError(t, mountutil.Cleanup(t.Context(), path, nil))

@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/kernel"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/sys/features"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
-var newSystemCalls = []uint32{unix.SYS_OPENAT2, unix.SYS_STATX, kernel.SysStatmount, kernel.SysListmount, unix.SYS_OPEN_TREE, unix.SYS_KCMP, unix.SYS_NAME_TO_HANDLE_AT}
+var newSystemCalls = []uint32{unix.SYS_OPENAT2, unix.SYS_STATX, features.SysStatmount, features.SysListmount, unix.SYS_OPEN_TREE, unix.SYS_KCMP, unix.SYS_NAME_TO_HANDLE_AT}
 
 // confinements restrict the process that calls them. Some run it again, and do not return.
 var confinements = map[string]func() error{
@@ -91,7 +91,7 @@ func confinedRole(args []string, ready func()) error {
 }
 
 // confined makes a call in a confined process, and returns the text of its error.
-func confined(node *faults.Node, confinement, call, path string) string {
+func confined(node *scratchnode.Node, confinement, call, path string) string {
 	file := filepath.Join(node.Base, "outcome")
 	node.Must(node.Start("confined", confinement, call, path, file).Wait())
 	outcome, err := os.ReadFile(file)

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/emptydir"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -39,12 +39,12 @@ func peakHeap(work func()) float64 {
 }
 
 // roomy replaces the node's pods directory with one that has no limit on inodes.
-func roomy(node *faults.Node) *faults.Node {
+func roomy(node *scratchnode.Node) *scratchnode.Node {
 	node.Mount("tmpfs", "tmpfs", 0, "nr_inodes=0", node.Root, "pods")
 	return node
 }
 
-func wide(node *faults.Node, count int, mode uint32) string {
+func wide(node *scratchnode.Node, count int, mode uint32) string {
 	dir := node.EmptyDir()
 	fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
 	node.Must(err)
@@ -60,7 +60,7 @@ func wide(node *faults.Node, count int, mode uint32) string {
 }
 
 func TestTearDownOfAWideDirectoryTakesBoundedMemory(t *testing.T) {
-	node := roomy(faults.NewNode(t))
+	node := roomy(scratchnode.NewNode(t))
 	for mode, count := range map[uint32]int{unix.S_IFREG: rounds(150_000, 1_000_000), unix.S_IFDIR: rounds(20_000, 200_000)} {
 		dir := wide(node, count, mode)
 
@@ -72,7 +72,7 @@ func TestTearDownOfAWideDirectoryTakesBoundedMemory(t *testing.T) {
 }
 
 func TestALongDeletionReportsProgress(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.EmptyDir()
 	flush := node.SlowDisk(dir, "disk")
 	var progress mountutil.Event
@@ -96,29 +96,29 @@ func BenchmarkScale(b *testing.B) {
 	for _, job := range []struct {
 		name  string
 		usual int
-		build func(node *faults.Node, size int) func() error
+		build func(node *scratchnode.Node, size int) func() error
 	}{
-		{"files", 100_000, func(node *faults.Node, size int) func() error { return tearDown(wide(node, size, unix.S_IFREG)) }},
-		{"levels", 10_000, func(node *faults.Node, size int) func() error {
+		{"files", 100_000, func(node *scratchnode.Node, size int) func() error { return tearDown(wide(node, size, unix.S_IFREG)) }},
+		{"levels", 10_000, func(node *scratchnode.Node, size int) func() error {
 			dir := node.EmptyDir()
 			node.Must(unix.Close(nest(node, dir, size)))
 			return tearDown(dir)
 		}},
-		{"mounts in one emptyDir", 2500, func(node *faults.Node, size int) func() error {
+		{"mounts in one emptyDir", 2500, func(node *scratchnode.Node, size int) func() error {
 			dir := node.EmptyDir()
 			for i := range size {
 				node.Tmpfs(dir, strconv.Itoa(i))
 			}
 			return tearDown(dir)
 		}},
-		{"mounts in one tree", 2500, func(node *faults.Node, size int) func() error {
+		{"mounts in one tree", 2500, func(node *scratchnode.Node, size int) func() error {
 			path := node.Tmpfs(node.MountPoint())
 			for i := range size {
 				node.Tmpfs(path, strconv.Itoa(i))
 			}
 			return func() error { return mountutil.Cleanup(context.Background(), path, nil) }
 		}},
-		{"pods of 10 mounts", 250, func(node *faults.Node, size int) func() error {
+		{"pods of 10 mounts", 250, func(node *scratchnode.Node, size int) func() error {
 			var paths []string
 			for range size {
 				pod := node.Pod()
@@ -136,7 +136,7 @@ func BenchmarkScale(b *testing.B) {
 	} {
 		for _, size := range []int{job.usual, 10 * job.usual} {
 			b.Run(job.name+"/"+strconv.Itoa(size), func(b *testing.B) {
-				node := roomy(faults.NewNode(b))
+				node := roomy(scratchnode.NewNode(b))
 				var took time.Duration
 				var megabytes float64
 				for range b.N {

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 var sights = map[string]sight{
@@ -20,7 +20,7 @@ func TestTheHostKeepsWhatItMountedOverASourceThatTheCallerCannotSee(t *testing.T
 	for name, s := range sights {
 		for _, dir := range []string{"data", "."} {
 			t.Run(name+"/"+dir, func(t *testing.T) {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				node.Disk(node.Host, "disk")
 				source := node.Mkdir(node.Host, "disk", dir)
 				path := node.Bind(source, node.MountPoint())
@@ -41,7 +41,7 @@ func TestTheHostKeepsWhatItMountedOverASourceThatTheCallerCannotSee(t *testing.T
 func TestTheHostKeepsWhatItMountedInsideASourceThatTheCallerCannotSee(t *testing.T) {
 	for name, s := range sights {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			node.Disk(node.Host, "disk")
 			source := node.Mkdir(node.Host, "disk", "data")
 			path := node.Bind(source, node.MountPoint())
@@ -66,7 +66,7 @@ func TestTheHostKeepsWhatCoveredADirectoryBeforeThePodBoundItTwice(t *testing.T)
 	for name, s := range sights {
 		t.Run(name, func(t *testing.T) {
 			isKeptBy := func(call string) bool {
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				source := node.HostDir("file")
 				cover := node.Fill(node.Tmpfs(source, "covered"), "file")
 				bare := filepath.Join(node.Bind(source, node.Host, "view"), "covered")
@@ -99,7 +99,7 @@ func TestTheHostsReadOnlyBindOfASourceStaysReadOnly(t *testing.T) {
 		"a copy without the source":    {sight{NoSources: true}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			source := node.HostDir("file")
 			path := node.Bind(source, node.MountPoint())
 			var driver *caller
@@ -122,7 +122,7 @@ func TestTheHostsReadOnlyBindOfASourceStaysReadOnly(t *testing.T) {
 func TestADriverRemovesItsOwnAndItsPredecessorsReadOnlyBind(t *testing.T) {
 	for name, hasNeighbour := range map[string]bool{"alone": false, "beside a neighbour": true} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			staged, path, neighbour := node.CSIStaged("pv"), node.MountPoint(), node.MountPoint()
 			node.Disk(staged)
 			node.Fill(staged, "file")
@@ -151,12 +151,12 @@ func TestADriverRemovesItsOwnAndItsPredecessorsReadOnlyBind(t *testing.T) {
 
 // As when a FUSE driver's server has died, and the driver has mounted its source again.
 func TestANewMountOverADeadSourceStaysForTheOtherPods(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	old := node.HealthyFUSE(node.Host, "bucket")
 	path, neighbour := node.Bind(old.Path, node.MountPoint()), node.Bind(old.Path, node.MountPoint())
 	old.Kill()
 	node.HealthyFUSE(old.Path)
-	holder := node.Hold(faults.Here, faults.WorkingDirectory, path)
+	holder := node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, path)
 	driver := newCaller(t, node, blind)
 
 	require.True(t, driver.call(request{Call: "Cleanup", Path: path}).Busy)
@@ -169,7 +169,7 @@ func TestANewMountOverADeadSourceStaysForTheOtherPods(t *testing.T) {
 }
 
 func TestALockedMountIsNamedAsSuch(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	dir := node.EmptyDir()
 	path := node.Tmpfs(dir, "inherited")
 	rootless := newCaller(t, node, sight{OwnUsers: true})
@@ -182,7 +182,7 @@ func TestALockedMountIsNamedAsSuch(t *testing.T) {
 }
 
 func TestAReadOnlyMountOfAWritableDiskIsReadOnlyOnTheNode(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	device, path := node.Disk(node.MountPoint()), node.MountPoint()
 
 	require.Empty(t, newCaller(t, node, blind).call(request{Call: "mount read-only", Source: device, Path: path}))

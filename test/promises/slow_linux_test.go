@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -21,7 +21,7 @@ var delays = []time.Duration{1200 * time.Millisecond, 2500 * time.Millisecond}
 
 func TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt(t *testing.T) {
 	t.Parallel()
-	for name, server := range map[string]faults.Server{
+	for name, server := range map[string]scratchnode.Server{
 		"slow":            {Delay: delays[0]},
 		"slower":          {Delay: delays[1]},
 		"another user's":  {UID: 1000},
@@ -31,9 +31,9 @@ func TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt(t *testing.T) {
 		for _, call := range []string{"Cleanup", "Unmount"} {
 			t.Run(name+"/"+call, func(t *testing.T) {
 				t.Parallel()
-				node := faults.NewNode(t)
+				node := scratchnode.NewNode(t)
 				fuse := node.ServedFUSE(server, node.MountPoint())
-				node.Hold(faults.Here, faults.Handle, fuse.Path)
+				node.Hold(scratchnode.Here, scratchnode.Handle, fuse.Path)
 				driver := newCaller(t, node, blind)
 				defer fuse.Kill() // a process cannot end before its requests have an answer
 
@@ -53,7 +53,7 @@ func TestASlowMountThatNobodyUsesGoes(t *testing.T) {
 	for _, delay := range delays {
 		t.Run(delay.String(), func(t *testing.T) {
 			t.Parallel()
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.SlowFUSE(delay, node.MountPoint()).Path
 			driver := newCaller(t, node, blind)
 			// As a driver does. Its question may still be open during the unmount.
@@ -68,16 +68,16 @@ func TestASlowMountThatNobodyUsesGoes(t *testing.T) {
 
 func TestAWorkingMountInUseStaysUnderOtherMountsToo(t *testing.T) {
 	t.Parallel()
-	for name, cover := range map[string]func(node *faults.Node, path string){
-		"a layer": func(node *faults.Node, path string) { node.Tmpfs(path) },
-		"a child": func(node *faults.Node, path string) { node.Tmpfs(path, "dir") },
+	for name, cover := range map[string]func(node *scratchnode.Node, path string){
+		"a layer": func(node *scratchnode.Node, path string) { node.Tmpfs(path) },
+		"a child": func(node *scratchnode.Node, path string) { node.Tmpfs(path, "dir") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			staged := node.HealthyFUSE(node.Root, "plugins", "staged").Path
 			path := node.Bind(staged, node.MountPoint())
-			node.Hold(faults.Here, faults.WorkingDirectory, path)
+			node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, path)
 			cover(node, path)
 			volume := node.Mounts(path)[0]
 
@@ -93,10 +93,10 @@ func TestForceSparesTheConnectionOfASlowServer(t *testing.T) {
 	for _, c := range []struct{ delay, timeout time.Duration }{{delays[0], time.Millisecond}, {delays[1], 10 * time.Second}} {
 		t.Run(fmt.Sprint(c.delay, c.timeout), func(t *testing.T) {
 			t.Parallel()
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			shared := node.SlowFUSE(c.delay, node.MountPoint())
 			path := node.Bind(shared.Path, node.MountPoint())
-			node.Hold(faults.Here, faults.Handle, path)
+			node.Hold(scratchnode.Here, scratchnode.Handle, path)
 			var busy *mountutil.BusyError
 
 			require.ErrorAs(t, mountutil.CleanupMountWithForce(path, new(mountutil.Mounter), true, c.timeout), &busy)
@@ -111,7 +111,7 @@ func TestForceSparesTheConnectionOfASlowServer(t *testing.T) {
 
 func TestForceSparesASharedConnectionThatOnlyStalls(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	shared := node.SlowFUSE(4*time.Second, node.MountPoint())
 	path := node.Bind(shared.Path, node.MountPoint())
 	node.BlockStatfs(path)
@@ -123,10 +123,10 @@ func TestForceSparesASharedConnectionThatOnlyStalls(t *testing.T) {
 }
 
 func TestAWriterThatWaitsForItsServerIsAHolder(t *testing.T) {
-	faults.NeedRoot(t)
+	scratchnode.NeedRoot(t)
 	shortenSilences(t)
-	node := faults.NewNode(t)
-	fuse := node.ServedFUSE(faults.Server{Mute: true}, node.MountPoint())
+	node := scratchnode.NewNode(t)
+	fuse := node.ServedFUSE(scratchnode.Server{Mute: true}, node.MountPoint())
 	node.BlockCreate(filepath.Join(fuse.Path, "new"))
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second)
 	defer cancel()
@@ -139,7 +139,7 @@ func TestAWriterThatWaitsForItsServerIsAHolder(t *testing.T) {
 // The mount has gone, so nothing calls for the force.
 func TestForceLeavesAConnectionAloneThatIsNotInTheWay(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse := node.HungFUSE(node.MountPoint())
 	container := node.Bind(fuse.Path, node.Base, "container")
 	node.Propagate(unix.MS_PRIVATE, container)
@@ -153,9 +153,9 @@ func TestForceLeavesAConnectionAloneThatIsNotInTheWay(t *testing.T) {
 
 func TestAShortDeadlineIsNoProofThatAServerHangs(t *testing.T) {
 	t.Parallel()
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.SlowFUSE(delays[0], node.MountPoint()).Path
-	node.Hold(faults.Here, faults.InTransit, path)
+	node.Hold(scratchnode.Here, scratchnode.InTransit, path)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
 

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/mounttable"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -161,7 +161,7 @@ func (w *world) bindReadOnly(source, target string) {
 	}
 }
 
-func (w *world) bindOthers(other *faults.FUSE, spot string) {
+func (w *world) bindOthers(other *scratchnode.FUSE, spot string) {
 	w.others = append(w.others, other)
 	w.attribute(byTheHost)
 	w.Bind(other.Path, spot)

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // Wherever stock harms nobody, we harm nobody, and wherever it also finishes, so do we.
@@ -82,7 +82,7 @@ func (d *driver) unpublishAndUnstage() fate {
 	d.closeAllViews()
 	for _, staged := range d.staged {
 		// The kubelet unstages a volume that has no other mount, and the driver's other pods may have bound this one.
-		if d.volume = staged.path; d.finished && !slices.ContainsFunc(d.MountsOutside(staged.path), func(m faults.Listed) bool {
+		if d.volume = staged.path; d.finished && !slices.ContainsFunc(d.MountsOutside(staged.path), func(m scratchnode.Listed) bool {
 			return m.Device == staged.device && !d.isOnTheVolume(m.Point)
 		}) {
 			d.remove()
@@ -103,7 +103,7 @@ func (d *driver) remove() {
 	first := d.TreeOf(os.Getpid())
 	d.beginTrouble()
 	var result outcome
-	for last := []faults.Listed(nil); last == nil || result.Pending || result.Error != "" && !reflect.DeepEqual(last, d.Mounts(d.Base)); {
+	for last := []scratchnode.Listed(nil); last == nil || result.Pending || result.Error != "" && !reflect.DeepEqual(last, d.Mounts(d.Base)); {
 		if last != nil && d.restarts && d.caller != nil {
 			d.restart()
 		}
@@ -113,12 +113,12 @@ func (d *driver) remove() {
 		d.harmed(d.daemonsLoseData(first, result))
 		// The pod's own mounts are nobody else's. In the caller's namespace there are only copies.
 		before.trees = before.trees[:1]
-		d.harmed(d.harmSince(before, func(_ faults.Tree, m faults.Listed) bool { return d.makers[m.ID].isPod }))
+		d.harmed(d.harmSince(before, func(_ scratchnode.Tree, m scratchnode.Listed) bool { return d.makers[m.ID].isPod }))
 	}
 	if len(d.servers) > 0 {
 		time.Sleep(time.Until(d.troubleEnds))
 	}
-	d.allServersBecome(faults.Server{})
+	d.allServersBecome(scratchnode.Server{})
 	if d.finished, d.lastError = result.Error == "" && len(d.Mounts(d.volume)) == 0 && !d.Exists(d.volume), result.Error; result.Error == "" {
 		d.harmed(d.disksAreDetachedInUse(first))
 	}
@@ -132,7 +132,7 @@ func (d *driver) restart() {
 
 func (d *driver) beginTrouble() {
 	d.troubleEnds = time.Now().Add(map[string]time.Duration{"short stall": 400 * time.Millisecond, "long stall": 2500 * time.Millisecond}[d.trouble])
-	server := faults.Server{StallUntil: d.troubleEnds}
+	server := scratchnode.Server{StallUntil: d.troubleEnds}
 	switch d.trouble {
 	case "slow":
 		server.Delay = 150 * time.Millisecond
@@ -144,7 +144,7 @@ func (d *driver) beginTrouble() {
 
 // daemonsLoseData stands for a daemon that ends with its last mount, or that its driver stops after a success. It loses
 // what it could not write during a stall, and what a holder has yet to write.
-func (d *driver) daemonsLoseData(first faults.Tree, result outcome) error {
+func (d *driver) daemonsLoseData(first scratchnode.Tree, result outcome) error {
 	isStalled, now := time.Now().Before(d.troubleEnds), d.TreeOf(os.Getpid())
 	for device := range d.servers {
 		switch isHeld := slices.ContainsFunc(d.holds, func(h hold) bool { return h.mount.Device == device }); {
@@ -159,7 +159,7 @@ func (d *driver) daemonsLoseData(first faults.Tree, result outcome) error {
 }
 
 // disksAreDetachedInUse opens each disk exclusively that has lost its last mount.
-func (d *driver) disksAreDetachedInUse(first faults.Tree) error {
+func (d *driver) disksAreDetachedInUse(first scratchnode.Tree) error {
 	now := d.TreeOf(os.Getpid())
 	for number, device := range d.disks {
 		// A copy that goes with a namespace, or with a removed mount point, takes a moment.
@@ -173,7 +173,7 @@ func (d *driver) disksAreDetachedInUse(first faults.Tree) error {
 }
 
 // nextPodLosesItsWrites publishes the source to another pod, which writes a file, and looks for that where the host would.
-func (d *driver) nextPodLosesItsWrites(source string, published faults.Tree) error {
+func (d *driver) nextPodLosesItsWrites(source string, published scratchnode.Tree) error {
 	now := d.TreeOf(os.Getpid())
 	top := lookUp(now, source)
 	// The first exception: a pod's layer stays on the source, where it cannot be told from the host's.

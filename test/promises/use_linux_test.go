@@ -9,14 +9,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // use is the part of a world that has disks, working servers and holders.
 type use struct {
 	// disks maps the number of each disk's file system to its device, and servers that of each working FUSE mount to it.
 	disks   map[string]string
-	servers map[string]*faults.FUSE
+	servers map[string]*scratchnode.FUSE
 	holds   []hold
 	// dead holds the numbers of the FUSE file systems without a server.
 	dead map[string]bool
@@ -26,7 +26,7 @@ type stagedVolume struct{ path, device string }
 
 type hold struct {
 	// mount is the one that is held, in the test's namespace.
-	mount faults.Listed
+	mount scratchnode.Listed
 	// inTransit says that no scan can see the holder.
 	inTransit bool
 }
@@ -34,8 +34,8 @@ type hold struct {
 // newDevice returns the number of the file system that has been mounted since the last step.
 func (w *world) newDevice() string {
 	mounts := w.Mounts(w.Base)
-	return mounts[slices.IndexFunc(mounts, func(m faults.Listed) bool {
-		return !slices.ContainsFunc(w.listed, func(old faults.Listed) bool { return old.Device == m.Device })
+	return mounts[slices.IndexFunc(mounts, func(m scratchnode.Listed) bool {
+		return !slices.ContainsFunc(w.listed, func(old scratchnode.Listed) bool { return old.Device == m.Device })
 	})].Device
 }
 
@@ -59,10 +59,10 @@ func (w *world) addDeadFUSE(path string) {
 	w.dead[w.newDevice()] = true
 }
 
-func (w *world) addServer(path string) *faults.FUSE {
+func (w *world) addServer(path string) *scratchnode.FUSE {
 	f := w.HealthyFUSE(path)
 	if w.servers == nil {
-		w.servers = map[string]*faults.FUSE{}
+		w.servers = map[string]*scratchnode.FUSE{}
 	}
 	w.servers[w.newDevice()] = f
 	return f
@@ -71,11 +71,11 @@ func (w *world) addServer(path string) *faults.FUSE {
 // slowDown comes last, so that the steps do not have to wait.
 func (w *world) slowDown(delays ...time.Duration) {
 	if len(w.servers) > 0 {
-		w.allServersBecome(faults.Server{Delay: oneOf(w, "delay", delays...)})
+		w.allServersBecome(scratchnode.Server{Delay: oneOf(w, "delay", delays...)})
 	}
 }
 
-func (w *world) allServersBecome(server faults.Server) {
+func (w *world) allServersBecome(server scratchnode.Server) {
 	for _, f := range w.servers {
 		f.Become(server)
 	}
@@ -106,19 +106,19 @@ func (w *world) hold(path string) {
 }
 
 // works is false for a FUSE mount that is dead, hung or failing.
-func (w *world) works(m faults.Listed) bool {
+func (w *world) works(m scratchnode.Listed) bool {
 	return !strings.HasPrefix(m.Type, "fuse") || w.servers[m.Device] != nil
 }
 
-func isMountedIn(tree faults.Tree, device string) bool {
-	return slices.ContainsFunc(tree.Mounts, func(m faults.Listed) bool { return m.Device == device })
+func isMountedIn(tree scratchnode.Tree, device string) bool {
+	return slices.ContainsFunc(tree.Mounts, func(m scratchnode.Listed) bool { return m.Device == device })
 }
 
 // reportedFree returns the hold that a success has passed over, unless one of the stated limits covers it.
 func (w *world) reportedFree(s sight, before snapshot) *hold {
 	for _, h := range w.holds {
 		disk, server := w.disks[h.mount.Device], w.servers[h.mount.Device]
-		stillMounted := slices.ContainsFunc(w.trees(), func(tree faults.Tree) bool { return isMountedIn(tree, h.mount.Device) })
+		stillMounted := slices.ContainsFunc(w.trees(), func(tree scratchnode.Tree) bool { return isMountedIn(tree, h.mount.Device) })
 		switch {
 		case !w.works(h.mount), w.isEmptyDir && disk == "":
 			// The rules let these go while they are busy.
@@ -136,13 +136,13 @@ func (w *world) reportedFree(s sight, before snapshot) *hold {
 }
 
 // goesWithTheCallersCopy reports whether unmounts in the caller's namespace reach m, in the test's, and all that is in it.
-func (w *world) goesWithTheCallersCopy(before snapshot, m faults.Listed) bool {
+func (w *world) goesWithTheCallersCopy(before snapshot, m scratchnode.Listed) bool {
 	if w.callerTask == os.Getpid() {
 		return true
 	}
 	host, own := before.trees[0], before.trees[slices.Index(w.tasks, w.callerTask)]
 	under := shownBy(parentOf(host, m), m.Point)
-	hasTwin := slices.ContainsFunc(own.Mounts, func(twin faults.Listed) bool {
+	hasTwin := slices.ContainsFunc(own.Mounts, func(twin scratchnode.Listed) bool {
 		sender := parentOf(own, twin)
 		if twinUnder := shownBy(sender, twin.Point); twin.Point != m.Point || twinUnder.device != under.device || twinUnder.directory != under.directory {
 			return false
@@ -153,7 +153,7 @@ func (w *world) goesWithTheCallersCopy(before snapshot, m faults.Listed) bool {
 			return isShared && (slices.Contains(tags, tag) || slices.Contains(tags, "master:"+group))
 		})
 	})
-	return hasTwin && !slices.ContainsFunc(host.Mounts, func(child faults.Listed) bool {
+	return hasTwin && !slices.ContainsFunc(host.Mounts, func(child scratchnode.Listed) bool {
 		return host.Parents[child.ID] == m.ID && !w.goesWithTheCallersCopy(before, child)
 	})
 }

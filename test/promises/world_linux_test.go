@@ -13,12 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 // world is a random node, with one volume that is to be torn down.
 type world struct {
-	*faults.Node
+	*scratchnode.Node
 	t loudT
 	*script
 	volume     string
@@ -33,12 +33,12 @@ type world struct {
 	// spots are the directories at and under the volume that are neither in nor covered by a FUSE mount.
 	spots []string
 	// others are the FUSE mounts of other pods.
-	others []*faults.FUSE
+	others []*scratchnode.FUSE
 	// tasks has a task of each namespace, starting with the test's. callerTask is the one whose namespace makes the call.
 	tasks      []int
 	callerTask int
 	// listed is the test's own table, as of the last step.
-	listed []faults.Listed
+	listed []scratchnode.Listed
 	// makers says who made each mount of the test's namespace, by ID.
 	makers map[string]maker
 	// truths has, for each source, a view of what the host last put there.
@@ -48,7 +48,7 @@ type world struct {
 	// staged holds the volumes that the pod's was published from.
 	staged []stagedVolume
 	// seenLowest holds the mounts that were lowest layers when the library last made or read them.
-	seenLowest []faults.Listed
+	seenLowest []scratchnode.Listed
 	serial     int
 	use
 
@@ -90,12 +90,12 @@ func oneOf[T bool | int | uintptr | string | unix.Errno | sight | time.Duration]
 
 var names = []string{"a", "b", "with space", "new\nline", `back\040slash`, "x (deleted)", "\xff\x1b[31m", "-"}
 
-func newWorld(t *rapid.T, s *script, isEmptyDir bool, roots []bool, variants ...faults.Variant) *world {
+func newWorld(t *rapid.T, s *script, isEmptyDir bool, roots []bool, variants ...scratchnode.Variant) *world {
 	w := &world{t: loudT{t}, script: s, isEmptyDir: isEmptyDir, tasks: []int{os.Getpid()}, callerTask: os.Getpid(), makers: map[string]maker{}, truths: map[string]string{}}
 	if oneOf(w, "private root", roots...) {
-		variants = append(variants, faults.PrivateRoot)
+		variants = append(variants, scratchnode.PrivateRoot)
 	}
-	w.Node = faults.NewNode(w.t, variants...)
+	w.Node = scratchnode.NewNode(w.t, variants...)
 	if w.volume = w.MountPoint(); isEmptyDir {
 		w.volume = w.EmptyDir()
 	}
@@ -117,7 +117,7 @@ func newWorld(t *rapid.T, s *script, isEmptyDir bool, roots []bool, variants ...
 // maker is who has made a mount, and with it the copies that propagated.
 type maker struct {
 	isPod bool
-	mount faults.Listed
+	mount scratchnode.Listed
 }
 
 const byTheHost, byThePod = false, true
@@ -154,8 +154,8 @@ func (w *world) take(step, spot string) {
 	}
 }
 
-func (w *world) trees() []faults.Tree {
-	var all []faults.Tree
+func (w *world) trees() []scratchnode.Tree {
+	var all []scratchnode.Tree
 	for _, task := range w.tasks {
 		all = append(all, w.TreeOf(task))
 	}

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/kubeletns"
-	"github.com/unstick/unstick/internal/sys/at"
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
 )
 
 const enteredVariable = "UNSTICK_AGENT_ENTERED"
@@ -22,7 +22,7 @@ func enterNode(o *options) (err error) {
 	if os.Getenv(enteredVariable) != "" {
 		return nil
 	}
-	if !kernel.MayMount() {
+	if !features.MayMount() {
 		return errors.New("it lacks CAP_SYS_ADMIN; run it as root in a privileged container")
 	}
 	if o.root == "" {
@@ -46,7 +46,7 @@ func enterNode(o *options) (err error) {
 		return err
 	}
 	// Of a flag that is given twice, the last counts.
-	args := append(os.Args, "--root", owner.Root, "--credentials", at.ProcPath(credentials)) //nolint:gocritic // os.Args is not used again
+	args := append(os.Args, "--root", owner.Root, "--credentials", dirfd.ProcPath(credentials)) //nolint:gocritic // os.Args is not used again
 	err = unix.Exec("/proc/self/exe", args, append(os.Environ(), enteredVariable+"=1"))
 	return fmt.Errorf("run again in the kubelet's mount namespace (that needs a static build): %w", err)
 }

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/unstick/unstick/agent/internal/cluster"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 func TestADeadVolumeGoesOnlyOnceItsPodHasEnded(t *testing.T) {
@@ -69,7 +69,7 @@ func TestADiskInUseKeepsItsHoldAndSetsTheNodesCondition(t *testing.T) {
 	disk := r.Mkdir(p.scratch, "disk")
 	r.Disk(disk)
 	r.Fill(disk, "rows")
-	holder := r.Hold(faults.Here, faults.WorkingDirectory, disk)
+	holder := r.Hold(scratchnode.Here, scratchnode.WorkingDirectory, disk)
 	r.fix("--interval=1s", "--stuck-after=1s")
 	r.awaitHold(p)
 	awaitCondition := func(status corev1.ConditionStatus) {

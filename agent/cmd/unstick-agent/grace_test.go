@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 func TestADeadVolumeIsItsDriversForTheGracePeriod(t *testing.T) {
@@ -35,7 +35,7 @@ func TestAVolumeThatAnswersIsLeftToItsDriver(t *testing.T) {
 	r := newRig(t)
 	driver := r.Driver("s3.csi.example.com").Register()
 	var targets []string
-	for _, server := range []faults.Server{{StatfsDelay: 3 * time.Second}, {Delay: 3 * time.Second}, {Errno: unix.EIO}} {
+	for _, server := range []scratchnode.Server{{StatfsDelay: 3 * time.Second}, {Delay: 3 * time.Second}, {Errno: unix.EIO}} {
 		p := r.pod(deleted)
 		p.container.Stop()
 		targets = append(targets, r.ServedFUSE(server, driver.Target(p.dir, "bucket")).Path)

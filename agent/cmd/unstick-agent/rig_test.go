@@ -22,7 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 var program string
@@ -36,13 +36,13 @@ var build = sync.OnceValue(func() error {
 })
 
 func TestMain(m *testing.M) {
-	faults.Register("kubelet", func(_ []string, ready func()) error {
+	scratchnode.Register("kubelet", func(_ []string, ready func()) error {
 		err := os.WriteFile("/proc/self/comm", []byte("kubelet"), 0)
 		ready()
 		time.Sleep(time.Hour)
 		return err
 	})
-	faults.Isolate()
+	scratchnode.Isolate()
 	dir, err := os.MkdirTemp("", "unstick-agent")
 	if err != nil {
 		panic(err)
@@ -55,7 +55,7 @@ func TestMain(m *testing.M) {
 
 // rig is a scratch node with one running pod, and its API server.
 type rig struct {
-	*faults.Node
+	*scratchnode.Node
 	t           testing.TB
 	api         *api
 	credentials string
@@ -63,10 +63,10 @@ type rig struct {
 
 func newRig(t testing.TB) *rig {
 	t.Helper()
-	faults.NeedRoot(t)
-	faults.NeedProgram(t, "go")
+	scratchnode.NeedRoot(t)
+	scratchnode.NeedProgram(t, "go")
 	require.NoError(t, build())
-	r := &rig{Node: faults.NewNode(t), t: t, api: newAPI(t)}
+	r := &rig{Node: scratchnode.NewNode(t), t: t, api: newAPI(t)}
 	r.credentials = filepath.Dir(r.Write(token, r.Base, "credentials/token"))
 	r.Write(r.api.certificate(), r.credentials, "ca.crt")
 	r.pod()
@@ -77,7 +77,7 @@ func newRig(t testing.TB) *rig {
 type pod struct {
 	uid          types.UID
 	dir, scratch string
-	container    *faults.Process
+	container    *scratchnode.Process
 }
 
 func (r *rig) pod(edits ...func(*corev1.Pod)) *pod {
@@ -115,7 +115,7 @@ func (r *rig) awaitHold(p *pod) {
 	r.Eventually("the hold", func() bool { return r.Exists(p.hold()) && r.Exists(p.watch()) })
 }
 
-// tryTeardown is one attempt of a stock kubelet's. The tests of package hold in test/ show that it acts so.
+// tryTeardown is one attempt of a stock kubelet's. The tests in test/deletionhold show that it acts so.
 func (p *pod) tryTeardown() error {
 	subPaths := filepath.Dir(p.hold())
 	_ = os.Remove(p.watch()) // an earlier attempt has

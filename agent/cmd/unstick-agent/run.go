@@ -20,7 +20,7 @@ import (
 	"github.com/unstick/unstick/agent/internal/keeper"
 	"github.com/unstick/unstick/agent/internal/monitor"
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/reconstruct"
 )
 
@@ -57,7 +57,7 @@ func run(ctx context.Context, o options) (err error) {
 
 	event, pods := logged(a.client.Events(ctx)), func() cluster.Pods { return a.watch.Pods() }
 	a.keeper, err = keeper.New(keeper.Config{
-		PodsDir: at.Join(node.Root, layout.PodsDir), Pods: pods, Changed: func() { a.doctor.Wake() }, Event: event, Monitor: metrics,
+		PodsDir: dirfd.Join(node.Root, layout.PodsDir), Pods: pods, Changed: func() { a.doctor.Wake() }, Event: event, Monitor: metrics,
 	})
 	if err != nil {
 		return err

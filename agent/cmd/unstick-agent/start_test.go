@@ -7,12 +7,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 func TestABadStartGivesOneError(t *testing.T) {
 	r := newRig(t)
-	faults.NeedProgram(t, "setpriv")
+	scratchnode.NeedProgram(t, "setpriv")
 	unprivileged := exec.Command("setpriv", append([]string{"--bounding-set=-sys_admin"}, r.command().Args...)...)
 	for want, cmd := range map[string]*exec.Cmd{
 		"must be observe or fix":        r.command("--mode=repair"),

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/reconstruct/codes"
@@ -133,7 +133,7 @@ func volumeOf(node *reconstruct.Node, uid types.UID, f reconstruct.Finding) (nam
 	}
 	for _, v := range node.Pods[i].Volumes {
 		if slices.ContainsFunc(paths, func(path string) bool {
-			return at.Within(path, v.Path) || v.Staged != "" && at.Within(path, v.Staged) || slices.Contains(v.SubPaths, path)
+			return dirfd.Within(path, v.Path) || v.Staged != "" && dirfd.Within(path, v.Staged) || slices.Contains(v.SubPaths, path)
 		}) {
 			return v.Name, v.Driver
 		}

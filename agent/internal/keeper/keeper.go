@@ -13,7 +13,7 @@ import (
 
 	"github.com/unstick/unstick/agent/internal/cluster"
 	"github.com/unstick/unstick/agent/internal/monitor"
-	"github.com/unstick/unstick/internal/kubelet/hold"
+	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/reconstruct"
 )
@@ -44,9 +44,9 @@ type Keeper struct {
 	watcher *fsnotify.Watcher
 	// observing says that no hold is wanted.
 	observing bool
-	volumes   map[hold.Volume]*volume
+	volumes   map[deletionhold.Volume]*volume
 	// foreign is nil after a change of the mount table.
-	foreign map[hold.Volume]bool
+	foreign map[deletionhold.Volume]bool
 }
 
 // volume is what the disk does not tell.
@@ -71,7 +71,7 @@ func New(config Config) (*Keeper, error) {
 	}
 	return &Keeper{
 		Config: config, wake: make(chan struct{}, 1), watcher: watcher, observing: true,
-		volumes: map[hold.Volume]*volume{},
+		volumes: map[deletionhold.Volume]*volume{},
 	}, nil
 }
 
@@ -102,7 +102,7 @@ func (k *Keeper) Scanned(node *reconstruct.Node, began time.Time) {
 				running[string(pod.UID)] = running[string(pod.UID)] || !process.Killed
 			}
 			for _, h := range pod.Holds {
-				k.volume(hold.Volume{Pod: string(pod.UID), Name: h.Volume}).rearm = h.Asked && running[string(pod.UID)]
+				k.volume(deletionhold.Volume{Pod: string(pod.UID), Name: h.Volume}).rearm = h.Asked && running[string(pod.UID)]
 			}
 		}
 		for id, v := range k.volumes {
@@ -113,7 +113,7 @@ func (k *Keeper) Scanned(node *reconstruct.Node, began time.Time) {
 	})
 }
 
-func (k *Keeper) volume(id hold.Volume) *volume {
+func (k *Keeper) volume(id deletionhold.Volume) *volume {
 	if k.volumes[id] == nil {
 		k.volumes[id] = &volume{}
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/unstick/unstick/agent/internal/cluster"
 	"github.com/unstick/unstick/agent/internal/monitor"
-	"github.com/unstick/unstick/internal/kubelet/hold"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/kubelet/deletionhold"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -25,7 +25,7 @@ func (k *Keeper) pass() (unsettled bool) {
 	if k.observing && len(k.volumes) == 0 {
 		return false
 	}
-	pods, err := hold.Open(k.PodsDir)
+	pods, err := deletionhold.Open(k.PodsDir)
 	if err == nil {
 		defer pods.Close()
 		err = k.readMounts(pods)
@@ -35,7 +35,7 @@ func (k *Keeper) pass() (unsettled bool) {
 		return true
 	}
 	declared := declaredBy(listed)
-	for _, ids := range []map[hold.Volume]bool{declared, k.foreign} {
+	for _, ids := range []map[deletionhold.Volume]bool{declared, k.foreign} {
 		for id := range ids {
 			k.volume(id)
 		}
@@ -61,7 +61,7 @@ func (k *Keeper) pass() (unsettled bool) {
 }
 
 // readMounts first notes which volumes the kubelet has asked for, since only a table from after that has their last mounts.
-func (k *Keeper) readMounts(pods hold.Pods) (err error) {
+func (k *Keeper) readMounts(pods deletionhold.Pods) (err error) {
 	for id, v := range k.volumes {
 		asked := v.held && pods.Look(id).Asked
 		if asked && !v.asked {
@@ -77,12 +77,12 @@ func (k *Keeper) readMounts(pods hold.Pods) (err error) {
 }
 
 // declaredBy returns the volumes that their pods' specs put at risk.
-func declaredBy(listed cluster.Pods) map[hold.Volume]bool {
-	declared := map[hold.Volume]bool{}
+func declaredBy(listed cluster.Pods) map[deletionhold.Volume]bool {
+	declared := map[deletionhold.Volume]bool{}
 	for uid, pod := range listed {
 		for _, name := range pod.AtRisk {
 			if !pod.Finished {
-				declared[hold.Volume{Pod: string(uid), Name: name}] = true
+				declared[deletionhold.Volume{Pod: string(uid), Name: name}] = true
 			}
 		}
 	}
@@ -93,8 +93,8 @@ func declaredBy(listed cluster.Pods) map[hold.Volume]bool {
 type tending struct {
 	*Keeper
 	*volume
-	pods             hold.Pods
-	id               hold.Volume
+	pods             deletionhold.Pods
+	id               deletionhold.Volume
 	pod              cluster.Pod
 	wanted, declared bool
 }
@@ -110,7 +110,7 @@ func (t tending) tend() error {
 		t.foreign, t.lost = foreign, time.Now()
 		t.Changed()
 	}
-	t.held, t.dir = state.Held, at.Join(t.pods.Path, state.VolumeDir)
+	t.held, t.dir = state.Held, dirfd.Join(t.pods.Path, state.VolumeDir)
 	if state.VolumeDir == "" {
 		t.dir, t.over, t.lost = "", false, time.Time{}
 	}
@@ -140,7 +140,7 @@ func (t tending) tend() error {
 }
 
 func (t tending) watch() error {
-	err := t.watcher.Add(at.Join(t.pods.Path, t.id.Dir()))
+	err := t.watcher.Add(dirfd.Join(t.pods.Path, t.id.Dir()))
 	if t.dir != "" {
 		err = errors.Join(err, t.watcher.Add(path.Dir(t.dir)))
 	}

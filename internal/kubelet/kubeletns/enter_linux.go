@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -39,7 +39,7 @@ func (o Owner) enter() error {
 	if err != nil {
 		return err
 	}
-	defer at.Close(namespace)
+	defer dirfd.Close(namespace)
 	if o.Pin != "" {
 		return join(namespace)
 	}
@@ -47,7 +47,7 @@ func (o Owner) enter() error {
 	if err != nil {
 		return err
 	}
-	defer at.Close(root)
+	defer dirfd.Close(root)
 	if err := join(namespace); err != nil {
 		return err
 	}

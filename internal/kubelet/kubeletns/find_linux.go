@@ -13,7 +13,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -33,7 +33,7 @@ type Owner struct {
 // sighting is a kubelet root as this process sees it.
 type sighting struct {
 	path     string
-	identity at.Identity
+	identity dirfd.Identity
 	mountID  int
 	// mount is nil if the path led out of this namespace, as /proc/PID/root does.
 	mount *mounttable.Mount
@@ -76,13 +76,13 @@ func closed(err error) error {
 }
 
 func sight(root string, own *mounttable.Table) *sighting {
-	dir, err := at.OpenRoot(root)
+	dir, err := dirfd.OpenRoot(root)
 	if err != nil {
 		return nil
 	}
 	defer dir.Close()
-	info, err := at.Stat(dir.FD, "")
-	if _, podsErr := at.Stat(dir.FD, layout.PodsDir); err != nil || errors.Is(podsErr, os.ErrNotExist) {
+	info, err := dirfd.Stat(dir.FD, "")
+	if _, podsErr := dirfd.Stat(dir.FD, layout.PodsDir); err != nil || errors.Is(podsErr, os.ErrNotExist) {
 		return nil
 	}
 	return &sighting{path: dir.Path, identity: info.Identity, mountID: dir.Mount, mount: own.ByID(dir.Mount)}
@@ -108,7 +108,7 @@ func ask(pid int, root string, here *sighting, own *mounttable.Table) (owner Own
 		return Owner{Root: root}, true, nil
 	}
 	for _, path := range pathsWithVolumes(theirs, here.mount.PlaceOf(here.path)) {
-		info, err := at.StatTarget(procDir(pid) + "/root" + path)
+		info, err := dirfd.StatTarget(procDir(pid) + "/root" + path)
 		if errors.Is(err, os.ErrPermission) {
 			return Owner{}, false, err
 		}
@@ -125,7 +125,7 @@ func hasRoot(pid int, root string) bool {
 	if _, err := os.Readlink(path); err == nil {
 		return true
 	}
-	_, err := os.Lstat(at.Join(path, layout.PodsDir))
+	_, err := os.Lstat(dirfd.Join(path, layout.PodsDir))
 	return err == nil
 }
 
@@ -135,11 +135,11 @@ func pathsWithVolumes(table *mounttable.Table, root mounttable.Place) []string {
 	volumes := map[string]int{}
 	var paths []string
 	for _, m := range table.Mounts {
-		if m.Device != root.Device || !at.Within(root.Path, m.Root) {
+		if m.Device != root.Device || !dirfd.Within(root.Path, m.Root) {
 			continue
 		}
-		path := at.Join(m.Point, strings.TrimPrefix(root.Path, m.Root))
-		if volumes[path] = len(table.Under(at.Join(path, layout.PodsDir))) + len(table.Under(at.Join(path, layout.PluginsDir))); volumes[path] > 0 {
+		path := dirfd.Join(m.Point, strings.TrimPrefix(root.Path, m.Root))
+		if volumes[path] = len(table.Under(dirfd.Join(path, layout.PodsDir))) + len(table.Under(dirfd.Join(path, layout.PluginsDir))); volumes[path] > 0 {
 			paths = append(paths, path)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -31,7 +31,7 @@ func isNodesOwn(pid int, ownPods []string) bool {
 }
 
 func nameOf(pid int) string {
-	name, _ := at.ReadHead(procDir(pid)+"/comm", make([]byte, 64)) // it may have just ended
+	name, _ := dirfd.ReadHead(procDir(pid)+"/comm", make([]byte, 64)) // it may have just ended
 	return strings.TrimSuffix(string(name), "\n")
 }
 
@@ -66,14 +66,14 @@ func Running(root string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	ours, err := at.StatTarget(root)
+	ours, err := dirfd.StatTarget(root)
 	if err != nil {
 		return "", err
 	}
 	for _, pid := range kubelets {
-		theirs, err := at.StatTarget(procDir(pid) + "/root" + cmp.Or(rootOf(pid), root))
+		theirs, err := dirfd.StatTarget(procDir(pid) + "/root" + cmp.Or(rootOf(pid), root))
 		if err != nil {
-			theirs, err = at.StatTarget(procDir(pid) + "/root" + root)
+			theirs, err = dirfd.StatTarget(procDir(pid) + "/root" + root)
 		}
 		if err == nil && theirs.Identity == ours.Identity {
 			return podprocs.Process{PID: pid, Name: nameOf(pid)}.String(), nil

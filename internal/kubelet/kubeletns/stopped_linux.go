@@ -11,7 +11,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -36,7 +36,7 @@ func stoppedKubelets(usual Owner, own *mounttable.Table) (Owner, error) {
 		mounts, _ := mounttable.ReadFile(procDir(usual.PID) + "/mountinfo") // it was read a moment ago, and init does not end
 		view, table = procDir(usual.PID)+"/root", mounttable.NewTable(mounts)
 	}
-	dir, err := at.OpenRoot(view + usual.Root)
+	dir, err := dirfd.OpenRoot(view + usual.Root)
 	if err != nil {
 		return usual, nil //nolint:nilerr // the scan says what is wrong with the root
 	}
@@ -97,11 +97,11 @@ func claimOf(owner Owner, table *mounttable.Table, root mounttable.Place) *claim
 	c := &claim{Owner: owner, volumes: map[string]bool{}}
 	shown := false
 	for _, m := range table.Of(root.Device) {
-		if at.Within(root.Path, m.Root) && at.Join(m.Point, strings.TrimPrefix(root.Path, m.Root)) == owner.Root {
+		if dirfd.Within(root.Path, m.Root) && dirfd.Join(m.Point, strings.TrimPrefix(root.Path, m.Root)) == owner.Root {
 			shown, c.propagates = true, m.Tags != ""
 		}
 	}
-	pods, plugins := at.Join(owner.Root, layout.PodsDir)+"/", at.Join(owner.Root, layout.PluginsDir)+"/"
+	pods, plugins := dirfd.Join(owner.Root, layout.PodsDir)+"/", dirfd.Join(owner.Root, layout.PluginsDir)+"/"
 	for i := 0; shown && i < len(table.Mounts); i++ {
 		switch path := table.Mounts[i].Point; {
 		case strings.HasPrefix(path, pods):

@@ -8,7 +8,7 @@ import (
 	"fmt"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // MaxSize is far more than the few hundred bytes that the kubelet writes.
@@ -42,7 +42,7 @@ func Parse(content []byte) (Data, error) {
 	if data.Driver == "" || data.Handle == "" {
 		return Data{}, errors.New("it lacks the driver's name or the volume's handle")
 	}
-	if err := at.CheckName("its driver", data.Driver); err != nil {
+	if err := dirfd.CheckName("its driver", data.Driver); err != nil {
 		return Data{}, err
 	}
 	return data, nil

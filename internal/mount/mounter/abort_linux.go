@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -18,7 +18,7 @@ var aborts deadline.Group[struct{}]
 
 // Abort cuts the connection of the mount that path leads to.
 func Abort(ctx context.Context, path string) error {
-	clean, err := at.Clean(path)
+	clean, err := dirfd.Clean(path)
 	if err != nil {
 		return err
 	}
@@ -37,7 +37,7 @@ func abort(ctx context.Context, path string) error {
 	if !found.mountPoint || found.resolved == "/" {
 		return unmount.ErrNotMounted
 	}
-	e, err := at.Open(found.resolved)
+	e, err := dirfd.Open(found.resolved)
 	if err != nil {
 		return err
 	}

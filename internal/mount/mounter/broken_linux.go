@@ -7,8 +7,8 @@ import (
 
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -69,6 +69,6 @@ func isLastInSight(table *mounttable.Table, m *mounttable.Mount) bool {
 	own, _ := table.PlaceUnder(m)
 	return !slices.ContainsFunc(table.Of(m.Device), func(other *mounttable.Mount) bool {
 		place, _ := table.PlaceUnder(other)
-		return place != own && !at.Within(other.Point, m.Point)
+		return place != own && !dirfd.Within(other.Point, m.Point)
 	})
 }

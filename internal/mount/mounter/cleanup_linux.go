@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
@@ -23,9 +23,9 @@ func Cleanup(ctx context.Context, path string, mounter mount.Interface, options 
 		options.DelegateFor = DelegateFor(mounter)
 	}
 	options.FollowLink = !options.SubPath
-	clean, badPath := at.Clean(path)
+	clean, badPath := dirfd.Clean(path)
 	// Drivers' unit tests give relative paths to their fakes.
-	relative := errors.Is(badPath, at.ErrRelative)
+	relative := errors.Is(badPath, dirfd.ErrRelative)
 	if _, own := Own(mounter); own || badPath != nil && !relative || ctx.Err() != nil || !isBare(ctx, path) {
 		return unmount.Remove(ctx, path, options)
 	}

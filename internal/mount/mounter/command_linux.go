@@ -13,7 +13,7 @@ import (
 	"k8s.io/klog/v2"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/features"
 )
 
 // bindByCommand binds and then remounts, because a bind takes no options of its own.
@@ -61,13 +61,13 @@ func runMount(r request, mounterPath string, direct error) error {
 	}
 	// The form of upstream's message, which drivers pass on and match.
 	return fmt.Errorf("mount failed: %w\nMounting command: %s\nMounting arguments: %s\nOutput: %s",
-		kernel.ExplainPrivilege(err), command, shown, Mask(output, r.sensitive))
+		features.ExplainPrivilege(err), command, shown, Mask(output, r.sensitive))
 }
 
 // runUmount runs umount(8). It never kills it, since it may be writing out a disk.
 func runUmount(args ...string) error {
 	if output, err := run("umount", args...); err != nil {
-		return fmt.Errorf("umount failed: %w: %s", kernel.ExplainPrivilege(err), strings.Join(strings.Fields(output), " "))
+		return fmt.Errorf("umount failed: %w: %s", features.ExplainPrivilege(err), strings.Join(strings.Fields(output), " "))
 	}
 	return nil
 }

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -21,7 +21,7 @@ var diagnoses = deadline.Group[string]{ReadOnly: true}
 
 // ExplainFailure adds what mount(8) does not say to the failure of a disk's mount. Any other passes unchanged.
 func ExplainFailure(source string, failure error) error {
-	info, err := at.StatTarget(source)
+	info, err := dirfd.StatTarget(source)
 	// A wrapper around our mounter passes on an error that has its explanation, perhaps only as text.
 	if err != nil || info.Type != unix.S_IFBLK || strings.Contains(failure.Error(), causeHeading) {
 		return failure
@@ -70,10 +70,10 @@ func mountedTwinOfXFS(source string) *mounttable.Mount {
 // uuidOfXFS is "" for a device that has no XFS, or cannot be read.
 func uuidOfXFS(device string) string {
 	const uuidAt, uuidEnd = 32, 48
-	if info, err := at.StatTarget(device); err != nil || info.Type != unix.S_IFBLK {
+	if info, err := dirfd.StatTarget(device); err != nil || info.Type != unix.S_IFBLK {
 		return ""
 	}
-	head, _ := at.ReadHead(device, make([]byte, uuidEnd))
+	head, _ := dirfd.ReadHead(device, make([]byte, uuidEnd))
 	if len(head) < uuidEnd || string(head[:4]) != "XFSB" {
 		return ""
 	}

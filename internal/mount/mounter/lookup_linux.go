@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -44,18 +44,18 @@ var lookups = deadline.Group[lookup]{ReadOnly: true}
 
 // look does not wait for a FUSE server that is mounted at path, only for one that the path leads through.
 func look(path string) (lookup, error) {
-	resolved, err := at.Follow(path)
+	resolved, err := dirfd.Follow(path)
 	if err != nil || resolved == "/" {
 		return lookup{resolved: resolved, mountPoint: err == nil}, err
 	}
-	own, err := at.MountID(unix.AT_FDCWD, resolved)
+	own, err := dirfd.MountID(unix.AT_FDCWD, resolved)
 	if err != nil {
 		return lookup{}, err
 	}
-	parent, err := at.MountID(unix.AT_FDCWD, filepath.Dir(resolved))
+	parent, err := dirfd.MountID(unix.AT_FDCWD, filepath.Dir(resolved))
 	found := lookup{resolved: resolved, mountPoint: err == nil && own != parent}
 	// This is upstream's question, whose errors are a driver's cue to mount again.
-	if err := unix.Statx(unix.AT_FDCWD, resolved, at.CachedOnly, 0, new(unix.Statx_t)); err != nil && !kernel.Unavailable(err) {
+	if err := unix.Statx(unix.AT_FDCWD, resolved, dirfd.CachedOnly, 0, new(unix.Statx_t)); err != nil && !features.Unavailable(err) {
 		found.refusal = err
 	}
 	return found, err

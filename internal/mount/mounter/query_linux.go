@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -89,7 +89,7 @@ func (*Mounter) IsMountPoint(file string) (bool, error) {
 // Exists reports whether path names a directory entry, without entering or waiting for a mount on it.
 func Exists(path string) (bool, error) {
 	return within(context.Background(), deadline.Probe, &entryChecks, path, func() (bool, error) {
-		_, err := at.MountID(unix.AT_FDCWD, filepath.Clean(path))
+		_, err := dirfd.MountID(unix.AT_FDCWD, filepath.Clean(path))
 		switch {
 		case path == "", errors.Is(err, unix.ENOENT):
 			return false, nil

@@ -10,7 +10,7 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -86,7 +86,7 @@ func SearchMountPoints(source, mountInfoPath string) ([]string, error) {
 	path := filepath.Clean(source)
 	// The last one listed covers the others.
 	for _, holder := range slices.Backward(mounts) {
-		if !at.Within(path, holder.Point) {
+		if !dirfd.Within(path, holder.Point) {
 			continue
 		}
 		place := holder.PlaceOf(path)

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
@@ -33,7 +33,7 @@ func (m *Mounter) unmount(target string, options unmount.Options) error {
 	err := unmount.Layer(context.Background(), target, options)
 	switch {
 	case errors.Is(err, unmount.ErrNotMounted):
-		if info, _ := at.StatTarget(target); info.Type == unix.S_IFBLK && isSourceOfMount(target) {
+		if info, _ := dirfd.StatTarget(target); info.Type == unix.S_IFBLK && isSourceOfMount(target) {
 			// umount(8) also takes a device for its mount.
 			return report.PathError("unmount", target, runUmount("--", target))
 		}
@@ -45,7 +45,7 @@ func (m *Mounter) unmount(target string, options unmount.Options) error {
 }
 
 func isSourceOfMount(device string) bool {
-	resolved, _ := at.Follow(device) // on failure, the given path alone is compared
+	resolved, _ := dirfd.Follow(device) // on failure, the given path alone is compared
 	mounts, _ := mounttable.ReadFile(mounttable.OwnInfo)
 	for _, m := range mounts {
 		if m.Source == device || m.Source != "" && m.Source == resolved {

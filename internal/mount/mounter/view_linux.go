@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -35,18 +35,18 @@ func (a Attempt) Make(mount func(options, sensitive []string) error) error {
 	if FlagsOf(all...)&unix.MS_RDONLY == 0 || !isMountedWritable(a.Source) {
 		return ExplainFailure(a.Source, failure)
 	}
-	before, err := at.TargetMountID(a.Target)
+	before, err := dirfd.TargetMountID(a.Target)
 	if err != nil || mount(withoutReadOnly(a.Options), withoutReadOnly(a.Sensitive)) != nil {
 		return failure
 	}
 	// With nofail, or from a fake, success may have mounted nothing, and the remount must not hit another mount.
-	id, err := at.TargetMountID(a.Target)
+	id, err := dirfd.TargetMountID(a.Target)
 	if err != nil || id == before {
 		return failure
 	}
 	if err := makeReadOnly(a.Target); err != nil {
 		err = fmt.Errorf("make the mount read-only: %w", err)
-		if now, _ := at.TargetMountID(a.Target); now == id {
+		if now, _ := dirfd.TargetMountID(a.Target); now == id {
 			return errors.Join(err, undoBind(a.Target))
 		}
 		return err
@@ -68,7 +68,7 @@ func makeReadOnly(target string) error {
 	if err != nil {
 		return os.NewSyscallError("open_tree", err)
 	}
-	defer at.Close(view)
+	defer dirfd.Close(view)
 	if err := undoBind(target); err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func isMountedWritable(source string) bool {
 
 // mountsOfDisk returns the mounts in sight of the block device at that path. What cannot be looked at has none.
 func mountsOfDisk(source string) []*mounttable.Mount {
-	info, err := at.StatTarget(source)
+	info, err := dirfd.StatTarget(source)
 	if err != nil || info.Type != unix.S_IFBLK {
 		return nil
 	}

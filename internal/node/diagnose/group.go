@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
@@ -40,7 +40,7 @@ func BrokenSources(node *survey.Node) []Source {
 		}
 	}
 	for _, point := range node.Others {
-		if !point.Broken() || point.Outer != nil || !at.Within(point.Path, node.PluginsDir) {
+		if !point.Broken() || point.Outer != nil || !dirfd.Within(point.Path, node.PluginsDir) {
 			continue
 		}
 		source := Source{Point: point}

@@ -3,7 +3,7 @@ package diagnose
 import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -55,7 +55,7 @@ func (j *Judge) stateOfPersistent(v *survey.Volume) State {
 		return state
 	}
 	for _, b := range j.node.BackingsOf[v.Path] {
-		if b.Bind != v.Point.Top() || !at.Within(b.Path, st.Path) {
+		if b.Bind != v.Point.Top() || !dirfd.Within(b.Path, st.Path) {
 			continue
 		}
 		reason := "it is a bind of the bare staging point " + report.Quote(b.Path) + ", and so shows the node's disk"

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
@@ -18,7 +18,7 @@ import (
 // areaOf returns the directory from which the way to a path starts.
 func (a *applier) areaOf(path string) string {
 	for _, dir := range []string{a.Node.PodsDir, a.Node.PluginsDir} {
-		if path != dir && at.Within(path, dir) {
+		if path != dir && dirfd.Within(path, dir) {
 			return dir
 		}
 	}
@@ -36,9 +36,9 @@ func (a *applier) withArea(dir string, visit func(survey.Area) error) error {
 
 // withEntry calls visit with the entry at path. The way there follows no symlink, and enters no volume but one in
 // memory that is the pod's own. If the directory is gone, it only confirms that no mount is left behind.
-func (a *applier) withEntry(path string, visit func(at.Entry) error) error {
+func (a *applier) withEntry(path string, visit func(dirfd.Entry) error) error {
 	top := a.areaOf(path)
-	dir, err := at.OpenRoot(top)
+	dir, err := dirfd.OpenRoot(top)
 	names := strings.Split(path[len(top)+1:], "/")
 	for ; err == nil && len(names) > 1; names = names[1:] {
 		outer := dir
@@ -59,7 +59,7 @@ func (a *applier) withEntry(path string, visit func(at.Entry) error) error {
 
 // removeMountPoint takes the mounts off a path and removes it, unless it holds data.
 func (a *applier) removeMountPoint(ctx context.Context, path string) error {
-	return a.withEntry(path, func(e at.Entry) error { return unmount.RemoveEntry(ctx, e, a.persistent) })
+	return a.withEntry(path, func(e dirfd.Entry) error { return unmount.RemoveEntry(ctx, e, a.persistent) })
 }
 
 // uncover takes the mounts off a path, and leaves what lies beneath them.
@@ -72,7 +72,7 @@ func (a *applier) uncover(ctx context.Context, path string) error {
 
 // removeBare removes a mount point that has no mount and no file, and never unmounts anything.
 func (a *applier) removeBare(path string) error {
-	return a.withEntry(path, func(e at.Entry) error {
+	return a.withEntry(path, func(e dirfd.Entry) error {
 		_ = unmount.ClearDirectories(e) // rmdir says what is wrong
 		if err := e.Remove(); !survey.Absent(err) {
 			return report.PathError("remove", path, err)
@@ -83,8 +83,8 @@ func (a *applier) removeBare(path string) error {
 
 // unlink removes one name. Without unix.AT_REMOVEDIR that is a file, and with it an empty directory.
 func (a *applier) unlink(path string, flags int) error {
-	return a.withEntry(path, func(e at.Entry) error {
-		if err := at.Unlink(e.Dir, e.Name, flags); !survey.Absent(err) {
+	return a.withEntry(path, func(e dirfd.Entry) error {
+		if err := dirfd.Unlink(e.Dir, e.Name, flags); !survey.Absent(err) {
 			return report.PathError("remove", path, err)
 		}
 		return nil
@@ -93,7 +93,7 @@ func (a *applier) unlink(path string, flags int) error {
 
 // removeWithMetadata removes a directory that holds nothing but the named file.
 func (a *applier) removeWithMetadata(dir, name string) error {
-	if err := a.unlink(at.Join(dir, name), 0); err != nil {
+	if err := a.unlink(dirfd.Join(dir, name), 0); err != nil {
 		return err
 	}
 	return a.unlink(dir, unix.AT_REMOVEDIR)
@@ -101,7 +101,7 @@ func (a *applier) removeWithMetadata(dir, name string) error {
 
 // deleteTree is for the pod's own files, at a path that only the kubelet can change.
 func (a *applier) deleteTree(ctx context.Context, path string) error {
-	return a.withEntry(path, func(e at.Entry) error {
+	return a.withEntry(path, func(e dirfd.Entry) error {
 		return unmount.RemoveTree(ctx, e.Path, unmount.TreeOptions{Options: a.ephemeral})
 	})
 }
@@ -112,7 +112,7 @@ func isUnmounted(path string) bool {
 }
 
 // putBack makes a mount point again.
-func putBack(e at.Entry) error {
+func putBack(e dirfd.Entry) error {
 	if err := unix.Mkdirat(e.Dir, e.Name, 0o750); err != nil && !errors.Is(err, unix.EEXIST) && !survey.Absent(err) {
 		return report.PathError("put back the mount point", e.Path, err)
 	}

@@ -9,7 +9,7 @@ import (
 
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/kubelet/hold"
+	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/mount/mounter"
@@ -76,7 +76,7 @@ func (a *applier) checkAndTake(ctx context.Context, step Step) error {
 	case codes.DetachLeakedLoop:
 		return a.marked(step.Pod.Path, detachLoop(ctx, step.device.Path, step.loop))
 	case codes.DropHold:
-		return a.marked(step.Pod.Path, a.dropHold(hold.Volume{Pod: step.Pod.UID, Name: step.hold.Volume}))
+		return a.marked(step.Pod.Path, a.dropHold(deletionhold.Volume{Pod: step.Pod.UID, Name: step.hold.Volume}))
 	case codes.UncoverDirectory:
 		return a.uncover(ctx, step.Path)
 	case codes.RemoveSubPath, codes.RemoveVolume, codes.RemoveLostMount:

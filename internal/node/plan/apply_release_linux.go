@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/unstick/unstick/internal/kubelet/hold"
+	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
@@ -28,7 +28,7 @@ func (a *applier) marked(dir string, err error) error {
 }
 
 func (a *applier) releaseMount(ctx context.Context, point *survey.Point) error {
-	return a.withEntry(point.Path, func(e at.Entry) error {
+	return a.withEntry(point.Path, func(e dirfd.Entry) error {
 		if point.Role.IsEphemeral() {
 			return a.releaseOwn(ctx, point, e)
 		}
@@ -46,7 +46,7 @@ func (a *applier) releaseMount(ctx context.Context, point *survey.Point) error {
 }
 
 func (a *applier) clearMountPoint(path string) error {
-	return a.withEntry(path, func(e at.Entry) error {
+	return a.withEntry(path, func(e dirfd.Entry) error {
 		if _, _, err := e.Mounted(); survey.Absent(err) {
 			return nil
 		}
@@ -55,7 +55,7 @@ func (a *applier) clearMountPoint(path string) error {
 }
 
 // stillInTheWay keeps a release from taking a volume that has recovered, or that its driver has mounted again.
-func (a *applier) stillInTheWay(ctx context.Context, point *survey.Point, e at.Entry) (bool, error) {
+func (a *applier) stillInTheWay(ctx context.Context, point *survey.Point, e dirfd.Entry) (bool, error) {
 	now, err := mounttable.Of(e.Dir, e.Name)
 	switch top := point.Top(); {
 	case survey.Absent(err):
@@ -79,7 +79,7 @@ func (a *applier) stillInTheWay(ctx context.Context, point *survey.Point, e at.E
 }
 
 // releaseOwn deletes the pod's files beneath a mount only where the mount cannot go otherwise.
-func (a *applier) releaseOwn(ctx context.Context, point *survey.Point, e at.Entry) error {
+func (a *applier) releaseOwn(ctx context.Context, point *survey.Point, e dirfd.Entry) error {
 	options := a.ephemeral
 	if point.Role != layout.OnEphemeral {
 		options.DelegateFor = nil // the workload can make this path lead elsewhere
@@ -94,8 +94,8 @@ func (a *applier) releaseOwn(ctx context.Context, point *survey.Point, e at.Entr
 	return err
 }
 
-func (a *applier) dropHold(v hold.Volume) error {
-	pods, err := hold.Open(a.Node.PodsDir)
+func (a *applier) dropHold(v deletionhold.Volume) error {
+	pods, err := deletionhold.Open(a.Node.PodsDir)
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (a *applier) dropHold(v hold.Volume) error {
 }
 
 func (a *applier) abort(ctx context.Context, pod *survey.Pod, point *survey.Point) error {
-	return report.PathError(actAbort, point.Path, a.withEntry(point.Path, func(e at.Entry) error {
+	return report.PathError(actAbort, point.Path, a.withEntry(point.Path, func(e dirfd.Entry) error {
 		processes, err := a.findProcesses()
 		if err != nil {
 			return err

@@ -10,7 +10,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
@@ -90,13 +90,13 @@ func (a *applier) deletePodDirectory(ctx context.Context, pod *survey.Pod) error
 			}
 			if !layout.LeadsToVolumes(name) {
 				own = append(own, name)
-			} else if err := a.removeEmpty(pods, at.Join(pod.Path, name), depth); err != nil {
+			} else if err := a.removeEmpty(pods, dirfd.Join(pod.Path, name), depth); err != nil {
 				return err
 			}
 		}
 		var failures report.Failures
 		for _, name := range own {
-			failures.Add(a.deleteTree(ctx, at.Join(pod.Path, name)))
+			failures.Add(a.deleteTree(ctx, dirfd.Join(pod.Path, name)))
 		}
 		if err := failures.Err(); err != nil {
 			return err
@@ -114,7 +114,7 @@ func (a *applier) removeEmpty(area survey.Area, dir string, depth int) error {
 	if depth > 0 {
 		names, _ := area.List(dir) // rmdir says what is wrong
 		for _, name := range names {
-			if err := a.removeEmpty(area, at.Join(dir, name), depth-1); err != nil {
+			if err := a.removeEmpty(area, dirfd.Join(dir, name), depth-1); err != nil {
 				return err
 			}
 		}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
@@ -76,7 +76,7 @@ func (a *applier) removeStagingPoint(ctx context.Context, st *survey.Staged) err
 		}
 		names, _ := plugins.List(st.Path) // its removal says what is wrong
 		for _, name := range names {
-			if err := a.removeBare(at.Join(st.Path, name)); err != nil {
+			if err := a.removeBare(dirfd.Join(st.Path, name)); err != nil {
 				return err
 			}
 		}
@@ -96,7 +96,7 @@ func (a *applier) releaseStagedMount(ctx context.Context, step Step) error {
 			return report.PathError(step.Action, step.Path, err)
 		}
 	}
-	err := a.withEntry(step.Path, func(e at.Entry) error {
+	err := a.withEntry(step.Path, func(e dirfd.Entry) error {
 		if needed, err := a.stillInTheWay(ctx, step.point, e); !needed {
 			return report.PathError(step.Action, e.Path, err)
 		}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -20,7 +20,7 @@ func (p *Plan) needed(node *survey.Node, pod *survey.Pod) []survey.Backing {
 // overlapping returns the first backing from which a deletion of dir would take something.
 func overlapping(backings []survey.Backing, dir string) (survey.Backing, bool) {
 	for _, b := range backings {
-		if at.Within(b.Path, dir) || at.Within(dir, b.Path) {
+		if dirfd.Within(b.Path, dir) || dirfd.Within(dir, b.Path) {
 			return b, true
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -107,7 +107,7 @@ func (pp podPlanner) sharers(point *survey.Point) []string {
 	own, _ := table.PlaceUnder(point.First())
 	for i := range table.Mounts {
 		m := &table.Mounts[i]
-		if place, _ := table.PlaceUnder(m); m.Device == point.Top().Device && place != own && !at.Within(m.Point, pp.pod.Path) {
+		if place, _ := table.PlaceUnder(m); m.Device == point.Top().Device && place != own && !dirfd.Within(m.Point, pp.pod.Path) {
 			paths = append(paths, m.Point)
 		}
 	}

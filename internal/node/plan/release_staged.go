@@ -6,7 +6,7 @@ import (
 
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -53,9 +53,9 @@ func (p *Plan) chosenSources() ([]diagnose.Source, error) {
 		case i >= 0 && !slices.ContainsFunc(chosen, func(s diagnose.Source) bool { return s.Point == broken[i].Point }):
 			chosen = append(chosen, broken[i])
 		case i >= 0:
-		case slices.ContainsFunc(p.Node.Staged, func(st *survey.Staged) bool { return at.Within(path, st.Dir) && st.Point() == nil }):
+		case slices.ContainsFunc(p.Node.Staged, func(st *survey.Staged) bool { return dirfd.Within(path, st.Dir) && st.Point() == nil }):
 			// It has been released already.
-		case p.Node.Points[path] != nil && at.Within(path, p.Node.PluginsDir):
+		case p.Node.Points[path] != nil && dirfd.Within(path, p.Node.PluginsDir):
 			return nil, fmt.Errorf("the mount at %s is neither dead nor hung, and is left to its driver", report.Quote(path))
 		default:
 			return nil, fmt.Errorf("no staged volume is mounted at %s", report.Quote(path))

@@ -6,7 +6,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -16,7 +16,7 @@ func Removal(node *survey.Node, uids []string, options Options) *Plan {
 	p := &Plan{Node: node, Options: options}
 	var pods []*survey.Pod
 	for _, uid := range slices.Compact(slices.Sorted(slices.Values(uids))) {
-		switch pod, path := node.Pod(uid), at.Join(node.PodsDir, uid); {
+		switch pod, path := node.Pod(uid), dirfd.Join(node.PodsDir, uid); {
 		case pod != nil:
 			pods = append(pods, pod)
 		case node.Partial && !slices.Contains(node.Only, uid):
@@ -52,7 +52,9 @@ func (p *Plan) removePods(pods []*survey.Pod) map[*survey.Pod]bool {
 		pp.dropHolds()
 		if gone[pod] = len(p.Kept) == kept; gone[pod] && pod.HasDir {
 			pp.add(Step{Code: codes.DeletePodDirectory, phase: directory, Action: actDelete, Path: pod.Path, Reason: "the pod's directory"})
-			pp.listMounts(func(point *survey.Point) bool { return !at.Within(point.Path, at.Join(pod.Path, layout.VolumesDir)) })
+			pp.listMounts(func(point *survey.Point) bool {
+				return !dirfd.Within(point.Path, dirfd.Join(pod.Path, layout.VolumesDir))
+			})
 		}
 	}
 	return gone
@@ -95,7 +97,7 @@ func (pp podPlanner) removeVolumes() {
 			pp.removeBlock(v, v.Map)
 		case layout.IsEphemeral(v.Plugin):
 			pp.add(Step{Code: codes.DeleteEphemeralVolume, phase: volumes, Action: actDelete, Path: v.Path, Reason: "the pod's own files"})
-			pp.listMounts(func(point *survey.Point) bool { return at.Within(point.Path, v.Path) })
+			pp.listMounts(func(point *survey.Point) bool { return dirfd.Within(point.Path, v.Path) })
 		case v.Plugin == layout.CSIPlugin:
 			pp.removeCSI(v)
 		default:
@@ -119,7 +121,7 @@ func (pp podPlanner) listMounts(deleted func(*survey.Point) bool) {
 }
 
 func (pp podPlanner) inCSI(point *survey.Point) bool {
-	return at.Within(point.Path, at.Join(pp.pod.Path, layout.VolumesDir+"/"+layout.Escape(layout.CSIPlugin)))
+	return dirfd.Within(point.Path, dirfd.Join(pp.pod.Path, layout.VolumesDir+"/"+layout.Escape(layout.CSIPlugin)))
 }
 
 // keepIfOccupied reports whether it kept the target.
@@ -150,7 +152,7 @@ func (pp podPlanner) removeTarget(code codes.Step, phase phase, t survey.Target,
 func mountsOf(pod *survey.Pod, v *survey.Volume) []string {
 	var paths []string
 	for _, point := range pod.Points {
-		if point.Outer == nil && at.Within(point.Path, v.Dir) {
+		if point.Outer == nil && dirfd.Within(point.Path, v.Dir) {
 			paths = append(paths, point.Path)
 		}
 	}
@@ -168,7 +170,7 @@ func (p *Plan) keepForDriver(path, reason string) {
 
 func (pp podPlanner) removeCSI(v *survey.Volume) {
 	driver, mounts := diagnose.DriverName(v.Metadata.Driver), mountsOf(pp.pod, v)
-	extra := slices.DeleteFunc(slices.Clone(v.Extra), func(name string) bool { return slices.Contains(mounts, at.Join(v.Dir, name)) })
+	extra := slices.DeleteFunc(slices.Clone(v.Extra), func(name string) bool { return slices.Contains(mounts, dirfd.Join(v.Dir, name)) })
 	switch {
 	case len(mounts) > 0 && !pp.BypassDriver && v.Metadata.Fault != "":
 		pp.keep(codes.NeedsDriver, v.Dir, "it is still mounted, and a stock kubelet cannot call its driver: "+v.Metadata.Fault)
@@ -178,7 +180,7 @@ func (pp podPlanner) removeCSI(v *survey.Volume) {
 	case v.Staged != "" && !pp.BypassDriver:
 		pp.keepForDriver(v.Dir, driver+" still has it staged")
 	case len(extra) > 0:
-		pp.keep(codes.HoldsFiles, at.Join(v.Dir, extra[0]), "the kubelet did not put it there; move it elsewhere")
+		pp.keep(codes.HoldsFiles, dirfd.Join(v.Dir, extra[0]), "the kubelet did not put it there; move it elsewhere")
 	case len(mounts) > 0:
 		pp.add(Step{Code: codes.RemoveCSIVolume, phase: volumes, Action: actUnmount, Path: v.Path, Reason: "a volume, without " + driver, volume: v})
 	default:

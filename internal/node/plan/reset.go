@@ -8,7 +8,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
@@ -71,7 +71,7 @@ func (p *Plan) keepUnknownFiles() {
 	for _, unknown := range p.Node.UnknownFiles {
 		var names []string
 		for _, file := range unknown.Files {
-			if !slices.ContainsFunc(p.Kept, func(k Kept) bool { return at.Within(file, k.Path) }) {
+			if !slices.ContainsFunc(p.Kept, func(k Kept) bool { return dirfd.Within(file, k.Path) }) {
 				names = append(names, report.Quote(strings.TrimPrefix(file, unknown.Dir+"/")))
 			}
 		}
@@ -99,11 +99,11 @@ func (p *Plan) removeOthers(staying map[mounttable.Device]bool) {
 	node := p.Node
 	// In reverse, each mount point comes before the ones that it lies in.
 	for _, point := range slices.Backward(node.Others) {
-		leadsToKept := slices.ContainsFunc(p.Kept, func(k Kept) bool { return at.Within(k.Path, point.Path) }) ||
-			len(p.Kept) > 0 && (point.SelfBind || at.Within(node.PluginsDir, point.Path))
+		leadsToKept := slices.ContainsFunc(p.Kept, func(k Kept) bool { return dirfd.Within(k.Path, point.Path) }) ||
+			len(p.Kept) > 0 && (point.SelfBind || dirfd.Within(node.PluginsDir, point.Path))
 		switch {
 		case point.Outermost() != point, leadsToKept:
-		case staying[point.First().Device] && !point.SelfBind && at.Within(point.Path, node.PluginsDir):
+		case staying[point.First().Device] && !point.SelfBind && dirfd.Within(point.Path, node.PluginsDir):
 			p.spare(codes.NeedsDriver, point.Path, "a volume that is kept is bound from it")
 		default:
 			reason := diagnose.Describe(point.First())
@@ -127,7 +127,7 @@ func (p *Plan) detachUntied() {
 		return
 	}
 	for _, l := range p.Node.UntiedLoops {
-		if l.Deduced = true; at.Within(l.Name, p.Node.Root) {
+		if l.Deduced = true; dirfd.Within(l.Name, p.Node.Root) {
 			p.Steps = append(p.Steps, Step{Code: codes.DetachOtherLoop, phase: othersLoops, Action: actDetach, Path: l.Device, Reason: "a loop device that has lost its file under the root", loop: l})
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
@@ -21,7 +21,7 @@ import (
 // Area reads the pods or the plugins directory, by absolute paths within it.
 // It follows no symlink and enters no volume, so none can make it wait.
 type Area struct {
-	at.Dir
+	dirfd.Dir
 	node *Node
 	// missing is for a directory that the kubelet has not made yet, or that somebody has deleted.
 	missing bool
@@ -41,9 +41,9 @@ func Absent(err error) bool { return errors.Is(err, unix.ENOENT) }
 
 // Open opens PodsDir or PluginsDir again. The caller closes the result.
 func (n *Node) Open(dir string) (Area, error) {
-	opened, err := at.OpenRoot(dir)
+	opened, err := dirfd.OpenRoot(dir)
 	if Absent(err) {
-		return Area{Dir: at.Dir{Path: dir}, node: n, missing: true}, nil
+		return Area{Dir: dirfd.Dir{Path: dir}, node: n, missing: true}, nil
 	}
 	return Area{Dir: opened, node: n}, report.PathError("open", dir, err)
 }
@@ -56,69 +56,69 @@ func (a Area) Close() {
 }
 
 // Enter opens a directory. It enters no mount but a volume's own tmpfs or a SelfBind, as the survey saw them.
-func (n *Node) Enter(e at.Entry) (at.Dir, error) {
+func (n *Node) Enter(e dirfd.Entry) (dirfd.Dir, error) {
 	dir, err := e.Enter()
 	if !errors.Is(err, unix.EXDEV) {
 		return dir, err
 	}
 	p := n.Points[e.Path]
 	if p == nil || !p.Own && !p.SelfBind {
-		return at.Dir{}, ErrCovered
+		return dirfd.Dir{}, ErrCovered
 	}
-	fd, err := at.StepInto(e.Dir, e.Name)
+	fd, err := dirfd.StepInto(e.Dir, e.Name)
 	if err != nil {
-		return at.Dir{}, err
+		return dirfd.Dir{}, err
 	}
 	// An ID is reused at once, so the file system has to agree too.
 	m, err := mounttable.Of(fd, "")
 	if err != nil || !m.Shows(p.Top()) || p.Own && m.ID != p.Top().ID {
-		at.Close(fd)
-		return at.Dir{}, ErrChanged
+		dirfd.Close(fd)
+		return dirfd.Dir{}, ErrChanged
 	}
-	return at.Dir{FD: fd, Path: e.Path, Mount: m.ID}, nil
+	return dirfd.Dir{FD: fd, Path: e.Path, Mount: m.ID}, nil
 }
 
-func (a Area) openDir(dir string) (at.Dir, error) {
+func (a Area) openDir(dir string) (dirfd.Dir, error) {
 	if a.missing {
-		return at.Dir{}, unix.ENOENT
+		return dirfd.Dir{}, unix.ENOENT
 	}
-	fd, err := at.OpenDir(a.FD, "."+strings.TrimPrefix(dir, a.Path))
+	fd, err := dirfd.OpenDir(a.FD, "."+strings.TrimPrefix(dir, a.Path))
 	if errors.Is(err, unix.EXDEV) {
 		return a.openPastSelfBind(dir)
 	}
-	return at.Dir{FD: fd, Path: dir, Mount: a.Mount}, err
+	return dirfd.Dir{FD: fd, Path: dir, Mount: a.Mount}, err
 }
 
 // openPastSelfBind starts from the innermost SelfBind on the way to dir.
-func (a Area) openPastSelfBind(dir string) (at.Dir, error) {
-	for above := dir; len(above) > len(a.Path); above, _ = at.Split(above) {
+func (a Area) openPastSelfBind(dir string) (dirfd.Dir, error) {
+	for above := dir; len(above) > len(a.Path); above, _ = dirfd.Split(above) {
 		p := a.node.Points[above]
 		if p == nil || !p.SelfBind {
 			continue
 		}
-		parentPath, name := at.Split(above)
+		parentPath, name := dirfd.Split(above)
 		parent, err := a.openDir(parentPath)
 		if err != nil {
-			return at.Dir{}, err
+			return dirfd.Dir{}, err
 		}
 		defer parent.Close()
-		fd, err := at.StepInto(parent.FD, name)
+		fd, err := dirfd.StepInto(parent.FD, name)
 		if err != nil {
-			return at.Dir{}, err
+			return dirfd.Dir{}, err
 		}
-		defer at.Close(fd)
+		defer dirfd.Close(fd)
 		// Only the ID, which costs no read of the table. A step that changes something asks for more.
-		id, err := at.MountID(fd, "")
+		id, err := dirfd.MountID(fd, "")
 		if err != nil || id != p.Top().ID {
-			return at.Dir{}, ErrChanged
+			return dirfd.Dir{}, ErrChanged
 		}
-		inner, err := at.OpenDir(fd, "."+strings.TrimPrefix(dir, above))
+		inner, err := dirfd.OpenDir(fd, "."+strings.TrimPrefix(dir, above))
 		if errors.Is(err, unix.EXDEV) {
 			break
 		}
-		return at.Dir{FD: inner, Path: dir, Mount: id}, err
+		return dirfd.Dir{FD: inner, Path: dir, Mount: id}, err
 	}
-	return at.Dir{}, ErrCovered
+	return dirfd.Dir{}, ErrCovered
 }
 
 // List gives no error for a directory that does not exist.
@@ -141,7 +141,7 @@ func (a Area) hasEntries(dir string) (bool, error) {
 }
 
 func (a Area) holdsOnlyDirectories(dir string) (only bool) {
-	return a.inDir(dir, func(e at.Entry) error { only = unmount.HoldsOnlyDirectories(e); return nil }) == nil && only
+	return a.inDir(dir, func(e dirfd.Entry) error { only = unmount.HoldsOnlyDirectories(e); return nil }) == nil && only
 }
 
 func (a Area) names(dir string, most int) ([]string, error) {
@@ -155,8 +155,8 @@ func (a Area) names(dir string, most int) ([]string, error) {
 }
 
 // inDir calls visit with the entry at file, unless something is mounted on it.
-func (a Area) inDir(file string, visit func(at.Entry) error) error {
-	dir, name := at.Split(file)
+func (a Area) inDir(file string, visit func(dirfd.Entry) error) error {
+	dir, name := dirfd.Split(file)
 	d, err := a.openDir(dir)
 	if err != nil {
 		return err
@@ -173,14 +173,14 @@ func (a Area) inDir(file string, visit func(at.Entry) error) error {
 
 // Lstat gives ErrCovered for a mount point.
 func (a Area) Lstat(file string) (st unix.Stat_t, err error) {
-	err = a.inDir(file, func(e at.Entry) error { return unix.Fstatat(e.Dir, e.Name, &st, unix.AT_SYMLINK_NOFOLLOW) })
+	err = a.inDir(file, func(e dirfd.Entry) error { return unix.Fstatat(e.Dir, e.Name, &st, unix.AT_SYMLINK_NOFOLLOW) })
 	return st, err
 }
 
 // read returns at most limit bytes of a regular file.
 func (a Area) read(file string, limit int64) (content []byte, err error) {
-	err = a.inDir(file, func(e at.Entry) error {
-		if info, err := at.Stat(e.Dir, e.Name); err != nil {
+	err = a.inDir(file, func(e dirfd.Entry) error {
+		if info, err := dirfd.Stat(e.Dir, e.Name); err != nil {
 			return err
 		} else if info.Type != unix.S_IFREG {
 			return errNotRegular
@@ -209,7 +209,7 @@ func (a Area) glob(pattern string, failed func(dir string, err error)) []string 
 			}
 			for _, name := range names {
 				if matches, _ := path.Match(part, name); matches { // the patterns are constants
-					next = append(next, at.Join(dir, name))
+					next = append(next, dirfd.Join(dir, name))
 				}
 			}
 		}
@@ -231,12 +231,12 @@ func (a Area) BirthOf(dir string) (Birth, error) {
 	}
 	made := time.Unix(st.Mtim.Unix())
 	var x unix.Statx_t
-	if unix.Statx(d.FD, "", at.CachedOnly, unix.STATX_BTIME, &x) == nil && x.Mask&unix.STATX_BTIME != 0 && x.Btime.Sec != 0 {
+	if unix.Statx(d.FD, "", dirfd.CachedOnly, unix.STATX_BTIME, &x) == nil && x.Mask&unix.STATX_BTIME != 0 && x.Btime.Sec != 0 {
 		if born := time.Unix(x.Btime.Sec, int64(x.Btime.Nsec)); born.Before(made) {
 			made = born
 		}
 	}
-	info, err := at.Stat(d.FD, "")
+	info, err := dirfd.Stat(d.FD, "")
 	return Birth{Identity: fmt.Sprint(info.Identity), Time: made}, err
 }
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -32,7 +32,7 @@ type Lookup struct {
 
 // PodOf returns the name of the entry of the pods directory that a path lies in, or "".
 func (n *Node) PodOf(file string) string {
-	if file == n.PodsDir || !at.Within(file, n.PodsDir) {
+	if file == n.PodsDir || !dirfd.Within(file, n.PodsDir) {
 		return ""
 	}
 	uid, _, _ := strings.Cut(file[len(n.PodsDir)+1:], "/")
@@ -74,7 +74,7 @@ func (n *Node) FindBackings(dirs []Anchor, lookup Lookup) {
 	for _, point := range n.Points {
 		b := Backing{User: point.Path, UserPod: n.PodOf(point.Path), Inline: inline[point.Path]}
 		// A partial survey does not know which of the plugins' mounts are volumes.
-		b.Persistent = point.Role == layout.OnPersistent && !b.Inline || staged[point.Path] || n.Partial && at.Within(point.Path, n.PluginsDir)
+		b.Persistent = point.Role == layout.OnPersistent && !b.Inline || staged[point.Path] || n.Partial && dirfd.Within(point.Path, n.PluginsDir)
 		if !point.Own && !point.SelfBind && (b.Persistent || b.UserPod != "") {
 			t.tracePoint(b, point)
 		}
@@ -101,7 +101,7 @@ type tracer struct {
 func (t tracer) pathOf(place mounttable.Place) string {
 	for _, anchor := range slices.Backward(t.anchors[place.Device]) {
 		if anchor.Place.Contains(place) && !IsDeleted(place.Path) {
-			return at.Join(anchor.Path, place.Path[len(anchor.Place.Path):])
+			return dirfd.Join(anchor.Path, place.Path[len(anchor.Place.Path):])
 		}
 	}
 	return ""
@@ -191,7 +191,7 @@ func (t tracer) resolve(file string, except []*mounttable.Mount) (holder *mountt
 		var name string
 		name, rest, _ = strings.Cut(rest, "/")
 		dir := resolved
-		resolved = at.Join(dir, name)
+		resolved = dirfd.Join(dir, name)
 		for m := t.Table.ChildAt(holder, resolved); m != nil; m = t.Table.ChildAt(holder, resolved) {
 			if blind = blind || m.HasServer() || m.Type == "autofs"; slices.Contains(except, m) {
 				blind = true
@@ -204,7 +204,7 @@ func (t tracer) resolve(file string, except []*mounttable.Mount) (holder *mountt
 		}
 		if target := t.Link(resolved); target != "" {
 			if !path.IsAbs(target) {
-				target = at.Join(dir, target)
+				target = dirfd.Join(dir, target)
 			}
 			holder, resolved, rest, links = t.Table.Root(), "/", path.Join(target, rest)[1:], links+1
 		}

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 func (s *surveyor) mapAt(p *Pod, file string, st *Staged) *Map {
@@ -35,10 +35,10 @@ func (s *surveyor) findMaps() {
 				if p == nil {
 					continue
 				}
-				if m := s.mapAt(p, at.Join(st.MapDir, name), st); dir == st.PublishDir {
-					m.Published = at.Join(dir, name)
+				if m := s.mapAt(p, dirfd.Join(st.MapDir, name), st); dir == st.PublishDir {
+					m.Published = dirfd.Join(dir, name)
 				}
-				taken[s.Points[at.Join(dir, name)]] = true
+				taken[s.Points[dirfd.Join(dir, name)]] = true
 			}
 		}
 	}
@@ -53,7 +53,7 @@ func (s *surveyor) readBlockVolume(p *Pod, link string) *Volume {
 		v.Content, v.Err, v.StagedDirs = Unreadable, errNoLink, nil
 		return v
 	}
-	device, err := at.StatTarget(link)
+	device, err := dirfd.StatTarget(link)
 	v.HasDevice = s.note(link, err) == nil && device.IsDevice()
 	for _, m := range p.Maps {
 		if m.Staged.Plugin == v.Plugin && isMapOf(m, v, device) {
@@ -61,16 +61,16 @@ func (s *surveyor) readBlockVolume(p *Pod, link string) *Volume {
 		}
 	}
 	if v.Plugin == layout.CSIPlugin {
-		v.Metadata = s.readMetadata(s.plugins, at.Join(s.PluginsDir, layout.CSIBlockMetadataDir(v.Name)))
+		v.Metadata = s.readMetadata(s.plugins, dirfd.Join(s.PluginsDir, layout.CSIBlockMetadataDir(v.Name)))
 	}
 	return v
 }
 
 // isMapOf goes by name where the plugin's directory has the volume's, and otherwise by the device.
-func isMapOf(m *Map, v *Volume, device at.Info) bool {
+func isMapOf(m *Map, v *Volume, device dirfd.Info) bool {
 	if len(v.StagedDirs) > 0 {
 		return path.Base(m.Staged.Dir) == v.Name
 	}
-	mapped, err := at.Stat(unix.AT_FDCWD, m.Path)
+	mapped, err := dirfd.Stat(unix.AT_FDCWD, m.Path)
 	return err == nil && mapped.IsDevice() && device.IsDevice() && mapped.Rdev == device.Rdev
 }

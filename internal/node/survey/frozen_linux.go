@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -64,7 +64,7 @@ func threadsAwaitingThaw(pid int) (tasks []string) {
 	dir := "/proc/" + strconv.Itoa(pid) + "/task/"
 	threads, _ := os.ReadDir(dir) // it may have just ended, and so may each thread
 	for _, thread := range threads {
-		if function, _ := at.ReadHead(dir+thread.Name()+"/wchan", make([]byte, 64)); slices.Contains(freezeWaits, string(function)) {
+		if function, _ := dirfd.ReadHead(dir+thread.Name()+"/wchan", make([]byte, 64)); slices.Contains(freezeWaits, string(function)) {
 			tasks = append(tasks, dir+thread.Name())
 		}
 	}
@@ -82,7 +82,7 @@ func writtenMount(task string) (m *mounttable.Mount, byMapping bool) {
 	mounts, _ := mounttable.ReadFile(task + "/mountinfo") // nor does an empty table
 	table := mounttable.NewTable(mounts)
 	first, _ := strconv.ParseUint(fields[1], 0, 64) // the kernel prints numbers
-	if id, err := at.TargetMountID(task + "/fd/" + strconv.FormatUint(first, 10)); err == nil {
+	if id, err := dirfd.TargetMountID(task + "/fd/" + strconv.FormatUint(first, 10)); err == nil {
 		return table.ByID(id), false
 	}
 	if int32(first) == unix.AT_FDCWD {
@@ -93,11 +93,11 @@ func writtenMount(task string) (m *mounttable.Mount, byMapping bool) {
 		return nil, false
 	}
 	if !path.IsAbs(file) {
-		id, _ := at.TargetMountID(task + "/cwd") // no mount has the ID that a failure gives
+		id, _ := dirfd.TargetMountID(task + "/cwd") // no mount has the ID that a failure gives
 		return table.ByID(id), false
 	}
 	for i := range table.Mounts {
-		if other := &table.Mounts[i]; at.Within(path.Clean(file), other.Point) && (m == nil || len(other.Point) >= len(m.Point)) {
+		if other := &table.Mounts[i]; dirfd.Within(path.Clean(file), other.Point) && (m == nil || len(other.Point) >= len(m.Point)) {
 			m = other
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/loop"
 )
@@ -40,7 +40,7 @@ func (s *surveyor) findLoops(ctx context.Context) {
 		case s.Partial:
 		case l.File == LostPath:
 			s.UntiedLoops = append(s.UntiedLoops, l)
-		case at.Within(l.File, s.Root), at.Within(l.File, s.PodsDir), at.Within(l.File, s.PluginsDir):
+		case dirfd.Within(l.File, s.Root), dirfd.Within(l.File, s.PodsDir), dirfd.Within(l.File, s.PluginsDir):
 			s.OtherLoops = append(s.OtherLoops, l)
 		}
 	}
@@ -53,11 +53,11 @@ func (s *surveyor) asMapPath(file string) string {
 	if !strings.Contains(file, "/"+layout.DevicesDir+"/") {
 		return ""
 	}
-	if at.Within(file, s.PluginsDir) {
+	if dirfd.Within(file, s.PluginsDir) {
 		return file
 	}
 	if i := strings.LastIndex(file, plugins); i >= 0 {
-		return at.Join(s.PluginsDir, file[i+len(plugins):])
+		return dirfd.Join(s.PluginsDir, file[i+len(plugins):])
 	}
 	return ""
 }
@@ -68,7 +68,7 @@ func (s *surveyor) tieLoop(l Loop, device loop.Device, status loop.Status) bool 
 	if uid, stamped := status.StampedName(); stamped && device.Backing == LostPath {
 		for _, st := range s.Staged {
 			if st.Block {
-				candidates = append(candidates, at.Join(st.MapDir, uid))
+				candidates = append(candidates, dirfd.Join(st.MapDir, uid))
 			}
 		}
 	}
@@ -90,7 +90,7 @@ func (s *surveyor) tieLoop(l Loop, device loop.Device, status loop.Status) bool 
 }
 
 func (s *surveyor) addLoop(m *Map, l Loop) {
-	if node, err := at.StatTarget(l.Device); err == nil && !s.Partial && (l.Lost || m.Volume == nil) {
+	if node, err := dirfd.StatTarget(l.Device); err == nil && !s.Partial && (l.Lost || m.Volume == nil) {
 		l.Holders = holders.OfDevice(node.Rdev)
 	}
 	m.Loops = append(m.Loops, l)
@@ -103,7 +103,7 @@ type vacancy struct {
 	staged *Staged
 	file   string
 	// node is the device's node, if the pod's link still leads to it.
-	node *at.Info
+	node *dirfd.Info
 	fits []Loop
 }
 
@@ -126,7 +126,7 @@ func (s *surveyor) deduceOwners() {
 	}
 	for _, v := range vacancies {
 		// A name that ends before the plugins directory does could be another root's.
-		if len(v.fits) != 1 || takers[v.fits[0].Device] != 1 || v.node == nil || !at.Within(v.fits[0].Name, s.PluginsDir) {
+		if len(v.fits) != 1 || takers[v.fits[0].Device] != 1 || v.node == nil || !dirfd.Within(v.fits[0].Name, s.PluginsDir) {
 			v.volume.MayOwn = v.fits
 			continue
 		}
@@ -149,12 +149,12 @@ func (s *surveyor) vacancies() []*vacancy {
 			if !v.Block || st == nil {
 				continue
 			}
-			file := at.Join(st.MapDir, p.UID)
+			file := dirfd.Join(st.MapDir, p.UID)
 			if slices.ContainsFunc(p.Maps, func(m *Map) bool { return m.Path == file && len(m.Loops) > 0 }) {
 				continue
 			}
 			vacant := &vacancy{pod: p, volume: v, staged: st, file: file}
-			if node, err := at.StatTarget(v.Path); err == nil && node.IsDevice() {
+			if node, err := dirfd.StatTarget(v.Path); err == nil && node.IsDevice() {
 				vacant.node = &node
 			}
 			found = append(found, vacant)

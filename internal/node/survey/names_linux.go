@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // enough is more than the part of a file that has a name in it.
@@ -32,7 +32,7 @@ func (s *surveyor) findNames() {
 		if p.Name != "" {
 			continue
 		}
-		hosts, _ := s.pods.read(at.Join(p.Path, layout.HostsFile), enough)
+		hosts, _ := s.pods.read(dirfd.Join(p.Path, layout.HostsFile), enough)
 		if p.Hostname, p.Namespace = layout.ParseHosts(string(hosts)); p.Hostname != "" && p.Namespace == "" {
 			p.Namespace = s.serviceAccountNamespace(p)
 		}
@@ -50,7 +50,7 @@ func (s *surveyor) serviceAccountNamespace(p *Pod) string {
 
 // readProjected returns "" for a file that it cannot read.
 func (s *surveyor) readProjected(volume, file string) string {
-	parentPath, name := at.Split(volume)
+	parentPath, name := dirfd.Split(volume)
 	parent, err := s.pods.openDir(parentPath)
 	if err != nil {
 		return ""
@@ -62,10 +62,10 @@ func (s *surveyor) readProjected(volume, file string) string {
 	}
 	defer dir.Close()
 	link := make([]byte, unix.NAME_MAX)
-	if size, err := unix.Readlinkat(dir.FD, layout.AtomicLink, link); err == nil && at.CheckName("link", string(link[:size])) == nil {
+	if size, err := unix.Readlinkat(dir.FD, layout.AtomicLink, link); err == nil && dirfd.CheckName("link", string(link[:size])) == nil {
 		file = string(link[:size]) + "/" + file
 	}
-	content, _ := Area{Dir: dir, node: s.Node}.read(at.Join(volume, file), enough)
+	content, _ := Area{Dir: dir, node: s.Node}.read(dirfd.Join(volume, file), enough)
 	return strings.TrimSpace(string(content))
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 func (s *surveyor) findPods() error {
@@ -24,7 +24,7 @@ func (s *surveyor) findPods() error {
 		names = s.Only
 	}
 	for _, name := range names {
-		path := at.Join(s.PodsDir, name)
+		path := dirfd.Join(s.PodsDir, name)
 		born, err := s.pods.BirthOf(path)
 		switch {
 		case Absent(err):
@@ -39,7 +39,7 @@ func (s *surveyor) findPods() error {
 }
 
 func (s *surveyor) hasLayout(dir string) bool {
-	_, err := s.pods.hasEntries(at.Join(dir, layout.VolumesDir))
+	_, err := s.pods.hasEntries(dirfd.Join(dir, layout.VolumesDir))
 	return err == nil
 }
 
@@ -48,7 +48,7 @@ func (s *surveyor) podNamed(uid string) *Pod {
 	if p := s.podsByUID[uid]; p != nil {
 		return p
 	}
-	path := at.Join(s.PodsDir, uid)
+	path := dirfd.Join(s.PodsDir, uid)
 	if podprocs.IsUID(uid) && !slices.Contains(s.Strays, path) && (!s.Partial || slices.Contains(s.Only, uid)) {
 		s.podsByUID[uid] = &Pod{UID: uid, Path: path}
 	}
@@ -109,12 +109,12 @@ func (s *surveyor) list(p *Pod, dir string) (names []string, ok bool) {
 // volumesIn returns the entries of each plugin's directory.
 func (s *surveyor) volumesIn(p *Pod, top string) []string {
 	var found []string
-	plugins, _ := s.list(p, at.Join(p.Path, top))
+	plugins, _ := s.list(p, dirfd.Join(p.Path, top))
 	for _, plugin := range plugins {
-		dir := at.Join(p.Path, top+"/"+plugin)
+		dir := dirfd.Join(p.Path, top+"/"+plugin)
 		names, ok := s.list(p, dir)
 		for _, name := range names {
-			found = append(found, at.Join(dir, name))
+			found = append(found, dirfd.Join(dir, name))
 		}
 		if ok && len(names) == 0 && !layout.IsEphemeral(layout.Unescape(plugin)) {
 			if emptied := s.pods.modified(dir); emptied.After(p.EmptiedAt) {

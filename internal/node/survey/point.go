@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -99,7 +99,7 @@ func PointsIn(table *mounttable.Table, dirMount *mounttable.Mount, dir string, p
 		p := &Point{Path: path, Health: report.Unknown}
 		var holder *mounttable.Mount
 		for above := path; holder == nil && len(above) > len(dir); {
-			above, _ = at.Split(above)
+			above, _ = dirfd.Split(above)
 			if outer := known[above]; outer != nil {
 				if holder = outer.Visible(); p.Outer == nil && !outer.SelfBind {
 					p.Outer, outer.Inner = outer, append(outer.Inner, p)
@@ -124,14 +124,14 @@ func mountsBeneath(table *mounttable.Table, dirMount *mounttable.Mount, dir stri
 	byPath := map[string][]*mounttable.Mount{}
 	for i := range table.Mounts {
 		m := &table.Mounts[i]
-		if m.ParentID == dirMount.ID && (except[m.Point] != nil || !at.Within(m.Point, dir)) {
+		if m.ParentID == dirMount.ID && (except[m.Point] != nil || !dirfd.Within(m.Point, dir)) {
 			continue // most mounts end here: this view shows them at their own path, which is not wanted
 		}
-		if at.Within(m.Point, dir) {
+		if dirfd.Within(m.Point, dir) {
 			byPath[m.Point] = append(byPath[m.Point], m)
-		} else if place, ok := table.PlaceUnder(m); ok && place.Device == dirPlace.Device && at.Within(place.Path, dirPlace.Path) {
+		} else if place, ok := table.PlaceUnder(m); ok && place.Device == dirPlace.Device && dirfd.Within(place.Path, dirPlace.Path) {
 			// It was mounted through another view of the directory, and blocks rmdir all the same.
-			path := at.Join(dir, strings.TrimPrefix(place.Path, dirPlace.Path))
+			path := dirfd.Join(dir, strings.TrimPrefix(place.Path, dirPlace.Path))
 			byPath[path] = append(byPath[path], m)
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -77,7 +77,7 @@ func (p *Point) record(result health.Result) {
 // noteType only matters where the kubelet would delete recursively.
 func (p *Point) noteType() {
 	if p.Role == layout.InEphemeral || p.Role == layout.OnEphemeral && !p.Own {
-		info, err := at.Stat(unix.AT_FDCWD, p.Path)
+		info, err := dirfd.Stat(unix.AT_FDCWD, p.Path)
 		p.OnFile = err == nil && info.Type != unix.S_IFDIR
 	}
 }

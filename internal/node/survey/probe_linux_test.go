@@ -7,14 +7,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) { scratchnode.Main(m) }
 
 // A FUSE server gives the answers of an evicted client, since a real one needs a cluster.
 func TestARefusalMeansDeathOnlyOnCephFS(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.ErringFUSE(unix.EACCES, node.CSIVolume(node.Pod(), "pv")).Path
 	found, err := Take(t.Context(), node.Root, Options{})
 	require.NoError(t, err)

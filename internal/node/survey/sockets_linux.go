@@ -8,13 +8,13 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/kubeletns"
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // findDrivers asks whether each CSI driver that has a volume here is registered.
 func (s *surveyor) findDrivers() {
 	s.Registered = map[string]bool{}
-	dir, err := at.OpenRoot(at.Join(s.Root, layout.RegistryDir))
+	dir, err := dirfd.OpenRoot(dirfd.Join(s.Root, layout.RegistryDir))
 	if err != nil {
 		return // HasRegistry says so
 	}
@@ -39,23 +39,23 @@ func (s *surveyor) findDrivers() {
 }
 
 // listens says yes when in doubt.
-func listens(socket at.Entry) bool {
+func listens(socket dirfd.Entry) bool {
 	// By a descriptor, since a socket's path is limited to 107 bytes.
 	file, err := unix.Openat(socket.Dir, socket.Name, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return !Absent(err)
 	}
-	defer at.Close(file)
+	defer dirfd.Close(file)
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return true
 	}
-	defer at.Close(fd)
-	return !errors.Is(unix.Connect(fd, &unix.SockaddrUnix{Name: at.ProcPath(file)}), unix.ECONNREFUSED)
+	defer dirfd.Close(fd)
+	return !errors.Is(unix.Connect(fd, &unix.SockaddrUnix{Name: dirfd.ProcPath(file)}), unix.ECONNREFUSED)
 }
 
 func (s *surveyor) findKubelet() (err error) {
-	s.KubeletStarted = s.root.modified(at.Join(s.Root, layout.ResourcesDir+"/"+layout.ResourcesSocket))
+	s.KubeletStarted = s.root.modified(dirfd.Join(s.Root, layout.ResourcesDir+"/"+layout.ResourcesSocket))
 	s.Kubelet, err = RunningKubelet(s.Root)
 	return err
 }
@@ -67,7 +67,7 @@ func RunningKubelet(root string) (string, error) {
 	if kubelet != "" || err != nil {
 		return kubelet, err
 	}
-	dir, err := at.OpenRoot(at.Join(root, layout.ResourcesDir))
+	dir, err := dirfd.OpenRoot(dirfd.Join(root, layout.ResourcesDir))
 	if err != nil {
 		return "", nil //nolint:nilerr // without the directory there is no socket
 	}

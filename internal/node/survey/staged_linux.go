@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -35,14 +35,14 @@ func (s *surveyor) readStaged(staging layout.Staging, dir string) {
 		// After an error, reading the metadata says what is wrong.
 		if names, err := s.plugins.List(dir); err == nil && !slices.Contains(names, layout.CSIStageName) && !slices.Contains(names, layout.CSIMetadata) {
 			for _, name := range names {
-				s.readStaged(staging, at.Join(dir, name))
+				s.readStaged(staging, dirfd.Join(dir, name))
 			}
 			return
 		}
 	}
 	if err != nil {
 		// A mount hides the directory's age, which is at least that of its parent's last change.
-		parent, _ := at.Split(dir)
+		parent, _ := dirfd.Split(dir)
 		if born.Time = s.plugins.modified(parent); born.Time.IsZero() {
 			born.Time = s.At
 		}
@@ -51,7 +51,7 @@ func (s *surveyor) readStaged(staging layout.Staging, dir string) {
 		if rel == "" {
 			return ""
 		}
-		return at.Join(s.PluginsDir, rel)
+		return dirfd.Join(s.PluginsDir, rel)
 	}
 	paths := staging.Paths(dir[len(s.PluginsDir)+1:])
 	st := &Staged{
@@ -79,7 +79,7 @@ func (a Area) isPlaceholder(dir string) bool {
 	if names, err := a.List(dir); err != nil || !slices.Equal(names, []string{layout.CSIStageName}) {
 		return false
 	}
-	point := at.Join(dir, layout.CSIStageName)
+	point := dirfd.Join(dir, layout.CSIStageName)
 	full, err := a.hasEntries(point)
 	return err == nil && !full && a.node.Points[point] == nil
 }
@@ -88,7 +88,7 @@ func (a Area) isPlaceholder(dir string) bool {
 func (a Area) HoldsFiles(st *Staged) bool {
 	names, _ := a.List(st.Path) // a mount covers it, or its removal says what is wrong
 	return slices.ContainsFunc(names, func(name string) bool {
-		path := at.Join(st.Path, name)
+		path := dirfd.Join(st.Path, name)
 		full, err := a.hasEntries(path)
 		if errors.Is(err, unix.ENOTDIR) {
 			// Only for a block volume is an empty file a mount point.
@@ -108,7 +108,7 @@ func (s *surveyor) assignStagedPoints() {
 		}
 	}
 	s.Others = slices.DeleteFunc(s.Others, func(p *Point) bool {
-		for dir := p.Path; at.Within(dir, s.PluginsDir); dir, _ = at.Split(dir) {
+		for dir := p.Path; dirfd.Within(dir, s.PluginsDir); dir, _ = dirfd.Split(dir) {
 			if st := byPath[dir]; st != nil {
 				st.Points = append(st.Points, p)
 				return true
@@ -160,7 +160,7 @@ func (s *surveyor) tieVolume(v *Volume, byDir map[string]*Staged, bySource sourc
 	if dir := s.plugins.StagedDirOf(v); byDir[dir] != nil {
 		v.Staged = byDir[dir].Path
 	} else if dir != "" && v.Plugin == layout.CSIPlugin && !v.Block {
-		v.Staged = at.Join(dir, layout.CSIStageName)
+		v.Staged = dirfd.Join(dir, layout.CSIStageName)
 	}
 	// Readable metadata has the last word: two volumes can show the same directory.
 	if v.Staged != "" || v.Metadata.Driver != "" || v.Point == nil {
@@ -196,7 +196,7 @@ func sourceOf(p *Point) mounttable.Place {
 func (s sources) of(p *Point) []*Staged {
 	source := sourceOf(p)
 	for len(s[source]) == 0 && len(source.Path) > 1 && strings.HasPrefix(source.Path, "/") {
-		source.Path, _ = at.Split(source.Path)
+		source.Path, _ = dirfd.Split(source.Path)
 	}
 	return s[source]
 }

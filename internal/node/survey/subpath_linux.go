@@ -6,24 +6,24 @@ import (
 	"strings"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // readSubPaths descends from a directory, given within SubPathsDir, to the mount points. Their depth is not fixed,
 // since each slash in a volume's name adds a level.
 func (s *surveyor) readSubPaths(p *Pod, dir string) {
-	top := at.Join(p.Path, layout.SubPathsDir)
-	names, _ := s.list(p, at.Join(top, dir))
+	top := dirfd.Join(p.Path, layout.SubPathsDir)
+	names, _ := s.list(p, dirfd.Join(top, dir))
 	for _, name := range names {
 		rel := path.Join(dir, name)
-		full := at.Join(top, rel)
+		full := dirfd.Join(top, rel)
 		depth := strings.Count(rel, "/") + 1
 		switch point := s.Points[full]; {
 		case depth > layout.DeepestSubPath:
 			p.Unknown = append(p.Unknown, Unknown{Path: full, Why: "it is deeper than any subPath"})
 			return
 		case depth == layout.SubPathDepth-1 && name == layout.HoldFile:
-			p.addHold(Hold{Volume: dir, Path: full, Asked: !slices.Contains(names, layout.WatchDir), Changed: s.pods.modified(at.Join(top, dir))})
+			p.addHold(Hold{Volume: dir, Path: full, Asked: !slices.Contains(names, layout.WatchDir), Changed: s.pods.modified(dirfd.Join(top, dir))})
 		case depth < layout.SubPathDepth, point == nil && p.leadsToSubPaths(rel):
 			s.readSubPaths(p, rel)
 		case layout.IsSubPathIndex(name), depth == layout.SubPathDepth && point != nil:
@@ -52,7 +52,7 @@ func (p *Pod) addHold(h Hold) {
 func (p *Pod) leadsToSubPaths(rel string) bool {
 	return slices.ContainsFunc(p.Volumes, func(v *Volume) bool {
 		name := layout.NestedName(v.Name)
-		return at.Within("/"+name, "/"+rel) || path.Dir(rel) == name
+		return dirfd.Within("/"+name, "/"+rel) || path.Dir(rel) == name
 	})
 }
 
@@ -62,7 +62,7 @@ func (p *Pod) addSubPath(top, rel string) {
 	if i < 0 {
 		// That is how a subPath of a hostPath volume looks too, since such a volume has no directory.
 		i = len(p.Volumes)
-		p.Volumes = append(p.Volumes, &Volume{Name: name, Target: Target{Path: at.Join(top, name)}})
+		p.Volumes = append(p.Volumes, &Volume{Name: name, Target: Target{Path: dirfd.Join(top, name)}})
 	}
-	p.Volumes[i].SubPaths = append(p.Volumes[i].SubPaths, at.Join(top, rel))
+	p.Volumes[i].SubPaths = append(p.Volumes[i].SubPaths, dirfd.Join(top, rel))
 }

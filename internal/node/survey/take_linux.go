@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/sys/health"
-	"github.com/unstick/unstick/internal/sys/kernel"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -35,12 +35,12 @@ var surveys deadline.Group[*Node]
 
 // Take reads the node under the kubelet's root. It changes nothing.
 func Take(ctx context.Context, kubeletRoot string, options Options) (*Node, error) {
-	root, err := at.Clean(kubeletRoot)
+	root, err := dirfd.Clean(kubeletRoot)
 	if err != nil {
 		return nil, err
 	}
 	for _, uid := range options.Only {
-		if err := at.CheckName("pod", uid); err != nil {
+		if err := dirfd.CheckName("pod", uid); err != nil {
 			return nil, err
 		}
 	}
@@ -60,7 +60,7 @@ func Take(ctx context.Context, kubeletRoot string, options Options) (*Node, erro
 			return nil, err
 		}
 		// To root, a refusal is about one path. To anybody else the whole picture is false.
-		if denied := s.denied.Load(); denied != nil && (os.Geteuid() != 0 || !kernel.MayMount()) {
+		if denied := s.denied.Load(); denied != nil && (os.Geteuid() != 0 || !features.MayMount()) {
 			return nil, *denied
 		}
 		// A probe that was cut short has called its mount hung.
@@ -70,13 +70,13 @@ func Take(ctx context.Context, kubeletRoot string, options Options) (*Node, erro
 
 func (s *surveyor) open(root string) (err error) {
 	s.root.node, s.pods.node = s.Node, s.Node
-	if s.root.Dir, err = at.OpenRoot(root); err != nil {
+	if s.root.Dir, err = dirfd.OpenRoot(root); err != nil {
 		return err
 	}
-	pods := at.Join(s.root.Path, layout.PodsDir)
-	if s.pods.Dir, err = at.OpenRoot(pods); Absent(err) && hasPlugins(s.root.Path) {
+	pods := dirfd.Join(s.root.Path, layout.PodsDir)
+	if s.pods.Dir, err = dirfd.OpenRoot(pods); Absent(err) && hasPlugins(s.root.Path) {
 		// A reset script has deleted what it could.
-		s.pods.Dir, s.pods.missing = at.Dir{Path: pods, Mount: s.root.Mount}, true
+		s.pods.Dir, s.pods.missing = dirfd.Dir{Path: pods, Mount: s.root.Mount}, true
 	} else if err != nil {
 		s.root.Close()
 		if errors.Is(err, os.ErrPermission) {
@@ -84,7 +84,7 @@ func (s *surveyor) open(root string) (err error) {
 		}
 		return fmt.Errorf("not a kubelet's root directory: open pods: %w", err)
 	}
-	if s.plugins, err = s.Open(at.Join(s.root.Path, layout.PluginsDir)); err != nil {
+	if s.plugins, err = s.Open(dirfd.Join(s.root.Path, layout.PluginsDir)); err != nil {
 		s.root.Close()
 		s.pods.Close()
 		return err
@@ -94,7 +94,7 @@ func (s *surveyor) open(root string) (err error) {
 }
 
 func hasPlugins(root string) bool {
-	_, err := at.StatTarget(at.Join(root, layout.PluginsDir+"/"+layout.InTreeVendor))
+	_, err := dirfd.StatTarget(dirfd.Join(root, layout.PluginsDir+"/"+layout.InTreeVendor))
 	return err == nil
 }
 

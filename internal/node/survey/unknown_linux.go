@@ -7,18 +7,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // findUnknownFiles walks what a deletion of the root would reach, apart from the pods' directories. Only its mount
 // shows where a volume's data is, so after an unmount any file that is not known to be the kubelet's may be a volume's.
 func (s *surveyor) findUnknownFiles() {
-	s.eachEntry(at.Entry{Dir: s.root.FD, Name: ".", Path: s.Root, DirMount: s.root.Mount}, func(e at.Entry) {
-		switch info, err := at.Stat(e.Dir, e.Name); {
+	s.eachEntry(dirfd.Entry{Dir: s.root.FD, Name: ".", Path: s.Root, DirMount: s.root.Mount}, func(e dirfd.Entry) {
+		switch info, err := dirfd.Stat(e.Dir, e.Name); {
 		case e.Name == layout.PluginsDir:
 			s.eachEntry(e, s.noteUnknownFiles)
 		case e.Name == layout.PodsDir:
-			s.eachEntry(e, func(inPods at.Entry) {
+			s.eachEntry(e, func(inPods dirfd.Entry) {
 				if slices.Contains(s.Strays, inPods.Path) {
 					s.noteUnknownFiles(inPods)
 				}
@@ -33,7 +33,7 @@ func (s *surveyor) findUnknownFiles() {
 
 // eachEntry visits what a directory holds. It passes over a symlink, which a deletion does not follow, and a mount,
 // which a reset takes first.
-func (s *surveyor) eachEntry(e at.Entry, visit func(at.Entry)) {
+func (s *surveyor) eachEntry(e dirfd.Entry, visit func(dirfd.Entry)) {
 	dir, err := s.Enter(e)
 	if Absent(err) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, ErrCovered) {
 		return
@@ -51,12 +51,12 @@ func (s *surveyor) eachEntry(e at.Entry, visit func(at.Entry)) {
 	}
 }
 
-func (s *surveyor) noteUnknownFiles(top at.Entry) {
+func (s *surveyor) noteUnknownFiles(top dirfd.Entry) {
 	// Each level holds a descriptor. What lies deeper counts as a file.
 	const named, deepest = 5, 256
 	found := UnknownFiles{Dir: top.Path}
-	var walk func(e at.Entry, depth int)
-	walk = func(e at.Entry, depth int) {
+	var walk func(e dirfd.Entry, depth int)
+	walk = func(e dirfd.Entry, depth int) {
 		if point := s.Points[e.Path]; found.More || point.Visible() != nil && !point.SelfBind {
 			return
 		}
@@ -65,7 +65,7 @@ func (s *surveyor) noteUnknownFiles(top at.Entry) {
 		switch kind := st.Mode & unix.S_IFMT; {
 		case Absent(err):
 		case err == nil && kind == unix.S_IFDIR && depth < deepest:
-			s.eachEntry(e, func(inner at.Entry) { walk(inner, depth+1) })
+			s.eachEntry(e, func(inner dirfd.Entry) { walk(inner, depth+1) })
 		case err == nil && kind != unix.S_IFDIR && (kind != unix.S_IFREG || st.Size == 0 || layout.IsMetadata(e.Path[len(s.Root)+1:])):
 			// Sockets, links, locks and the mount points of bound files hold no data.
 		case len(found.Files) == named:

@@ -5,16 +5,16 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/voldata"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
 func (s *surveyor) newVolume(dir string, block bool) *Volume {
-	pluginDir, name := at.Split(dir)
-	_, plugin := at.Split(pluginDir)
+	pluginDir, name := dirfd.Split(dir)
+	_, plugin := dirfd.Split(pluginDir)
 	v := &Volume{Name: name, Plugin: layout.Unescape(plugin), Dir: dir, Block: block, Target: Target{Path: dir}}
 	if staged := layout.StagedDirByName(v.Plugin, name, block); staged != "" {
-		v.StagedDirs = []string{at.Join(s.PluginsDir, staged)}
+		v.StagedDirs = []string{dirfd.Join(s.PluginsDir, staged)}
 	}
 	return v
 }
@@ -40,7 +40,7 @@ func (s *surveyor) readVolume(dir string) *Volume {
 }
 
 func (s *surveyor) readCSI(v *Volume) {
-	v.Path = at.Join(v.Dir, layout.CSIMountName)
+	v.Path = dirfd.Join(v.Dir, layout.CSIMountName)
 	names, err := s.pods.List(v.Dir)
 	if s.note(v.Dir, err) != nil {
 		v.Metadata, v.StagedDirs = Metadata{Fault: "its directory cannot be read: " + err.Error(), Doubtful: true}, nil
@@ -49,12 +49,12 @@ func (s *surveyor) readCSI(v *Volume) {
 	v.Extra = slices.DeleteFunc(names, func(name string) bool { return name == layout.CSIMountName || name == layout.CSIMetadata })
 	v.Target = s.readTarget(v.Path)
 	if v.Metadata = s.readMetadata(s.pods, v.Dir); v.Metadata.Fault == "" {
-		v.StagedDirs = append(v.StagedDirs, at.Join(s.PluginsDir, v.Metadata.StagedDir()))
+		v.StagedDirs = append(v.StagedDirs, dirfd.Join(s.PluginsDir, v.Metadata.StagedDir()))
 	}
 }
 
 func (s *surveyor) readMetadata(a Area, dir string) Metadata {
-	file := at.Join(dir, layout.CSIMetadata)
+	file := dirfd.Join(dir, layout.CSIMetadata)
 	content, err := a.read(file, voldata.MaxSize+1)
 	switch {
 	case Absent(err):

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -31,7 +31,7 @@ var backlogs = struct {
 
 // AskBacklog waits up to limit for the answer to a statfs of m, which is on top at the entry.
 // The question stays open for the next call.
-func AskBacklog(ctx context.Context, e at.Entry, m *mounttable.Mount, limit time.Duration) Backlog {
+func AskBacklog(ctx context.Context, e dirfd.Entry, m *mounttable.Mount, limit time.Duration) Backlog {
 	backlogs.Lock()
 	answered := backlogs.statfsAnswered[m.Device]
 	backlogs.statfsAnswered[m.Device] = false

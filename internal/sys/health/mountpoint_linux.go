@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -24,7 +24,7 @@ var lookups = deadline.Group[found]{ReadOnly: true}
 
 // ProbeMountPoint probes whatever is mounted at a path, until the context's deadline or for deadline.Probe.
 func ProbeMountPoint(ctx context.Context, path string) (Result, error) {
-	clean, err := at.Clean(path)
+	clean, err := dirfd.Clean(path)
 	if err != nil {
 		return Result{Health: report.Unknown}, err
 	}
@@ -48,10 +48,10 @@ func ProbeMountPoint(ctx context.Context, path string) (Result, error) {
 }
 
 func find(path string) (found, error) {
-	if target, err := at.Follow(path); err == nil && target != "/" {
+	if target, err := dirfd.Follow(path); err == nil && target != "/" {
 		path = target
 	}
-	e, err := at.Open(path)
+	e, err := dirfd.Open(path)
 	if err == nil {
 		defer e.Close()
 		var mounted bool
@@ -72,7 +72,7 @@ func find(path string) (found, error) {
 		return found{}, err
 	}
 	// A mount that the table lists and the path does not lead to is hidden, and cannot be asked.
-	resolved, err := at.Resolve(path)
+	resolved, err := dirfd.Resolve(path)
 	if err != nil {
 		return found{}, err
 	}

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -27,18 +27,18 @@ type Wait struct {
 type route func(question) func() error
 
 // Probe probes m, which is on top at the entry.
-func Probe(ctx context.Context, e at.Entry, m *mounttable.Mount, wait Wait) Result {
+func Probe(ctx context.Context, e dirfd.Entry, m *mounttable.Mount, wait Wait) Result {
 	return probe(ctx, m, wait, byEntry(e, m))
 }
 
-func byEntry(e at.Entry, m *mounttable.Mount) route {
+func byEntry(e dirfd.Entry, m *mounttable.Mount) route {
 	return func(q question) func() error {
-		dir, err := at.Dup(e.Dir)
+		dir, err := dirfd.Dup(e.Dir)
 		return func() error {
 			if err != nil {
 				return err
 			}
-			return ask(q, at.ProcPath(dir)+"/"+e.Name, m, func() { at.Close(dir) })
+			return ask(q, dirfd.ProcPath(dir)+"/"+e.Name, m, func() { dirfd.Close(dir) })
 		}
 	}
 }
@@ -51,8 +51,8 @@ func ProbeOpened(ctx context.Context, open func() (int, error), m *mounttable.Mo
 			if err != nil {
 				return fmt.Errorf("%w: %s", errElsewhere, err.Error()) // without its errno, which is not the server's
 			}
-			defer at.Close(fd)
-			return q(at.ProcPath(fd))
+			defer dirfd.Close(fd)
+			return q(dirfd.ProcPath(fd))
 		}
 	})
 }
@@ -132,15 +132,15 @@ func Statfs(path string, m *mounttable.Mount, figures *unix.Statfs_t) error {
 // A call that is blocked in a mount keeps it busy, so a server is asked through a detached bind of its mount.
 // A disk is not: its unmount would then succeed with the device still in use.
 func ask(q question, path string, m *mounttable.Mount, done func()) error {
-	if m.HasServer() && kernel.Try(kernel.OpenTree) && leadsTo(path, m) {
+	if m.HasServer() && features.Try(features.OpenTree) && leadsTo(path, m) {
 		// It fails without CAP_SYS_ADMIN, and for another namespace's mount.
 		if bind, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_NO_AUTOMOUNT); err == nil {
-			defer at.Close(bind)
+			defer dirfd.Close(bind)
 			right := leadsTo(path, m)
 			if done(); !right {
 				return errElsewhere
 			}
-			return q(at.ProcPath(bind))
+			return q(dirfd.ProcPath(bind))
 		}
 	}
 	defer done()
@@ -152,7 +152,7 @@ func ask(q question, path string, m *mounttable.Mount, done func()) error {
 }
 
 func leadsTo(path string, m *mounttable.Mount) bool {
-	id, err := at.TargetMountID(path)
+	id, err := dirfd.TargetMountID(path)
 	// The root of a stale NFS mount can fail even a lookup.
 	return id == m.ID && err == nil || errors.Is(err, unix.ESTALE)
 }

@@ -15,10 +15,10 @@ import (
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
-	"github.com/unstick/unstick/internal/testutil/faults"
+	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
-func TestMain(m *testing.M) { faults.Main(m) }
+func TestMain(m *testing.M) { scratchnode.Main(m) }
 
 const patient = time.Minute
 
@@ -31,28 +31,28 @@ func probe(t *testing.T, path string, limit time.Duration) health.Result {
 
 func TestAServerIsJudgedByWhetherItServes(t *testing.T) {
 	for name, c := range map[string]struct {
-		server faults.Server
+		server scratchnode.Server
 		want   report.Health
 	}{
-		"answers":                      {faults.Server{}, report.Healthy},
-		"has no statfs":                {faults.Server{StatfsErrno: unix.ENOSYS}, report.Healthy},
-		"declines statfs":              {faults.Server{StatfsErrno: unix.EOPNOTSUPP}, report.Healthy},
-		"fails only statfs":            {faults.Server{StatfsErrno: unix.EIO}, report.Healthy},
-		"says not connected to statfs": {faults.Server{StatfsErrno: unix.ENOTCONN}, report.Healthy},
-		"fails everything":             {faults.Server{Errno: unix.EIO}, report.Dead},
-		"is stale":                     {faults.Server{Errno: unix.ESTALE}, report.Dead},
-		"asks for another try":         {faults.Server{Errno: unix.EAGAIN}, report.Unknown},
-		"belongs to other user":        {faults.Server{UID: 1000}, report.Unknown},
+		"answers":                      {scratchnode.Server{}, report.Healthy},
+		"has no statfs":                {scratchnode.Server{StatfsErrno: unix.ENOSYS}, report.Healthy},
+		"declines statfs":              {scratchnode.Server{StatfsErrno: unix.EOPNOTSUPP}, report.Healthy},
+		"fails only statfs":            {scratchnode.Server{StatfsErrno: unix.EIO}, report.Healthy},
+		"says not connected to statfs": {scratchnode.Server{StatfsErrno: unix.ENOTCONN}, report.Healthy},
+		"fails everything":             {scratchnode.Server{Errno: unix.EIO}, report.Dead},
+		"is stale":                     {scratchnode.Server{Errno: unix.ESTALE}, report.Dead},
+		"asks for another try":         {scratchnode.Server{Errno: unix.EAGAIN}, report.Unknown},
+		"belongs to other user":        {scratchnode.Server{UID: 1000}, report.Unknown},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			assert.Equal(t, c.want, probe(t, node.ServedFUSE(c.server, node.MountPoint()).Path, patient).Health)
 		})
 	}
 }
 
 func TestADiskThatHasShutDownIsDead(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.MountPoint()
 	node.Disk(path)
 	require.Equal(t, report.Healthy, probe(t, path, patient).Health)
@@ -69,7 +69,7 @@ func TestADiskThatHasShutDownIsDead(t *testing.T) {
 }
 
 func TestSilenceIsCountedAcrossCallsAndBinds(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	staged := node.HungFUSE(node.MountPoint()).Path
 	bind := node.Bind(staged, node.MountPoint())
 	require.Equal(t, report.Hung, probe(t, staged, 200*time.Millisecond).Health)
@@ -81,7 +81,7 @@ func TestSilenceIsCountedAcrossCallsAndBinds(t *testing.T) {
 }
 
 func TestASlowServersAnswerReachesALaterCall(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.SlowFUSE(500*time.Millisecond, node.MountPoint()).Path
 	require.Equal(t, report.Hung, probe(t, path, time.Millisecond).Health)
 
@@ -89,9 +89,9 @@ func TestASlowServersAnswerReachesALaterCall(t *testing.T) {
 }
 
 func TestOneKindOfQuestionThatHangsIsNoSilence(t *testing.T) {
-	for name, server := range map[string]faults.Server{"statfs": {MuteStatfs: true}, "getattr": {MuteGetattr: true}} {
+	for name, server := range map[string]scratchnode.Server{"statfs": {MuteStatfs: true}, "getattr": {MuteGetattr: true}} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.ServedFUSE(server, node.MountPoint()).Path
 
 			for range 2 {
@@ -106,25 +106,25 @@ func TestOneKindOfQuestionThatHangsIsNoSilence(t *testing.T) {
 
 func TestOnlyWhatCannotBeRevivedIsDead(t *testing.T) {
 	for name, c := range map[string]struct {
-		mount func(node *faults.Node, path string)
+		mount func(node *scratchnode.Node, path string)
 		dead  bool
 	}{
-		"no server":           {func(node *faults.Node, path string) { node.DeadFUSE(path) }, true},
-		"an I/O error":        {func(node *faults.Node, path string) { node.ErringFUSE(unix.EIO, path) }, false},
-		"a missing bucket":    {func(node *faults.Node, path string) { node.ErringFUSE(unix.ENOENT, path) }, false},
-		"a host that is down": {func(node *faults.Node, path string) { node.ErringFUSE(unix.EHOSTDOWN, path) }, false},
-		"a backend that is absent": {func(node *faults.Node, path string) {
-			node.ServedFUSE(faults.Server{GetattrErrno: unix.ENOTCONN}, path)
+		"no server":           {func(node *scratchnode.Node, path string) { node.DeadFUSE(path) }, true},
+		"an I/O error":        {func(node *scratchnode.Node, path string) { node.ErringFUSE(unix.EIO, path) }, false},
+		"a missing bucket":    {func(node *scratchnode.Node, path string) { node.ErringFUSE(unix.ENOENT, path) }, false},
+		"a host that is down": {func(node *scratchnode.Node, path string) { node.ErringFUSE(unix.EHOSTDOWN, path) }, false},
+		"a backend that is absent": {func(node *scratchnode.Node, path string) {
+			node.ServedFUSE(scratchnode.Server{GetattrErrno: unix.ENOTCONN}, path)
 		}, false},
-		"XFS that has shut down": {func(node *faults.Node, path string) { node.XFSDisk(path); node.ShutDownDisk(path) }, true},
-		"a deleted directory": {func(node *faults.Node, path string) {
+		"XFS that has shut down": {func(node *scratchnode.Node, path string) { node.XFSDisk(path); node.ShutDownDisk(path) }, true},
+		"a deleted directory": {func(node *scratchnode.Node, path string) {
 			source := node.HostDir()
 			node.Bind(source, path)
 			node.Must(unix.Rmdir(source))
 		}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			node := faults.NewNode(t)
+			node := scratchnode.NewNode(t)
 			path := node.MountPoint()
 			c.mount(node, path)
 
@@ -137,13 +137,13 @@ func TestOnlyWhatCannotBeRevivedIsDead(t *testing.T) {
 }
 
 func TestTheBindsOfAHungServerBlockThreeThreadsBetweenThem(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse := node.HealthyFUSE(node.MountPoint())
 	var binds []string
 	for i := range 50 {
 		binds = append(binds, node.Bind(fuse.Path+"/dir"+strconv.Itoa(i), node.MountPoint()))
 	}
-	fuse.Become(faults.Server{Mute: true})
+	fuse.Become(scratchnode.Server{Mute: true})
 	before := runtime.NumGoroutine()
 
 	var probes sync.WaitGroup
@@ -160,12 +160,12 @@ func TestTheBindsOfAHungServerBlockThreeThreadsBetweenThem(t *testing.T) {
 }
 
 func TestOneHungDirectoryDoesNotSilenceItsServer(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	fuse := node.HealthyFUSE(node.MountPoint())
 	stuck := node.Bind(fuse.Path+"/dir", node.MountPoint())
-	fuse.Become(faults.Server{Mute: true})
+	fuse.Become(scratchnode.Server{Mute: true})
 	require.Equal(t, report.Hung, probe(t, stuck, time.Second).Health)
-	fuse.Become(faults.Server{})
+	fuse.Become(scratchnode.Server{})
 
 	require.Equal(t, report.Healthy, probe(t, fuse.Path, patient).Health)
 
@@ -174,7 +174,7 @@ func TestOneHungDirectoryDoesNotSilenceItsServer(t *testing.T) {
 }
 
 func TestAnOpenQuestionDoesNotKeepItsMountBusy(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.HungFUSE(node.MountPoint()).Path
 	require.Equal(t, report.Hung, probe(t, path, 100*time.Millisecond).Health)
 
@@ -182,7 +182,7 @@ func TestAnOpenQuestionDoesNotKeepItsMountBusy(t *testing.T) {
 }
 
 func TestAPathThatLostItsMountSaysNothingOfTheServer(t *testing.T) {
-	node := faults.NewNode(t)
+	node := scratchnode.NewNode(t)
 	path := node.Bind(node.HealthyFUSE(node.MountPoint()).Path, node.MountPoint())
 	m, err := mounttable.Of(unix.AT_FDCWD, path)
 	require.NoError(t, err)

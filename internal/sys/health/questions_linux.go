@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -35,7 +35,7 @@ func questionsFor(m *mounttable.Mount) questions {
 }
 
 var hasStatx = sync.OnceValue(func() bool {
-	return !kernel.Unavailable(unix.Statx(unix.AT_FDCWD, "/", unix.AT_STATX_DONT_SYNC, 0, new(unix.Statx_t)))
+	return !features.Unavailable(unix.Statx(unix.AT_FDCWD, "/", unix.AT_STATX_DONT_SYNC, 0, new(unix.Statx_t)))
 })
 
 // getattrOfFUSE tells a connection that has ended, which fails every request, from a server that passes on its backend's ENOTCONN.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -17,7 +17,7 @@ import (
 // Claimed reports whether a file system, in any namespace, or anything else has the block device at that node
 // for its own. It is the kernel's word. A device that has vanished is not claimed.
 func Claimed(node string) (bool, error) {
-	info, err := at.StatTarget(node)
+	info, err := dirfd.StatTarget(node)
 	if err != nil {
 		return false, err
 	}
@@ -26,7 +26,7 @@ func Claimed(node string) (bool, error) {
 	}
 	switch fd, err := unix.Open(node, unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); {
 	case err == nil:
-		at.Close(fd)
+		dirfd.Close(fd)
 		return false, nil
 	case errors.Is(err, unix.ENXIO), errors.Is(err, unix.ENODEV):
 		return false, nil
@@ -45,7 +45,7 @@ func OfDevice(device uint64) []report.Holder {
 	for _, t := range all {
 		fds, _ := numbersIn(t.dir + "/fd")
 		if slices.ContainsFunc(fds, func(fd int) bool {
-			info, err := at.StatTarget(t.dir + "/fd/" + strconv.Itoa(fd))
+			info, err := dirfd.StatTarget(t.dir + "/fd/" + strconv.Itoa(fd))
 			return err == nil && info.Type == unix.S_IFBLK && info.Rdev == device
 		}) {
 			found = append(found, t.holder("open device"))

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -69,7 +69,7 @@ func tasks() ([]task, error) {
 func isKernelThread(dir string) bool {
 	const flagsField, kernelThreadFlag = 6, 0x00200000
 	var buffer [256]byte
-	stat, _ := at.ReadHead(dir+"/stat", buffer[:]) // on failure it is scanned like any other
+	stat, _ := dirfd.ReadHead(dir+"/stat", buffer[:]) // on failure it is scanned like any other
 	// The fields that follow the command's name, which can itself hold any byte.
 	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 	if len(fields) <= flagsField+1 {

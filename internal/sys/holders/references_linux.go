@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -46,7 +46,7 @@ func (t task) links(wanted func(mounttable.Device) bool) references {
 		var r references
 		add := func(use, name string) {
 			link := t.dir + "/" + name
-			if id, err := at.TargetMountID(link); r.note(err) {
+			if id, err := dirfd.TargetMountID(link); r.note(err) {
 				r.found = append(r.found, reference{use: use, link: link, mountID: id})
 			}
 		}
@@ -82,11 +82,11 @@ func (t task) descriptors(limit int, wanted func(mountID int) bool) (r reference
 	var buffer [256]byte
 	for _, name := range names {
 		// Not statx on the link, which some network file systems pass on to their servers.
-		info, err := at.ReadHeadAt(fd, name, buffer[:])
+		info, err := dirfd.ReadHeadAt(fd, name, buffer[:])
 		if !r.note(err) {
 			continue
 		}
-		if id, err := at.MountIDIn(info); r.note(err) && wanted(id) {
+		if id, err := dirfd.MountIDIn(info); r.note(err) && wanted(id) {
 			r.found = append(r.found, reference{use: "open file", link: t.dir + "/fd/" + name, mountID: id})
 		}
 		r.opaque = cmp.Or(r.opaque, opaqueUse(info, t.dir+"/fdinfo/"+name))

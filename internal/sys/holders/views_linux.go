@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -24,7 +24,7 @@ type views struct {
 // view includes the root, because a process in a chroot sees only a part of its namespace.
 type view struct {
 	namespace string
-	root      at.Identity
+	root      dirfd.Identity
 	rootMount int
 }
 
@@ -76,8 +76,8 @@ func viewsBeside(own *mounttable.Table) (*views, error) {
 
 func viewOf(dir string) (view, error) {
 	namespace, namespaceErr := os.Readlink(dir + "/ns/mnt")
-	rootMount, mountErr := at.TargetMountID(dir + "/root")
-	root, rootErr := at.StatTarget(dir + "/root")
+	rootMount, mountErr := dirfd.TargetMountID(dir + "/root")
+	root, rootErr := dirfd.StatTarget(dir + "/root")
 	return view{namespace, root.Identity, rootMount}, cmp.Or(namespaceErr, mountErr, rootErr)
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // changesByPath lists the calls that change a file without a descriptor of it. openat does so by its flags.
@@ -26,7 +26,7 @@ func (t task) isBlockedWriting() bool {
 	threads, _ := numbersIn(threadsDir) // a failure shows when the process's descriptors are read
 	return slices.ContainsFunc(threads, func(thread int) bool {
 		var buffer [160]byte
-		state, _ := at.ReadHead(threadsDir+"/"+strconv.Itoa(thread)+"/syscall", buffer[:])
+		state, _ := dirfd.ReadHead(threadsDir+"/"+strconv.Itoa(thread)+"/syscall", buffer[:])
 		return isWriting(string(state))
 	})
 }

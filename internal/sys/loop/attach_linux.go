@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
 )
 
 const attachTries = 200
@@ -28,14 +28,14 @@ func (f File) Attach(ctx context.Context) (Device, error) {
 	if err != nil {
 		return Device{}, err
 	}
-	defer at.Close(backing)
+	defer dirfd.Close(backing)
 
 	const miscMajor, loopControlMinor = 10, 237
 	control, err := openNode("/dev/loop-control", unix.O_RDWR, unix.S_IFCHR, unix.Mkdev(miscMajor, loopControlMinor))
 	if err != nil {
-		return Device{}, kernel.ExplainPrivilege(err)
+		return Device{}, features.ExplainPrivilege(err)
 	}
-	defer at.Close(control)
+	defer dirfd.Close(control)
 
 	for try := range attachTries {
 		device := Device{Backing: f.Path}
@@ -59,10 +59,10 @@ func (d Device) configure(backing int, info *unix.LoopInfo64) error {
 	if err != nil {
 		return err
 	}
-	defer at.Close(fd)
-	if kernel.Try(kernel.LoopConfigure) {
+	defer dirfd.Close(fd)
+	if features.Try(features.LoopConfigure) {
 		err := unix.IoctlLoopConfigure(fd, &unix.LoopConfig{Fd: uint32(backing), Info: *info})
-		if !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOTTY) && !kernel.Unavailable(err) {
+		if !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOTTY) && !features.Unavailable(err) {
 			return err
 		}
 	}

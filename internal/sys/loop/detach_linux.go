@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -44,7 +44,7 @@ func (f File) Detach(ctx context.Context, match Match) error {
 func (f File) clear(match Match) (generation string, ours bool, err error) {
 	fd, err := match.open(unix.O_RDONLY)
 	if err == nil {
-		defer at.Close(fd)
+		defer dirfd.Close(fd)
 		if ours, err = f.stillOwns(fd, match); ours {
 			generation = match.generation()
 			err = unix.IoctlSetInt(fd, unix.LOOP_CLR_FD, 0)

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -21,27 +21,27 @@ type File struct {
 	stamp string
 }
 
-// Locate identifies the file at a path that has been through at.Clean. It follows symlinks, as losetup does.
+// Locate identifies the file at a path that has been through dirfd.Clean. It follows symlinks, as losetup does.
 func Locate(path string) (File, error) {
 	given := path
 	// EvalSymlinks alone would wait for a hung mount on the path.
-	if info, _ := at.Stat(unix.AT_FDCWD, path); info.Type == unix.S_IFLNK {
+	if info, _ := dirfd.Stat(unix.AT_FDCWD, path); info.Type == unix.S_IFLNK {
 		if target, err := filepath.EvalSymlinks(path); err == nil {
 			path = target
 		}
 	}
-	resolved, err := at.Resolve(path)
+	resolved, err := dirfd.Resolve(path)
 	if err != nil {
 		return File{}, err
 	}
-	dir, name := at.Split(resolved)
+	dir, name := dirfd.Split(resolved)
 	place, err := placeOf(dir)
 	return File{Path: resolved, given: given, stamp: stamp(place, name)}, err
 }
 
 // placeOf takes a resolved directory, which may be gone.
 func placeOf(dir string) (mounttable.Place, error) {
-	for existing := dir; ; existing, _ = at.Split(existing) {
+	for existing := dir; ; existing, _ = dirfd.Split(existing) {
 		m, err := mounttable.RecallAround(existing)
 		if err == nil {
 			return m.PlaceOf(dir), nil
@@ -125,8 +125,8 @@ func (f File) isAlias(d Device, status Status) bool {
 	if plugins < 0 || !strings.HasSuffix(d.Backing, f.Path[plugins:]) {
 		return false
 	}
-	dir, _ := at.Split(d.Backing)
-	if _, err := at.StatTarget(dir); err != nil {
+	dir, _ := dirfd.Split(d.Backing)
+	if _, err := dirfd.StatTarget(dir); err != nil {
 		// That root is another namespace's. The volume, the pod and the device's node all agree.
 		return errors.Is(err, unix.ENOENT) && status.isFile(f.Path)
 	}
@@ -135,6 +135,6 @@ func (f File) isAlias(d Device, status Status) bool {
 }
 
 func (s Status) isFile(path string) bool {
-	info, err := at.StatTarget(path)
+	info, err := dirfd.StatTarget(path)
 	return err == nil && info.Dev == s.Dev && info.Ino == s.Ino
 }

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // open opens the device. A container's /dev lacks the nodes of devices made after it started, so it makes one.
@@ -32,8 +32,8 @@ func openNode(path string, flags int, fileType uint32, number uint64) (int, erro
 	if err != nil {
 		return -1, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	if info, err := at.Stat(fd, ""); err != nil || info.Type != fileType || info.Rdev != number {
-		at.Close(fd)
+	if info, err := dirfd.Stat(fd, ""); err != nil || info.Type != fileType || info.Rdev != number {
+		dirfd.Close(fd)
 		return -1, fmt.Errorf("%s is not the node of device %d:%d", path, unix.Major(number), unix.Minor(number))
 	}
 	return fd, nil
@@ -66,7 +66,7 @@ func (d Device) Status(ctx context.Context) (Status, error) {
 		if err != nil {
 			return Status{}, err
 		}
-		defer at.Close(fd)
+		defer dirfd.Close(fd)
 		return statusOf(fd)
 	})
 }

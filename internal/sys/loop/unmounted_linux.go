@@ -3,7 +3,7 @@ package loop
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/holders"
 )
 
@@ -24,8 +24,8 @@ func (d Device) DetachOnceUnmounted() (afterUnmount func()) {
 	now, attached, err := look(d.Number)
 	same := err == nil && attached && now.Backing == d.Backing
 	return func() {
-		defer at.Close(fd)
-		if claimed, err := holders.Claimed(at.ProcPath(fd)); same && err == nil && !claimed {
+		defer dirfd.Close(fd)
+		if claimed, err := holders.Claimed(dirfd.ProcPath(fd)); same && err == nil && !claimed {
 			_ = unix.IoctlSetInt(fd, unix.LOOP_CLR_FD, 0)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // covers remembers, for each mount, the mount points that it keeps out of reach.
@@ -19,7 +19,7 @@ const coversRemembered = 256
 
 // MayCover reports whether the mount that holds dir may cover mounts at or under path, which lies under dir,
 // on directories other than those that it shows itself. Removing the path would leave those in the table.
-func MayCover(dir at.Dir, path string) (bool, error) {
+func MayCover(dir dirfd.Dir, path string) (bool, error) {
 	var points []string
 	var err error
 	if unique, ok := uniqueID(dir.FD, ""); ok {
@@ -37,7 +37,7 @@ func MayCover(dir at.Dir, path string) (bool, error) {
 		}
 		points, err = remembered(identity{table: table.number, id: dir.Mount}, func() ([]string, error) { return table.coveredBy(table.ByID(dir.Mount)), nil })
 	}
-	return slices.ContainsFunc(points, func(point string) bool { return at.Within(point, path) }), err
+	return slices.ContainsFunc(points, func(point string) bool { return dirfd.Within(point, path) }), err
 }
 
 // identity names one mount for good: by its unique ID, or where the kernel has none, by its ID in one reading of the table.

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // NoteMade is told that this process has just mounted a file system on target, other than by a bind.
@@ -13,11 +13,11 @@ import (
 func NoteMade(target string) {
 	m, known := askKernel(unix.AT_FDCWD, target)
 	if !known {
-		point, err := at.Follow(target)
+		point, err := dirfd.Follow(target)
 		if err != nil {
 			return
 		}
-		id, err := at.MountID(unix.AT_FDCWD, point)
+		id, err := dirfd.MountID(unix.AT_FDCWD, point)
 		if err != nil {
 			return
 		}
@@ -52,16 +52,16 @@ const mountsTried = 4
 
 // IsKnownBeside reports whether the kernel confirms a remembered mount of the disk, other than at or under the entry.
 // It reads no table, so false only means that none is known.
-func IsKnownBeside(e at.Entry, disk Device) bool {
+func IsKnownBeside(e dirfd.Entry, disk Device) bool {
 	isThere := func(m *Mount) bool {
-		if at.Within(m.Point, e.Path) {
+		if dirfd.Within(m.Point, e.Path) {
 			return false
 		}
 		now, err := identify(unix.AT_FDCWD, m.Point)
 		if err != nil || now.device == disk || !m.hasDevice(now.device) {
 			return err == nil && now.device == disk
 		}
-		id, err := at.MountID(unix.AT_FDCWD, m.Point) // on btrfs the number says too little
+		id, err := dirfd.MountID(unix.AT_FDCWD, m.Point) // on btrfs the number says too little
 		return err == nil && id == m.ID
 	}
 	if made := madeOf(disk); made != nil && isThere(made) {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -35,12 +35,12 @@ type Place struct {
 
 // Contains reports whether other is the place itself, or lies inside it.
 func (p Place) Contains(other Place) bool {
-	return p.Device == other.Device && at.Within(other.Path, p.Path)
+	return p.Device == other.Device && dirfd.Within(other.Path, p.Path)
 }
 
 // PlaceOf returns the place of a path that lies within the mount.
 func (m *Mount) PlaceOf(path string) Place {
-	return Place{Device: m.Device, Path: at.Join(m.Root, strings.TrimPrefix(path, m.Point))}
+	return Place{Device: m.Device, Path: dirfd.Join(m.Root, strings.TrimPrefix(path, m.Point))}
 }
 
 // Content returns the directory that the mount shows.

@@ -3,7 +3,7 @@ package mounttable
 import (
 	"slices"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // MountPoint is what a table says about one directory entry.
@@ -70,7 +70,7 @@ func uncovered(parent *Mount, children []*Mount) []*Mount {
 	for _, child := range children {
 		covered := false
 		for dir := child.Point; !covered && len(dir) > len(parent.Point); covered = points[dir] {
-			dir, _ = at.Split(dir)
+			dir, _ = dirfd.Split(dir)
 		}
 		if !covered {
 			found = append(found, child)

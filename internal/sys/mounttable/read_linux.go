@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/features"
 )
 
 // The tables of this process. /proc/self would show the main thread's namespace, which need not be ours.
@@ -110,7 +110,7 @@ func readOnce(path string) (text string, changed bool, err error) {
 
 var kernelSkipsLines = sync.OnceValue(func() bool {
 	var name unix.Utsname
-	if !kernel.Try(kernel.StableTable) || unix.Uname(&name) != nil {
+	if !features.Try(features.StableTable) || unix.Uname(&name) != nil {
 		return true
 	}
 	var major, minor int

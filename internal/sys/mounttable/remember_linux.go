@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // Bind is the type to give Remember for a bind.
@@ -24,11 +24,11 @@ var (
 // Remember calls mount, which mounts a file system of that type on target, and notes the result for Recall.
 // A failure to note it only costs a pass over the table later.
 func Remember(target, fstype string, mount func() error) error {
-	clean, err := at.Clean(target)
+	clean, err := dirfd.Clean(target)
 	if hasStatmount() || err != nil {
 		return mount()
 	}
-	e, err := at.Open(clean)
+	e, err := dirfd.Open(clean)
 	if err != nil {
 		return mount()
 	}
@@ -47,7 +47,7 @@ func Remember(target, fstype string, mount func() error) error {
 	return failure
 }
 
-func describe(e at.Entry, id int, fstype string) change {
+func describe(e dirfd.Entry, id int, fstype string) change {
 	if fstype != Bind && !slices.Contains(literalTypes, fstype) {
 		return change{}
 	}

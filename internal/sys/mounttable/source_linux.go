@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // This file is the one source of this process's own mounts. Read and Of say what is true now. Recall and its kin may
@@ -32,7 +32,7 @@ func Read() (*Table, error) {
 			// Without its errno, so that a missing /proc never reads as "the path is already gone".
 			return nil, fmt.Errorf("read the mount table (/proc must be mounted and readable): %s", err.Error())
 		}
-		rootID, err := at.MountID(unix.AT_FDCWD, "/")
+		rootID, err := dirfd.MountID(unix.AT_FDCWD, "/")
 		if err != nil {
 			return nil, err
 		}
@@ -56,7 +56,7 @@ func Of(dir int, name string) (*Mount, error) {
 	if m, ok := askKernel(dir, name); ok {
 		return m, nil
 	}
-	id, err := at.MountID(dir, name)
+	id, err := dirfd.MountID(dir, name)
 	if err != nil {
 		return nil, err
 	}
@@ -126,11 +126,11 @@ func lastSeen(id int) (c change, changed bool, table *Table) {
 
 // Recall is Of for the mount on an entry, without a pass over the table if that mount was made on the bare entry by this
 // process, or was last seen alone there. A mount that was made here may have a Root that is no path, and no Source.
-func Recall(e at.Entry) (*Mount, error) {
+func Recall(e dirfd.Entry) (*Mount, error) {
 	if m, ok := askKernel(e.Dir, e.Name); ok {
 		return m, nil
 	}
-	id, err := at.MountID(e.Dir, e.Name)
+	id, err := dirfd.MountID(e.Dir, e.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -154,7 +154,7 @@ func RecallAround(path string) (*Mount, error) {
 	if m, ok := askKernel(unix.AT_FDCWD, path); ok {
 		return m, nil
 	}
-	id, err := at.MountID(unix.AT_FDCWD, path)
+	id, err := dirfd.MountID(unix.AT_FDCWD, path)
 	if err != nil {
 		return nil, err
 	}
@@ -168,7 +168,7 @@ func RecallAround(path string) (*Mount, error) {
 // tableWith returns the last table if that has the mount in which name lies, at or above path, and otherwise a new one.
 func tableWith(id, dir int, name, path string) (*Table, error) {
 	if _, changed, table := lastSeen(id); !changed && table != nil {
-		if m := table.ByID(id); m != nil && at.Within(path, m.Point) {
+		if m := table.ByID(id); m != nil && dirfd.Within(path, m.Point) {
 			if _, ok := m.stillShows(dir, name); ok {
 				return table, nil
 			}
@@ -207,6 +207,6 @@ func (m *Mount) hasDevice(device Device) bool {
 func identify(dir int, name string) (fileID, error) {
 	// An empty mask is the only one that another user's FUSE mount answers.
 	var st unix.Statx_t
-	err := unix.Statx(dir, name, at.CachedOnly|unix.AT_SYMLINK_NOFOLLOW, 0, &st)
+	err := unix.Statx(dir, name, dirfd.CachedOnly|unix.AT_SYMLINK_NOFOLLOW, 0, &st)
 	return fileID{Device{Major: st.Dev_major, Minor: st.Dev_minor}, st.Ino}, err
 }

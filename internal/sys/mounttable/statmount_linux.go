@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
 )
 
 // askKernel describes the mount that name leads to, if the kernel can answer for one mount. It leaves the options and tags empty.
@@ -22,13 +22,13 @@ func uniqueID(dir int, name string) (uint64, bool) {
 	if !hasStatmount() {
 		return 0, false
 	}
-	return at.UniqueMountID(dir, name)
+	return dirfd.UniqueMountID(dir, name)
 }
 
 // Without a request, a kernel that has the call says EFAULT.
 var hasStatmount = sync.OnceValue(func() bool {
-	_, _, errno := unix.Syscall6(kernel.SysStatmount, 0, 0, 0, 0, 0, 0)
-	return kernel.Try(kernel.Statmount) && kernel.Try(kernel.Statx) && !kernel.Unavailable(errno)
+	_, _, errno := unix.Syscall6(features.SysStatmount, 0, 0, 0, 0, 0, 0)
+	return features.Try(features.Statmount) && features.Try(features.Statx) && !features.Unavailable(errno)
 })
 
 // mountRequest is the kernel's struct mnt_id_req. x/sys has no type for it.
@@ -74,7 +74,7 @@ func statmount(unique uint64) (*Mount, bool) {
 	request := mountRequest{size: uint32(unsafe.Sizeof(mountRequest{})), id: unique, param: askRequired | askSubtype | askSource}
 	answer := answers.Get().(*mountAnswer)
 	defer answers.Put(answer)
-	_, _, errno := unix.Syscall6(kernel.SysStatmount, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(answer)), unsafe.Sizeof(*answer), 0, 0, 0)
+	_, _, errno := unix.Syscall6(features.SysStatmount, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(answer)), unsafe.Sizeof(*answer), 0, 0, 0)
 	if errno != 0 || answer.mask&askRequired != askRequired {
 		return nil, false
 	}

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // Table is the mounts of one namespace at one moment, as a tree.
@@ -86,7 +86,7 @@ func (t *Table) Children(m *Mount) []*Mount { return t.children[m.ID] }
 // PlaceUnder returns the directory entry that m is mounted on. It reports false if m has no Parent.
 func (t *Table) PlaceUnder(m *Mount) (Place, bool) {
 	parent := t.Parent(m)
-	if parent == nil || !at.Within(m.Point, parent.Point) {
+	if parent == nil || !dirfd.Within(m.Point, parent.Point) {
 		return Place{}, false
 	}
 	return parent.PlaceOf(m.Point), true
@@ -131,7 +131,7 @@ func (t *Table) Subtrees(roots ...*Mount) []*Mount {
 func (t *Table) Under(path string) []*Mount {
 	var found []*Mount
 	for i := range t.Mounts {
-		if at.Within(t.Mounts[i].Point, path) {
+		if dirfd.Within(t.Mounts[i].Point, path) {
 			found = append(found, &t.Mounts[i])
 		}
 	}
@@ -162,7 +162,7 @@ func (t *Table) IsVisible(m *Mount) bool {
 	}
 	for _, passed := range t.lineage(m) {
 		for _, sibling := range t.children[passed.ParentID] {
-			if sibling.Point != passed.Point && at.Within(passed.Point, sibling.Point) {
+			if sibling.Point != passed.Point && dirfd.Within(passed.Point, sibling.Point) {
 				return false
 			}
 		}
@@ -183,7 +183,7 @@ func (t *Table) Covers(m *Mount) []*Mount {
 	}
 	for _, passed := range slices.Backward(t.lineage(m)) {
 		over := slices.DeleteFunc(slices.Clone(t.children[passed.ParentID]), func(sibling *Mount) bool {
-			return sibling.Point == passed.Point || !at.Within(passed.Point, sibling.Point)
+			return sibling.Point == passed.Point || !dirfd.Within(passed.Point, sibling.Point)
 		})
 		slices.SortFunc(over, func(a, b *Mount) int { return len(a.Point) - len(b.Point) })
 		for _, sibling := range over {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // Watch calls changed soon after each change to this process's table, until ctx ends. Several changes may share a call.
@@ -18,13 +18,13 @@ func Watch(ctx context.Context, changed func()) error {
 	}
 	var stop [2]int
 	if err := unix.Pipe2(stop[:], unix.O_CLOEXEC); err != nil {
-		at.Close(table)
+		dirfd.Close(table)
 		return fmt.Errorf("watch %s: %w", OwnInfo, err)
 	}
-	context.AfterFunc(ctx, func() { at.Close(stop[1]) })
+	context.AfterFunc(ctx, func() { dirfd.Close(stop[1]) })
 	go func() {
-		defer at.Close(table)
-		defer at.Close(stop[0])
+		defer dirfd.Close(table)
+		defer dirfd.Close(stop[0])
 		// The poll itself takes the event, so the file is never read.
 		files := []unix.PollFd{{Fd: int32(table), Events: unix.POLLPRI}, {Fd: int32(stop[0])}}
 		for ctx.Err() == nil {

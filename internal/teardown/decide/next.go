@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -116,7 +116,7 @@ func (s *situation) readTable() Step {
 // reaches nobody else, whatever has changed since. Any other step needs the table as it is now.
 func (s *situation) evictOnRecalledFacts() Step {
 	isLastOfItsDisk := func(m *mounttable.Mount) bool {
-		return s.isDisk(m) && !slices.ContainsFunc(s.Point.Table.Of(m.Device), func(other *mounttable.Mount) bool { return !at.Within(other.Point, s.Volume) })
+		return s.isDisk(m) && !slices.ContainsFunc(s.Point.Table.Of(m.Device), func(other *mounttable.Mount) bool { return !dirfd.Within(other.Point, s.Volume) })
 	}
 	// Only a plain unmount takes the copies of a repeated layer off its source.
 	if s.Point.Top() != nil && !slices.ContainsFunc(s.Point.Mounts, s.isRepeat) && !slices.ContainsFunc(s.Point.Mounts, isLastOfItsDisk) {

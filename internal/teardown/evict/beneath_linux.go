@@ -6,17 +6,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
 // Uncovered returns the same entry in a private view of its directory, in which nothing is mounted on it.
 // That shows the files that lie beneath its mounts. The caller closes the result.
-func Uncovered(e at.Entry) (at.Entry, error) {
+func Uncovered(e dirfd.Entry) (dirfd.Entry, error) {
 	view := e
 	var err error
-	if kernel.Try(kernel.OpenTree) {
+	if features.Try(features.OpenTree) {
 		// A clone that is not recursive has none of the directory's mounts.
 		view.Dir, err = unix.OpenTree(e.Dir, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
 		if err == nil {
@@ -28,12 +28,12 @@ func Uncovered(e at.Entry) (at.Entry, error) {
 		return err
 	})
 	if err != nil {
-		return at.Entry{}, fmt.Errorf("look beneath the mount: %w", err)
+		return dirfd.Entry{}, fmt.Errorf("look beneath the mount: %w", err)
 	}
 	return view, nil
 }
 
-func uncoverInNewNamespace(e at.Entry) (int, error) {
+func uncoverInNewNamespace(e dirfd.Entry) (int, error) {
 	// unshare moves the working directory to the new namespace's copy of its mount, and no descriptor.
 	if err := unix.Fchdir(e.Dir); err != nil {
 		return -1, err
@@ -45,7 +45,7 @@ func uncoverInNewNamespace(e at.Entry) (int, error) {
 		return -1, err
 	}
 	// A directory outside our root, or in another namespace, is on a mount that isolate did not reach.
-	id, idErr := at.MountID(unix.AT_FDCWD, ".")
+	id, idErr := dirfd.MountID(unix.AT_FDCWD, ".")
 	mounts, err := mounttable.ReadFile(mounttable.OwnInfo)
 	if err = errors.Join(idErr, err); err != nil {
 		return -1, err

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -30,7 +30,7 @@ func OpenCovered(table *mounttable.Table, m *mounttable.Mount) (fd int, err erro
 			return err
 		}
 		if !m.IsFileSystemOf(fd) {
-			at.Close(fd)
+			dirfd.Close(fd)
 			return errors.New("another mount is there now")
 		}
 		return nil

@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // Remove evicts the mounts on the entry, and removes it. Files beneath the mounts give ENOTEMPTY.
 // The entry must not lie inside somebody else's mount: that would remove their directory and their mount.
-func Remove(e at.Entry) error {
+func Remove(e dirfd.Entry) error {
 	if !Enabled() {
 		return errors.New("eviction is off (UNSTICK_EVICT=off)")
 	}
@@ -34,6 +34,6 @@ func Remove(e at.Entry) error {
 }
 
 // Rename gives a mount point another name in its directory. The mounts go with it.
-func Rename(e at.Entry, name string) error {
+func Rename(e dirfd.Entry, name string) error {
 	return inEmptyNamespace(func() error { return unix.Renameat(e.Dir, e.Name, e.Dir, name) })
 }

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // UnmountLowest takes the lowest layer from under the stack on an entry, in every view of its shared directory.
@@ -16,7 +16,7 @@ import (
 //
 // No path leads to a covered layer, so it makes one, in a namespace of its own. A recursive bind leaves out what is
 // unbindable, so each bind of the directory can have one layer fewer than the last, and is still a peer of the real one.
-func UnmountLowest(e at.Entry, flags int) error {
+func UnmountLowest(e dirfd.Entry, flags int) error {
 	return onSpareThread(func() error {
 		// unshare moves the working directory to the new namespace's copy of its mount, and no descriptor.
 		if err := unix.Fchdir(e.Dir); err != nil {

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -45,7 +45,7 @@ var empty struct {
 func inEmptyNamespace(work func() error) error {
 	return onSpareThread(func() error {
 		if err := enterEmptyNamespace(); err != nil {
-			return kernel.ExplainPrivilege(err)
+			return features.ExplainPrivilege(err)
 		}
 		return work()
 	})
@@ -75,7 +75,7 @@ func enterEmptyNamespace() error {
 		empty.fd, empty.made = fd, true
 		return nil
 	}
-	at.Close(fd)
+	dirfd.Close(fd)
 	return err
 }
 

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -23,7 +23,7 @@ import (
 type Options struct {
 	// Unmount is given each mount point, from several goroutines. It returns nil if it removed the entry,
 	// and report.ErrNotEmpty if it only removed the mounts, so that the walk goes on beneath them.
-	Unmount func(at.Entry) error
+	Unmount func(dirfd.Entry) error
 	*Progress
 }
 
@@ -44,7 +44,7 @@ const (
 )
 
 // Remove deletes the entry and all that is under it. What it cannot remove it reports, after removing the rest.
-func Remove(ctx context.Context, top at.Entry, options Options) error {
+func Remove(ctx context.Context, top dirfd.Entry, options Options) error {
 	d := &deletion{ctx: ctx, top: top, Options: options, stuck: map[string]error{}, spareWorkers: make(chan struct{}, min(runtime.GOMAXPROCS(0), maxWorkers))}
 	idle := 0
 	for range maxRounds {
@@ -75,7 +75,7 @@ func Remove(ctx context.Context, top at.Entry, options Options) error {
 type deletion struct {
 	Options
 	ctx          context.Context
-	top          at.Entry
+	top          dirfd.Entry
 	spareWorkers chan struct{}
 	// caught is a spare worker's panic.
 	caught atomic.Pointer[deadline.Panic]
@@ -102,7 +102,7 @@ const (
 	enter
 )
 
-func (d *deletion) unmount(e at.Entry) outcome {
+func (d *deletion) unmount(e dirfd.Entry) outcome {
 	d.mu.Lock()
 	err := d.stuck[e.Path]
 	d.mu.Unlock()

@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
 // level is a directory on the way from the top to where a walker is.
 type level struct {
 	name     string
-	identity at.Identity
+	identity dirfd.Identity
 	// fd is closed unless the level is near, or a checkpoint.
 	fd int
 	// subdirs were listed and not yet entered. resume is where the listing goes on, unless it has ended.
@@ -49,7 +49,7 @@ func (t *trail) dir() int {
 	return t.here().fd
 }
 
-func (t *trail) push(name string, fd int, identity at.Identity) {
+func (t *trail) push(name string, fd int, identity dirfd.Identity) {
 	t.levels = append(t.levels, level{name: name, identity: identity, fd: fd})
 	t.thin(t.depth())
 }
@@ -65,7 +65,7 @@ func (t *trail) thin(depth int) {
 
 func (l *level) close() {
 	if l.fd != closed {
-		at.Close(l.fd)
+		dirfd.Close(l.fd)
 		l.fd = closed
 	}
 }
@@ -102,16 +102,16 @@ func (t *trail) reopen() error {
 	return nil
 }
 
-func openSame(dir int, path string, identity at.Identity) (int, error) {
-	fd, err := at.OpenDir(dir, path)
+func openSame(dir int, path string, identity dirfd.Identity) (int, error) {
+	fd, err := dirfd.OpenDir(dir, path)
 	if errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		return closed, errMoved
 	}
 	if err != nil {
 		return closed, err
 	}
-	if info, err := at.Stat(fd, ""); err != nil || info.Identity != identity {
-		at.Close(fd)
+	if info, err := dirfd.Stat(fd, ""); err != nil || info.Identity != identity {
+		dirfd.Close(fd)
 		return closed, errMoved
 	}
 	return fd, nil
@@ -122,7 +122,7 @@ func openSame(dir int, path string, identity at.Identity) (int, error) {
 const checkedDepth = 32
 
 // checkInside returns errMoved if the current directory is no longer where the walk found it.
-func (t *trail) checkInside(top at.Entry) error {
+func (t *trail) checkInside(top dirfd.Entry) error {
 	up := len(t.levels) - 1
 	if up > checkedDepth {
 		return nil
@@ -132,21 +132,21 @@ func (t *trail) checkInside(top at.Entry) error {
 		if err != nil {
 			return err
 		}
-		at.Close(fd)
+		dirfd.Close(fd)
 	}
-	if info, err := at.Stat(top.Dir, top.Name); err != nil || info.Identity != t.levels[0].identity {
+	if info, err := dirfd.Stat(top.Dir, top.Name); err != nil || info.Identity != t.levels[0].identity {
 		return errMoved
 	}
 	return nil
 }
 
 // entry describes a name in the current directory. Paths are built only here, for mounts and for errors.
-func (t *trail) entry(top at.Entry, name string) at.Entry {
-	parent, _ := at.Split(top.Path)
+func (t *trail) entry(top dirfd.Entry, name string) dirfd.Entry {
+	parent, _ := dirfd.Split(top.Path)
 	names := make([]string, 0, len(t.levels)+1)
 	for _, l := range t.levels {
 		names = append(names, l.name)
 	}
 	names = slices.DeleteFunc(append(names, name), func(name string) bool { return name == "" })
-	return at.Entry{Dir: t.dir(), Name: name, Path: at.Join(parent, strings.Join(names, "/")), DirMount: top.DirMount}
+	return dirfd.Entry{Dir: t.dir(), Name: name, Path: dirfd.Join(parent, strings.Join(names, "/")), DirMount: top.DirMount}
 }

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -75,12 +75,12 @@ func (w *walker) failAt(op, name string, err error) {
 
 // descend makes name the current directory and returns enter, or else deals with the entry where it is.
 func (w *walker) descend(name string) outcome {
-	fd, err := at.OpenDir(w.dir(), name)
+	fd, err := dirfd.OpenDir(w.dir(), name)
 	if errors.Is(err, unix.EXDEV) {
 		if result := w.unmount(w.entry(w.top, name)); result != enter {
 			return result
 		}
-		if fd, err = at.OpenDir(w.dir(), name); errors.Is(err, unix.EXDEV) {
+		if fd, err = dirfd.OpenDir(w.dir(), name); errors.Is(err, unix.EXDEV) {
 			return kept // mounted again; the next round sees it
 		}
 	}
@@ -100,9 +100,9 @@ func (w *walker) descend(name string) outcome {
 		w.failAt("open", name, err)
 		return kept
 	}
-	info, err := at.Stat(fd, "")
+	info, err := dirfd.Stat(fd, "")
 	if err != nil {
-		at.Close(fd)
+		dirfd.Close(fd)
 		w.failAt("stat", name, err)
 		return kept
 	}
@@ -142,7 +142,7 @@ func (w *walker) removeBatch() error {
 
 // unlink tries instead of checking first. A mount point cannot be unlinked, and says so with EBUSY.
 func (w *walker) unlink(name string, flags int) outcome {
-	err := at.Unlink(w.dir(), name, flags)
+	err := dirfd.Unlink(w.dir(), name, flags)
 	switch {
 	case err == nil:
 		w.Removed.Add(1)
@@ -174,7 +174,7 @@ func (w *walker) handOver(name string) bool {
 	default:
 		return false
 	}
-	dir, err := at.Dup(w.dir())
+	dir, err := dirfd.Dup(w.dir())
 	if err != nil {
 		<-w.spareWorkers
 		return false
@@ -187,7 +187,7 @@ func (w *walker) handOver(name string) bool {
 	go func() {
 		defer workers.Done()
 		defer func() { <-worker.spareWorkers }()
-		defer at.Close(dir)
+		defer dirfd.Close(dir)
 		if caught := deadline.Catch(func() { worker.remove(name) }); caught != nil {
 			worker.caught.Store(caught)
 		}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/evict"
@@ -54,23 +54,23 @@ func (r *removal) clearBeneath(ctx context.Context) error {
 }
 
 // removeBeneath removes the mount point at a path inside base, which starts with a slash, and its empty parents.
-func (r *removal) removeBeneath(ctx context.Context, base at.Entry, inside string) error {
+func (r *removal) removeBeneath(ctx context.Context, base dirfd.Entry, inside string) error {
 	for current := inside; current != "/"; current = path.Dir(current) {
-		dir, name := at.Split(current)
-		fd, err := at.OpenDir(base.Dir, at.Join(base.Name, dir))
+		dir, name := dirfd.Split(current)
+		fd, err := dirfd.OpenDir(base.Dir, dirfd.Join(base.Name, dir))
 		if err != nil && current == inside {
 			return report.ErrNotEmpty // another mount covers the way, and has its own turn
 		}
 		if err != nil {
 			return nil //nolint:nilerr // the mount is gone, and the next step reports what is left
 		}
-		e := at.Entry{Dir: fd, Name: name, Path: at.Join(base.Path, current), DirMount: base.DirMount}
+		e := dirfd.Entry{Dir: fd, Name: name, Path: dirfd.Join(base.Path, current), DirMount: base.DirMount}
 		if current == inside {
 			nested := newRemoval(e, e.Path, r.forInside())
 			nested.facts.IsVolume, nested.policy.Covered = true, true
 			err = nested.run(ctx)
 		} else {
-			_ = at.Unlink(fd, name, unix.AT_REMOVEDIR) // one that holds files stays, and the next step says so
+			_ = dirfd.Unlink(fd, name, unix.AT_REMOVEDIR) // one that holds files stays, and the next step says so
 		}
 		e.Close()
 		if err != nil {
@@ -82,13 +82,13 @@ func (r *removal) removeBeneath(ctx context.Context, base at.Entry, inside strin
 
 // removeEmptyDirectories empties a directory that holds only directories. One file keeps them all,
 // since a program may need the empty ones beside it.
-func removeEmptyDirectories(e at.Entry) error {
+func removeEmptyDirectories(e dirfd.Entry) error {
 	removed := false
-	err := eachBeneath(e, deepestEmptyTree, func(at.Entry) error { return nil })
+	err := eachBeneath(e, deepestEmptyTree, func(dirfd.Entry) error { return nil })
 	if err == nil {
-		err = eachBeneath(e, deepestEmptyTree, func(empty at.Entry) error {
+		err = eachBeneath(e, deepestEmptyTree, func(empty dirfd.Entry) error {
 			removed = true
-			return at.Unlink(empty.Dir, empty.Name, unix.AT_REMOVEDIR)
+			return dirfd.Unlink(empty.Dir, empty.Name, unix.AT_REMOVEDIR)
 		})
 	}
 	if err != nil || !removed {
@@ -101,7 +101,7 @@ func removeEmptyDirectories(e at.Entry) error {
 const deepestEmptyTree = 256
 
 // eachBeneath visits all that lies in a directory, innermost first, and fails at anything that is no directory.
-func eachBeneath(e at.Entry, levels int, visit func(at.Entry) error) error {
+func eachBeneath(e dirfd.Entry, levels int, visit func(dirfd.Entry) error) error {
 	if levels == 0 {
 		return unix.ELOOP
 	}

@@ -8,16 +8,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // withEntry runs work on the entry at path, if its directory exists, and confirms the outcome.
-func withEntry(ctx context.Context, path string, options Options, work func(at.Entry, Options) error) error {
-	e, err := at.Open(path)
+func withEntry(ctx context.Context, path string, options Options, work func(dirfd.Entry, Options) error) error {
+	e, err := dirfd.Open(path)
 	if errors.Is(err, unix.ENOENT) {
-		resolved, err := at.Resolve(path)
+		resolved, err := dirfd.Resolve(path)
 		if err != nil {
 			return err
 		}
@@ -34,7 +34,7 @@ func withEntry(ctx context.Context, path string, options Options, work func(at.E
 // confirmed runs work on the entry. Success and report.ErrNotEmpty both promise that no mount is left,
 // and the entry's removal proves nothing about those on a file system that is covered.
 // Success also promises that the disks are free.
-func confirmed(ctx context.Context, e at.Entry, options Options, work func(at.Entry, Options) error) error {
+func confirmed(ctx context.Context, e dirfd.Entry, options Options, work func(dirfd.Entry, Options) error) error {
 	options.releases = &releases{top: e}
 	defer options.releases.end()
 	err := work(e, options)
@@ -44,13 +44,13 @@ func confirmed(ctx context.Context, e at.Entry, options Options, work func(at.En
 	if err != nil && !errors.Is(err, report.ErrNotEmpty) {
 		return err
 	}
-	return cmp.Or(ConfirmUncovered(at.Dir{FD: e.Dir, Mount: e.DirMount}, e.Path), err)
+	return cmp.Or(ConfirmUncovered(dirfd.Dir{FD: e.Dir, Mount: e.DirMount}, e.Path), err)
 }
 
 // ConfirmGone checks a path that does not exist. It may only seem so, because another file system was mounted
 // over an ancestor.
 func ConfirmGone(path string) error {
-	dir, resolved, err := at.Nearest(path)
+	dir, resolved, err := dirfd.Nearest(path)
 	if err != nil {
 		return err
 	}
@@ -59,8 +59,8 @@ func ConfirmGone(path string) error {
 }
 
 // ConfirmUncovered fails if a mount at or under path, which lies under dir, is on a file system that is covered.
-func ConfirmUncovered(dir at.Dir, path string) error {
-	if root, err := at.MountID(unix.AT_FDCWD, "/"); err == nil && root == dir.Mount {
+func ConfirmUncovered(dir dirfd.Dir, path string) error {
+	if root, err := dirfd.MountID(unix.AT_FDCWD, "/"); err == nil && root == dir.Mount {
 		return nil // no ancestor is a mount point
 	}
 	if may, err := mounttable.MayCover(dir, path); !may {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
@@ -45,7 +45,7 @@ var bootID = sync.OnceValue(func() string { return readAttribute("/proc/sys/kern
 // readAttribute returns "" for a file that the kernel lacks.
 func readAttribute(path string) string {
 	var buffer [64]byte
-	text, _ := at.ReadHead(path, buffer[:])
+	text, _ := dirfd.ReadHead(path, buffer[:])
 	return strings.TrimSpace(string(text))
 }
 
@@ -81,7 +81,7 @@ func deviceAt(node string, fileSystem uint64) (uint64, bool) {
 	if !filepath.IsAbs(node) {
 		return 0, false
 	}
-	info, err := at.StatTarget(node)
+	info, err := dirfd.StatTarget(node)
 	return info.Rdev, err == nil && info.Type == unix.S_IFBLK && (unix.Major(fileSystem) == 0 || info.Rdev == fileSystem)
 }
 
@@ -105,18 +105,18 @@ func (n diskNote) isSameDisk() bool {
 }
 
 // The notes of an entry are an attribute of its directory. The entry itself is covered by its mounts, and is removed.
-func noteAttribute(e at.Entry) string {
+func noteAttribute(e dirfd.Entry) string {
 	digest := digestOf(e)
 	return "trusted.unstick.disks." + hex.EncodeToString(digest[:8])
 }
 
-func digestOf(e at.Entry) [sha256.Size]byte { return sha256.Sum256([]byte(e.Name)) }
+func digestOf(e dirfd.Entry) [sha256.Size]byte { return sha256.Sum256([]byte(e.Name)) }
 
 // readNotes finds none where the directory has no attributes, or has one that is not ours to read.
-func readNotes(e at.Entry) (notes []diskNote) {
-	dir, name := at.ProcPath(e.Dir), noteAttribute(e)
+func readNotes(e dirfd.Entry) (notes []diskNote) {
+	dir, name := dirfd.ProcPath(e.Dir), noteAttribute(e)
 	// Nearly always there is none, and the plain path says so sooner than the one through /proc.
-	if plain, _ := at.Split(e.Path); hasNoAttribute(plain, name) {
+	if plain, _ := dirfd.Split(e.Path); hasNoAttribute(plain, name) {
 		return nil
 	}
 	for {
@@ -142,10 +142,10 @@ func hasNoAttribute(path, name string) bool {
 
 // writeNotes must not keep a volume mounted on a disk that is full or read-only. The call then goes by its own
 // memory, and its retry does as stock does.
-func writeNotes(e at.Entry, notes []diskNote) {
+func writeNotes(e dirfd.Entry, notes []diskNote) {
 	if len(notes) == 0 {
-		_ = unix.Removexattr(at.ProcPath(e.Dir), noteAttribute(e))
+		_ = unix.Removexattr(dirfd.ProcPath(e.Dir), noteAttribute(e))
 	} else if value, err := json.Marshal(notes); err == nil {
-		_ = unix.Setxattr(at.ProcPath(e.Dir), noteAttribute(e), value, 0)
+		_ = unix.Setxattr(dirfd.ProcPath(e.Dir), noteAttribute(e), value, 0)
 	}
 }

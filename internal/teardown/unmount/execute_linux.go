@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
@@ -25,7 +25,7 @@ import (
 // removal is one call's work on one mount point. It takes the steps that decide.Next gives it, and notes what came of them.
 type removal struct {
 	Options
-	entry at.Entry
+	entry dirfd.Entry
 	// given is the caller's spelling of the path, which is what their mounter expects to see.
 	given   string
 	flushes *flushes
@@ -41,7 +41,7 @@ type removal struct {
 	hasReadTable, lockedOut bool
 }
 
-func newRemoval(e at.Entry, given string, options Options) *removal {
+func newRemoval(e dirfd.Entry, given string, options Options) *removal {
 	options.volume = cmp.Or(options.volume, e.Path)
 	return &removal{
 		Options: options, entry: e, given: given, flushes: &flushing,

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -60,7 +60,7 @@ func (f *flushes) under(path string) *flush {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for entry := range f.running {
-		if at.Within(entry.resolved, path) || at.Within(entry.given, path) {
+		if dirfd.Within(entry.resolved, path) || dirfd.Within(entry.given, path) {
 			return entry
 		}
 	}

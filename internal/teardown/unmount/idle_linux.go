@@ -6,19 +6,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/teardown/decide"
 )
 
 // markIfIdle gives EBUSY for a mount that has a child or a user, and EAGAIN for any other, which it only marks.
 // A second call would unmount a marked mount, so each must follow a look at the mount, which takes the mark off.
-func markIfIdle(e at.Entry) error {
+func markIfIdle(e dirfd.Entry) error {
 	return unix.Unmount(e.ProcPath(), unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW)
 }
 
 // isIdle is for the lowest layer, which another caller's mark may unmount without harm.
-func isIdle(e at.Entry) bool { return errors.Is(markIfIdle(e), unix.EAGAIN) }
+func isIdle(e dirfd.Entry) bool { return errors.Is(markIfIdle(e), unix.EAGAIN) }
 
 func (r *removal) askIfBusy(ctx context.Context, targets []decide.Target) {
 	if r.facts.Uses == nil {
@@ -43,7 +43,7 @@ func (r *removal) useOf(m *mounttable.Mount) decide.Use {
 		return decide.CouldNotAsk
 	}
 	defer closeEntry()
-	if id, err := at.MountID(e.Dir, e.Name); err != nil || id != m.ID {
+	if id, err := dirfd.MountID(e.Dir, e.Name); err != nil || id != m.ID {
 		return decide.CouldNotAsk
 	}
 	defer isOnTop(e, m) // for the look, so that no mark stays

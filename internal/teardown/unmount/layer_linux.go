@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -24,17 +24,17 @@ func Layer(ctx context.Context, path string, options Options) error {
 	ctx, cancel := deadline.Default(ctx, deadline.Unmount+options.ForceAfter)
 	defer cancel()
 	_, err := layerRemovals.Do(ctx, path, func() (struct{}, error) {
-		resolved, err := at.Follow(path)
+		resolved, err := dirfd.Follow(path)
 		if errors.Is(err, unix.ESTALE) {
 			resolved, err = path, nil // the mount itself gave that, so the path is no symlink
 		}
 		if err == nil {
-			resolved, err = at.Clean(resolved)
+			resolved, err = dirfd.Clean(resolved)
 		}
 		if err != nil {
 			return struct{}{}, err
 		}
-		e, err := at.Open(resolved)
+		e, err := dirfd.Open(resolved)
 		if err != nil {
 			return struct{}{}, err
 		}

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
@@ -74,7 +74,7 @@ func (r *removal) readTable() error {
 	if m := table.ByID(r.top); m != nil && r.facts.Entry == decide.Mounted {
 		path = m.Point // ours is stale if an ancestor has been renamed
 	}
-	if dirMount == nil || !at.Within(path, dirMount.Point) {
+	if dirMount == nil || !dirfd.Within(path, dirMount.Point) {
 		return nil
 	}
 	point := table.MountPoint(dirMount, path)

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/loop"
 	"github.com/unstick/unstick/internal/sys/mounttable"
@@ -20,7 +20,7 @@ func loopHolds(ctx context.Context, point *mounttable.MountPoint) []holders.Hold
 	for _, device := range devices {
 		var deepest *mounttable.Mount
 		for _, m := range point.Mounts {
-			if at.Within(device.Backing, m.Point) && (deepest == nil || len(m.Point) >= len(deepest.Point)) {
+			if dirfd.Within(device.Backing, m.Point) && (deepest == nil || len(m.Point) >= len(deepest.Point)) {
 				deepest = m
 			}
 		}
@@ -60,7 +60,7 @@ func (r *removal) ownLoops(mounts ...*mounttable.Mount) (release func()) {
 			continue
 		}
 		seen = append(seen, m.Device)
-		if device, found := loop.WithNumber(m.Device.Major, m.Device.Minor); at.Within(device.Backing, r.volume) && found {
+		if device, found := loop.WithNumber(m.Device.Major, m.Device.Minor); dirfd.Within(device.Backing, r.volume) && found {
 			releases = append(releases, device.DetachOnceUnmounted())
 		}
 	}

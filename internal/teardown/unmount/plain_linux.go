@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/sys/kernel"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/teardown/decide"
 	"github.com/unstick/unstick/internal/teardown/evict"
@@ -58,21 +58,21 @@ func (r *removal) unmountOne(ctx context.Context, t decide.Target, flags int) re
 	case errors.Is(err, unix.EBUSY):
 		return refused(decide.Kernel, err)
 	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES), errors.Is(err, unix.ENOSYS):
-		return result{fatal: kernel.ExplainPrivilege(err)}
+		return result{fatal: features.ExplainPrivilege(err)}
 	case !isOnTop(e, t.Mount):
 		return result{}
-	case errors.Is(err, unix.EINVAL) && kernel.InUserNamespace():
+	case errors.Is(err, unix.EINVAL) && features.InUserNamespace():
 		return result{fatal: fmt.Errorf("%s: %w: %w", t.Mount, err, errLockedMount)}
 	}
 	return refused(decide.Nobody, err)
 }
 
-func isOnTop(e at.Entry, m *mounttable.Mount) bool {
-	id, err := at.MountID(e.Dir, e.Name)
+func isOnTop(e dirfd.Entry, m *mounttable.Mount) bool {
+	id, err := dirfd.MountID(e.Dir, e.Name)
 	return id == m.ID || err != nil && !errors.Is(err, unix.ENOENT)
 }
 
-func (r *removal) entryOf(m *mounttable.Mount) (e at.Entry, closeEntry func(), err error) {
+func (r *removal) entryOf(m *mounttable.Mount) (e dirfd.Entry, closeEntry func(), err error) {
 	if m.ID == r.top {
 		return r.entry, func() {}, nil
 	}
@@ -82,21 +82,21 @@ func (r *removal) entryOf(m *mounttable.Mount) (e at.Entry, closeEntry func(), e
 
 // descendTo opens the directory of a mount inside the top layer. The way leads through other people's
 // file systems, so it follows no symlink.
-func (r *removal) descendTo(m *mounttable.Mount) (at.Entry, error) {
+func (r *removal) descendTo(m *mounttable.Mount) (dirfd.Entry, error) {
 	inside, ok := strings.CutPrefix(m.Point, r.facts.Point.Top().Point+"/")
 	if !ok {
-		return at.Entry{}, errCovered
+		return dirfd.Entry{}, errCovered
 	}
-	dir, name := at.Split("/" + r.entry.Name + "/" + inside)
-	fd, err := at.Descend(r.entry.Dir, dir[1:], at.StepInto)
+	dir, name := dirfd.Split("/" + r.entry.Name + "/" + inside)
+	fd, err := dirfd.Descend(r.entry.Dir, dir[1:], dirfd.StepInto)
 	if err != nil {
-		return at.Entry{}, errCovered
+		return dirfd.Entry{}, errCovered
 	}
-	if id, err := at.MountID(fd, name); err != nil || id != m.ID {
-		at.Close(fd)
-		return at.Entry{}, errCovered
+	if id, err := dirfd.MountID(fd, name); err != nil || id != m.ID {
+		dirfd.Close(fd)
+		return dirfd.Entry{}, errCovered
 	}
-	return at.Entry{Dir: fd, Name: name, Path: m.Point}, nil
+	return dirfd.Entry{Dir: fd, Name: name, Path: m.Point}, nil
 }
 
 func (r *removal) fromBeneath(lowest *mounttable.Mount, flags int) result {
@@ -145,8 +145,8 @@ func (r *removal) delegated(ctx context.Context, m *mounttable.Mount) result {
 		return result{fatal: fmt.Errorf("the mounter reported success, and %s is still mounted", m)}
 	case limited.Err() != nil:
 		return refused(decide.Mounter, fmt.Errorf("the mounter has not returned: %w", err))
-	case !kernel.MayMount():
-		return result{fatal: kernel.ExplainPrivilege(err)}
+	case !features.MayMount():
+		return result{fatal: features.ExplainPrivilege(err)}
 	}
 	return refused(decide.Mounter, err)
 }
@@ -156,20 +156,20 @@ const lockPatience = time.Second
 // lockDirectory keeps two callers, in any processes, from both deciding on one layer: the second would take the layer
 // beneath it, which nobody has checked. Any program can hold that lock, so a removal waits for it only once.
 func (r *removal) lockDirectory(ctx context.Context) (unlock func(), locked bool) {
-	fd, err := at.OpenDir(r.entry.Dir, ".")
+	fd, err := dirfd.OpenDir(r.entry.Dir, ".")
 	if err != nil {
 		return func() {}, false
 	}
 	var backoff deadline.Backoff
 	for errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
 		if r.lockedOut = r.lockedOut || !backoff.Wait(ctx, lockPatience); r.lockedOut {
-			at.Close(fd)
+			dirfd.Close(fd)
 			return func() {}, false
 		}
 	}
 	// A file system without locks goes without. The unlock is explicit, since a fork may share the descriptor.
 	return func() {
 		_ = unix.Flock(fd, unix.LOCK_UN)
-		at.Close(fd)
+		dirfd.Close(fd)
 	}, true
 }

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -25,7 +25,7 @@ import (
 // that no table lists is held. The caller is about to detach it. A nil value follows nothing.
 type releases struct {
 	mu  sync.Mutex
-	top at.Entry
+	top dirfd.Entry
 	// ended says that top's descriptor may be closed. Work that was abandoned can outlive the call.
 	ended bool
 	// notes are what is on the disk, once loaded is set.
@@ -77,7 +77,7 @@ func (l *releases) add(m *mounttable.Mount, isLast bool) bool {
 	if !found {
 		return false
 	}
-	info, err := at.Stat(l.top.Dir, l.top.Name)
+	info, err := dirfd.Stat(l.top.Dir, l.top.Name)
 	note.OnFile = err == nil && info.Type != unix.S_IFDIR
 	note.Last = isLast || mounttable.MadeHere(m) || m.Root == "/" && layout.IsStagedAt(m.Point)
 	l.load()
@@ -105,7 +105,7 @@ func (l *releases) flushLock(kind int16) *unix.Flock_t {
 }
 
 func (l *releases) markFlushing() (end func()) {
-	fd, err := at.OpenDir(l.top.Dir, ".")
+	fd, err := dirfd.OpenDir(l.top.Dir, ".")
 	if err != nil {
 		return func() {}
 	}
@@ -113,7 +113,7 @@ func (l *releases) markFlushing() (end func()) {
 	_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, l.flushLock(unix.F_RDLCK))
 	return func() {
 		_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, l.flushLock(unix.F_UNLCK)) // a fork may share the descriptor
-		at.Close(fd)
+		dirfd.Close(fd)
 	}
 }
 
@@ -126,11 +126,11 @@ func (l *releases) isFlushing() bool {
 	if l.load(); !slices.ContainsFunc(l.notes, func(note diskNote) bool { return !note.isNew }) {
 		return false
 	}
-	fd, err := at.OpenDir(l.top.Dir, ".")
+	fd, err := dirfd.OpenDir(l.top.Dir, ".")
 	if err != nil {
 		return false
 	}
-	defer at.Close(fd)
+	defer dirfd.Close(fd)
 	lock := l.flushLock(unix.F_WRLCK)
 	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, lock) == nil && lock.Type != unix.F_UNLCK
 }
@@ -185,7 +185,7 @@ func (l *releases) end() {
 	l.ended = true
 }
 
-func putBack(e at.Entry, isFile bool) (err error) {
+func putBack(e dirfd.Entry, isFile bool) (err error) {
 	if isFile {
 		err = unix.Mknodat(e.Dir, e.Name, unix.S_IFREG|0o640, 0)
 	} else {
@@ -248,6 +248,6 @@ func explainClaim(note diskNote) error {
 func hasLayerUnder(m *mounttable.Mount, dir string) bool {
 	return m.Type == "overlay" && slices.ContainsFunc(mounttable.SplitOptions(m.SuperOptions), func(option string) bool {
 		_, layers, _ := strings.Cut(option, "=")
-		return slices.ContainsFunc(strings.Split(layers, ":"), func(layer string) bool { return at.Within(layer, dir) })
+		return slices.ContainsFunc(strings.Split(layers, ":"), func(layer string) bool { return dirfd.Within(layer, dir) })
 	})
 }

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/decide"
 )
@@ -28,7 +28,7 @@ var removals deadline.Group[struct{}]
 // Remove takes every mount off path, with their children, and removes the mount point.
 // It deletes no file: those beneath the mount point give report.ErrNotEmpty.
 func Remove(ctx context.Context, path string, options Options) error {
-	clean, err := at.Clean(path)
+	clean, err := dirfd.Clean(path)
 	if err != nil {
 		return report.PathError("unmount", path, err)
 	}
@@ -36,7 +36,7 @@ func Remove(ctx context.Context, path string, options Options) error {
 	defer cancel()
 	options.removed = new(atomic.Int64)
 	_, err = removals.Do(ctx, clean, func() (struct{}, error) {
-		return struct{}{}, withEntry(ctx, clean, options, func(e at.Entry, options Options) error {
+		return struct{}{}, withEntry(ctx, clean, options, func(e dirfd.Entry, options Options) error {
 			return newRemoval(e, clean, options).run(ctx)
 		})
 	})
@@ -44,22 +44,22 @@ func Remove(ctx context.Context, path string, options Options) error {
 }
 
 // unmountLinked takes the stack off the mount point that the entry is a symlink to, if it is one. That directory stays.
-func unmountLinked(ctx context.Context, link at.Entry, given string, options Options) error {
+func unmountLinked(ctx context.Context, link dirfd.Entry, given string, options Options) error {
 	// Not stat, which some file systems pass on to their servers.
 	if _, err := unix.Readlinkat(link.Dir, link.Name, make([]byte, 1)); err != nil || layout.IsBeyondAPodsVolume(link.Path) {
 		return nil //nolint:nilerr // it is no symlink
 	}
-	target, err := at.Follow(link.ProcPath())
+	target, err := dirfd.Follow(link.ProcPath())
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return nil // it leads nowhere
 	}
 	if err == nil {
-		target, err = at.Clean(target)
+		target, err = dirfd.Clean(target)
 	}
 	if err != nil {
 		return fmt.Errorf("follow the symlink: %w", err)
 	}
-	e, err := at.Open(target)
+	e, err := dirfd.Open(target)
 	if err != nil {
 		return fmt.Errorf("follow the symlink: %w", err)
 	}
@@ -75,24 +75,24 @@ func unmountLinked(ctx context.Context, link at.Entry, given string, options Opt
 }
 
 // RemoveEntry is Remove for an entry of a directory that is open.
-func RemoveEntry(ctx context.Context, e at.Entry, options Options) error {
-	return guarded(ctx, e, options, func(ctx context.Context, e at.Entry, options Options) error {
-		return confirmed(ctx, e, options, func(e at.Entry, options Options) error { return newRemoval(e, e.Path, options).run(ctx) })
+func RemoveEntry(ctx context.Context, e dirfd.Entry, options Options) error {
+	return guarded(ctx, e, options, func(ctx context.Context, e dirfd.Entry, options Options) error {
+		return confirmed(ctx, e, options, func(e dirfd.Entry, options Options) error { return newRemoval(e, e.Path, options).run(ctx) })
 	})
 }
 
 // removeInTree is RemoveEntry for a walk, which confirms its whole tree at the end.
-func removeInTree(ctx context.Context, e at.Entry, options Options) error {
-	return guarded(ctx, e, options, func(ctx context.Context, e at.Entry, options Options) error {
+func removeInTree(ctx context.Context, e dirfd.Entry, options Options) error {
+	return guarded(ctx, e, options, func(ctx context.Context, e dirfd.Entry, options Options) error {
 		return newRemoval(e, e.Path, options).run(ctx)
 	})
 }
 
-func guarded(ctx context.Context, e at.Entry, options Options, work func(context.Context, at.Entry, Options) error) error {
+func guarded(ctx context.Context, e dirfd.Entry, options Options, work func(context.Context, dirfd.Entry, Options) error) error {
 	ctx, cancel := deadline.Default(ctx, deadline.Unmount+options.ForceAfter)
 	defer cancel()
 	options.removed = new(atomic.Int64)
-	_, err := at.Guard(ctx, &removals, e.Path, e, func(e at.Entry) (struct{}, error) { return struct{}{}, work(ctx, e, options) })
+	_, err := dirfd.Guard(ctx, &removals, e.Path, e, func(e dirfd.Entry) (struct{}, error) { return struct{}{}, work(ctx, e, options) })
 	return report.PathError("unmount", e.Path, options.explainTimeout(ctx, e.Path, err))
 }
 

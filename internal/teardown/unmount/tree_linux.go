@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/sys/at"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/evict"
@@ -23,7 +23,7 @@ import (
 type TreeOptions struct {
 	Options
 	// Keep, if set, is asked about each mount point. An error keeps the mount, and is reported.
-	Keep func(at.Entry) error
+	Keep func(dirfd.Entry) error
 }
 
 var treeRemovals deadline.Group[struct{}]
@@ -31,15 +31,15 @@ var treeRemovals deadline.Group[struct{}]
 // RemoveTree deletes path and all that is under it. It takes off each mount that it meets and never enters one,
 // also on path itself. It has no deadline of its own for as long as it makes progress.
 func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
-	clean, err := at.Clean(path)
+	clean, err := dirfd.Clean(path)
 	if err != nil {
 		return report.PathError("remove", path, err)
 	}
 	ctx, t, stop := newTree(ctx, clean, options)
 	defer stop()
 	_, err = treeRemovals.Do(ctx, clean, func() (struct{}, error) {
-		return struct{}{}, withEntry(ctx, clean, options.Options, func(top at.Entry, options Options) error {
-			if _, err := at.MountID(top.Dir, top.Name); errors.Is(err, unix.ENOENT) {
+		return struct{}{}, withEntry(ctx, clean, options.Options, func(top dirfd.Entry, options Options) error {
+			if _, err := dirfd.MountID(top.Dir, top.Name); errors.Is(err, unix.ENOENT) {
 				return newRemoval(top, clean, options).run(ctx)
 			}
 			return t.remove(ctx, top, options)
@@ -49,11 +49,11 @@ func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
 }
 
 // RemoveTreeEntry is RemoveTree for an entry deep in a workload's directory, whose path cannot be trusted.
-func RemoveTreeEntry(ctx context.Context, e at.Entry, options TreeOptions) error {
+func RemoveTreeEntry(ctx context.Context, e dirfd.Entry, options TreeOptions) error {
 	ctx, t, stop := newTree(ctx, e.Path, options)
 	defer stop()
-	_, err := at.Guard(ctx, &treeRemovals, e.Path, e, func(e at.Entry) (struct{}, error) {
-		return struct{}{}, confirmed(ctx, e, options.Options, func(e at.Entry, options Options) error { return t.remove(ctx, e, options) })
+	_, err := dirfd.Guard(ctx, &treeRemovals, e.Path, e, func(e dirfd.Entry) (struct{}, error) {
+		return struct{}{}, confirmed(ctx, e, options.Options, func(e dirfd.Entry, options Options) error { return t.remove(ctx, e, options) })
 	})
 	return t.outcome(ctx, err)
 }
@@ -85,11 +85,11 @@ func newTree(ctx context.Context, given string, options TreeOptions) (_ context.
 	}
 }
 
-func (t *tree) remove(ctx context.Context, top at.Entry, shared Options) error {
+func (t *tree) remove(ctx context.Context, top dirfd.Entry, shared Options) error {
 	if shared.volume = top.Path; shared.Ephemeral {
 		shared.recent = new(recentFacts)
 	}
-	err := rmtree.Remove(ctx, top, rmtree.Options{Progress: &t.progress, Unmount: func(e at.Entry) error {
+	err := rmtree.Remove(ctx, top, rmtree.Options{Progress: &t.progress, Unmount: func(e dirfd.Entry) error {
 		options := shared.forInside()
 		if e.Path == top.Path && t.DelegateFor != nil {
 			options.DelegateFor = t.delegateByGivenPath
@@ -120,7 +120,7 @@ func (t *tree) delegateByGivenPath(m *mounttable.Mount) Delegate {
 	return func(string) error { return delegate(t.given) }
 }
 
-func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
+func (t *tree) unmount(ctx context.Context, e dirfd.Entry, options Options) error {
 	if t.Keep != nil {
 		if err := t.Keep(e); err != nil {
 			return err
@@ -142,7 +142,7 @@ func (t *tree) unmount(ctx context.Context, e at.Entry, options Options) error {
 		return report.PathError("unmount", e.Path, err)
 	}
 	defer view.Close()
-	return rmtree.Remove(ctx, view, rmtree.Options{Progress: &t.progress, Unmount: func(inner at.Entry) error {
+	return rmtree.Remove(ctx, view, rmtree.Options{Progress: &t.progress, Unmount: func(inner dirfd.Entry) error {
 		if inner.Path == e.Path {
 			return remove()
 		}

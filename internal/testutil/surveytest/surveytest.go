@@ -14,7 +14,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/kubelet/voldata"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/at"
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -74,7 +74,7 @@ func New() *Node {
 // AddPod adds an old pod that has run, and has no processes.
 func (n *Node) AddPod() *survey.Pod {
 	uid := fmt.Sprintf("0b1e5c7a-4d2f-4e8b-9a36-%012x", len(n.Pods)+1)
-	p := &survey.Pod{UID: uid, Path: at.Join(n.PodsDir, uid), HasDir: true, HasRun: true, Birth: survey.Birth{Time: LongAgo}}
+	p := &survey.Pod{UID: uid, Path: dirfd.Join(n.PodsDir, uid), HasDir: true, HasRun: true, Birth: survey.Birth{Time: LongAgo}}
 	n.Pods = append(n.Pods, p)
 	return p
 }
@@ -90,7 +90,7 @@ func (n *Node) AddVolume(p *survey.Pod, plugin string, layers ...FS) *survey.Vol
 	v := &survey.Volume{Name: fmt.Sprint("v", len(p.Volumes)), Plugin: "kubernetes.io/" + plugin}
 	v.Dir = path.Join(p.Path, layout.VolumesDir, layout.Escape(v.Plugin), v.Name)
 	if v.Path = v.Dir; v.Plugin == layout.CSIPlugin {
-		v.Path, v.Metadata.Data = at.Join(v.Dir, layout.CSIMountName), voldata.Data{Driver: Driver, Handle: v.Name}
+		v.Path, v.Metadata.Data = dirfd.Join(v.Dir, layout.CSIMountName), voldata.Data{Driver: Driver, Handle: v.Name}
 	}
 	n.Mount(v.Path, layers...)
 	p.Volumes = append(p.Volumes, v)
@@ -100,8 +100,8 @@ func (n *Node) AddVolume(p *survey.Pod, plugin string, layers ...FS) *survey.Vol
 // AddBareStaged makes a CSI volume's staged directory, and mounts nothing.
 func (n *Node) AddBareStaged(pods ...*survey.Pod) *survey.Staged {
 	st := &survey.Staged{Plugin: layout.CSIPlugin, Pods: pods, Birth: survey.Birth{Time: LongAgo}}
-	st.Dir = at.Join(n.PluginsDir, layout.CSIStagedDir(Driver, fmt.Sprint(len(n.Staged))))
-	st.Path, st.MetadataDir, st.Metadata.Driver = at.Join(st.Dir, layout.CSIStageName), st.Dir, Driver
+	st.Dir = dirfd.Join(n.PluginsDir, layout.CSIStagedDir(Driver, fmt.Sprint(len(n.Staged))))
+	st.Path, st.MetadataDir, st.Metadata.Driver = dirfd.Join(st.Dir, layout.CSIStageName), st.Dir, Driver
 	n.Staged = append(n.Staged, st)
 	return st
 }
@@ -121,7 +121,7 @@ func (n *Node) Mount(point string, layers ...FS) {
 	for _, fs := range layers {
 		id, parent := len(n.mounts)+1, 0
 		for _, earlier := range n.mounts {
-			if at.Within(point, earlier.Point) {
+			if dirfd.Within(point, earlier.Point) {
 				parent = earlier.ID
 			}
 		}

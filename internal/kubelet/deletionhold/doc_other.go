@@ -1,0 +1,4 @@
+//go:build !linux
+
+// Package deletionhold needs Linux.
+package deletionhold

@@ -1,0 +1,149 @@
+// Package deletionhold places and drops the node agent's holds, which keep a stock kubelet from deleting through a mount.
+// Package layout says how they work. Nothing here follows a symlink or enters a mount beneath the pods directory.
+package deletionhold
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/report"
+)
+
+const text = `unstick-agent made this file. It keeps the kubelet from deleting this pod's volume, and so the files behind any mount in it.
+The agent removes it when the pod has ended. If the agent is gone, do not delete it by hand, but run as root:
+
+	unstick release %s
+`
+
+// Volume is an ephemeral volume of a pod.
+type Volume struct{ Pod, Name string }
+
+// Dir is where the volume's hold is, within the pods directory.
+func (v Volume) Dir() string { return v.Pod + "/" + layout.SubPathsOf(v.Name) }
+
+// Pods is the kubelet's pods directory.
+type Pods struct{ dirfd.Dir }
+
+// Open opens the pods directory. The caller closes the result soon, since a mount can come to cover it.
+func Open(podsDir string) (Pods, error) {
+	dir, err := dirfd.OpenRoot(podsDir)
+	return Pods{dir}, report.PathError("open", podsDir, err)
+}
+
+// Place holds a volume, or completes its hold. It makes no pod's directory.
+func (p Pods) Place(v Volume) error {
+	if err := errors.Join(dirfd.CheckName("pod", v.Pod), dirfd.CheckName("volume", v.Name)); err != nil {
+		return err
+	}
+	return report.PathError("hold", dirfd.Join(p.Path, v.Dir()), p.place(v))
+}
+
+func (p Pods) place(v Volume) error {
+	// The watch comes first: a hold without it reads as one that the kubelet has asked for.
+	for _, dir := range []string{path.Dir(v.Dir()), v.Dir(), v.Dir() + "/" + layout.WatchDir} {
+		err := p.in(path.Dir(dir), func(parent int) error { return unix.Mkdirat(parent, path.Base(dir), 0o750) })
+		if err != nil && !errors.Is(err, unix.EEXIST) {
+			return err
+		}
+	}
+	return p.in(v.Dir(), func(dir int) error {
+		fd, err := unix.Openat(dir, layout.HoldFile, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+		if errors.Is(err, unix.EEXIST) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		// On a full disk an empty file holds just as well.
+		file := os.NewFile(uintptr(fd), layout.HoldFile)
+		_, _ = fmt.Fprintf(file, text, v.Pod)
+		return file.Close()
+	})
+}
+
+// ErrStillMounted is Drop's refusal.
+var ErrStillMounted = errors.New("the volume still has a mount in it, through which a stock kubelet would delete")
+
+// Drop lets go of a volume, unless it is among those with foreign mounts. It leaves the volume's directory of subPaths,
+// which the kubelet may be working in, and removes by itself.
+func (p Pods) Drop(v Volume, foreign map[Volume]bool) error {
+	err := ErrStillMounted
+	if !foreign[v] {
+		err = p.in(v.Dir(), func(dir int) error {
+			if err := dirfd.Unlink(dir, layout.HoldFile, 0); err != nil && !survey.Absent(err) {
+				return err
+			}
+			return dirfd.Unlink(dir, layout.WatchDir, unix.AT_REMOVEDIR)
+		})
+	}
+	if survey.Absent(err) {
+		return nil
+	}
+	return report.PathError("remove", dirfd.Join(p.Path, v.Dir()+"/"+layout.HoldFile), err)
+}
+
+// Foreign returns the volumes that have a mount on or in them which the kubelet did not make. It asks no mount anything.
+func (p Pods) Foreign() (map[Volume]bool, error) {
+	table, err := mounttable.Read()
+	if err != nil {
+		return nil, err
+	}
+	holder := table.ByID(p.Mount)
+	if holder == nil {
+		return nil, survey.ErrChanged
+	}
+	points := survey.PointsIn(table, holder, p.Path, false, nil)
+	survey.AssignRoles(table, p.Path, points)
+	foreign := map[Volume]bool{}
+	for _, point := range points {
+		pod, inPod, _ := strings.Cut(point.Path[len(p.Path)+1:], "/")
+		if dir := layout.EphemeralVolumeOf(inPod); dir != "" && !point.Own {
+			foreign[Volume{Pod: pod, Name: path.Base(dir)}] = true
+		}
+	}
+	return foreign, nil
+}
+
+// State says what is on disk of a volume and its hold.
+type State struct {
+	// VolumeDir is the volume's own directory within the pods directory, or "" if it has none.
+	VolumeDir string
+	// Asked says that the volume is Held, and that the kubelet has tried to tear it down.
+	Held, Asked bool
+}
+
+// Look takes what cannot be looked at for present, which never lets a hold go.
+func (p Pods) Look(v Volume) State {
+	s := State{Held: p.has(v.Dir() + "/" + layout.HoldFile)}
+	s.Asked = s.Held && !p.has(v.Dir()+"/"+layout.WatchDir)
+	for _, dir := range layout.EphemeralDirsOf(v.Name) {
+		if p.has(v.Pod + "/" + dir) {
+			s.VolumeDir = v.Pod + "/" + dir
+		}
+	}
+	return s
+}
+
+func (p Pods) has(rel string) bool {
+	return !survey.Absent(p.in(path.Dir(rel), func(dir int) error {
+		_, err := dirfd.MountID(dir, path.Base(rel))
+		return err
+	}))
+}
+
+func (p Pods) in(rel string, visit func(dir int) error) error {
+	dir, err := dirfd.OpenDir(p.FD, rel)
+	if err != nil {
+		return err
+	}
+	defer dirfd.Close(dir)
+	return visit(dir)
+}

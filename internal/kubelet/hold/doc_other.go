@@ -1,4 +1,0 @@
-//go:build !linux
-
-// Package hold needs Linux.
-package hold

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package blank
-
-func isLogicalVolume(string) bool { return false }

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package formatguard
+
+func isLogicalVolume(string) bool { return false }
