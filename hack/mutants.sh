@@ -181,6 +181,6 @@ mutant "the check for a staged volume's pods" internal/node/plan/release_staged.
 mutant "the walkers' turns at mounts" internal/teardown/unmount/tree_linux.go $'t.turn.Lock()\n\t\tdefer t.turn.Unlock()' '' \
 	test/promises TestAWalkWorksOnOneMountPointAtATime
 mutant "the check before a hold is dropped" internal/kubelet/deletionhold/hold_linux.go 'if !foreign[v] {' 'if true {' \
-	internal/kubelet/deletionhold TestDropRefusesOnlyAVolumeWithAForeignMount
+	internal/node/survey TestDropRefusesOnlyAVolumeWithAForeignMount
 
 exit "$((survivors > 0))"

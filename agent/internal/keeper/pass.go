@@ -13,6 +13,7 @@ import (
 	"github.com/unstick/unstick/agent/internal/cluster"
 	"github.com/unstick/unstick/agent/internal/monitor"
 	"github.com/unstick/unstick/internal/kubelet/deletionhold"
+	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -71,7 +72,7 @@ func (k *Keeper) readMounts(pods deletionhold.Pods) (err error) {
 		v.asked = asked
 	}
 	if k.foreign == nil {
-		k.foreign, err = pods.Foreign()
+		k.foreign, err = survey.VolumesWithForeignMounts(pods)
 	}
 	return err
 }
@@ -103,7 +104,7 @@ func (t tending) tend() error {
 	state := t.pods.Look(t.id)
 	if t.held && !state.Held {
 		// A release takes the mounts first, so an older table would have the volume held again for mounts that are gone.
-		foreign, err := t.pods.Foreign()
+		foreign, err := survey.VolumesWithForeignMounts(t.pods)
 		if err != nil {
 			return err
 		}

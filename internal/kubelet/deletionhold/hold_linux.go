@@ -7,14 +7,11 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -78,38 +75,16 @@ func (p Pods) Drop(v Volume, foreign map[Volume]bool) error {
 	err := ErrStillMounted
 	if !foreign[v] {
 		err = p.in(v.Dir(), func(dir int) error {
-			if err := dirfd.Unlink(dir, layout.HoldFile, 0); err != nil && !survey.Absent(err) {
+			if err := dirfd.Unlink(dir, layout.HoldFile, 0); err != nil && !errors.Is(err, unix.ENOENT) {
 				return err
 			}
 			return dirfd.Unlink(dir, layout.WatchDir, unix.AT_REMOVEDIR)
 		})
 	}
-	if survey.Absent(err) {
+	if errors.Is(err, unix.ENOENT) {
 		return nil
 	}
 	return report.PathError("remove", dirfd.Join(p.Path, v.Dir()+"/"+layout.HoldFile), err)
-}
-
-// Foreign returns the volumes that have a mount on or in them which the kubelet did not make. It asks no mount anything.
-func (p Pods) Foreign() (map[Volume]bool, error) {
-	table, err := mounttable.Read()
-	if err != nil {
-		return nil, err
-	}
-	holder := table.ByID(p.Mount)
-	if holder == nil {
-		return nil, survey.ErrChanged
-	}
-	points := survey.PointsIn(table, holder, p.Path, false, nil)
-	survey.AssignRoles(table, p.Path, points)
-	foreign := map[Volume]bool{}
-	for _, point := range points {
-		pod, inPod, _ := strings.Cut(point.Path[len(p.Path)+1:], "/")
-		if dir := layout.EphemeralVolumeOf(inPod); dir != "" && !point.Own {
-			foreign[Volume{Pod: pod, Name: path.Base(dir)}] = true
-		}
-	}
-	return foreign, nil
 }
 
 // State says what is on disk of a volume and its hold.
@@ -133,10 +108,11 @@ func (p Pods) Look(v Volume) State {
 }
 
 func (p Pods) has(rel string) bool {
-	return !survey.Absent(p.in(path.Dir(rel), func(dir int) error {
+	err := p.in(path.Dir(rel), func(dir int) error {
 		_, err := dirfd.MountID(dir, path.Base(rel))
 		return err
-	}))
+	})
+	return !errors.Is(err, unix.ENOENT)
 }
 
 func (p Pods) in(rel string, visit func(dir int) error) error {

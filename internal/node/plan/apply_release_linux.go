@@ -100,7 +100,7 @@ func (a *applier) dropHold(v deletionhold.Volume) error {
 		return err
 	}
 	defer pods.Close()
-	foreign, err := pods.Foreign()
+	foreign, err := survey.VolumesWithForeignMounts(pods)
 	if err != nil {
 		return err
 	}
