@@ -22,5 +22,6 @@ require (
 	github.com/kr/text v0.2.0 // indirect
 	github.com/moby/sys/mountinfo v0.6.2 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
+	github.com/rogpeppe/go-internal v1.10.0
 	github.com/spf13/pflag v1.0.5 // indirect
 )

@@ -7,8 +7,9 @@ import (
 	"io/fs"
 	"strings"
 
+	"github.com/rogpeppe/go-internal/diff"
+
 	"github.com/unstick/unstick/cmd/unstick-patch/internal/patch"
-	"github.com/unstick/unstick/cmd/unstick-patch/internal/patch/diff"
 )
 
 var errUnpatched = errors.New("the tree is not fully patched")
@@ -69,10 +70,15 @@ func files(changes []patch.Change) string {
 	return fmt.Sprintf("%d files", len(changes))
 }
 
+// diffs returns text that git apply and patch -p1 accept.
 func diffs(changes []patch.Change) string {
 	var text strings.Builder
 	for _, change := range changes {
-		text.WriteString(diff.Unified(change.Path, change.Old, change.New))
+		from := "a/" + change.Path
+		if change.Old == nil {
+			from = "/dev/null"
+		}
+		text.Write(diff.Diff(from, change.Old, "b/"+change.Path, change.New))
 	}
 	return text.String()
 }
