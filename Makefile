@@ -7,7 +7,7 @@ export PATH := $(PATH):/usr/sbin:/sbin
 
 LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/...
 # The patcher has no goroutines, and parses far slower under the race detector.
-SEQUENTIAL := unstick-patch|/hack/
+SEQUENTIAL := unstick-patch
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
@@ -72,7 +72,7 @@ cross: ## Build the module for each supported platform
 	@set -e; for platform in $(PLATFORMS); do echo "building for $$platform"; GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
 
 cross-check: ## Type-check the module for each supported platform, which compiles no standard library
-	go build -o _build/typecheck ./hack/typecheck
+	cd test && go build -o ../_build/typecheck ./typecheck
 	@set -e; for platform in $(PLATFORMS); do printf '%s: ' $$platform; \
 		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} _build/typecheck ./...; done
 

@@ -6,7 +6,7 @@ NODE_GO := CGO_ENABLED=0 go build -trimpath
 # A directory with static builds of etcd and Kubernetes' control plane. The default is installed on demand.
 CONTROL_PLANE ?= $(NODE_BUILD)/conda/bin
 # The guest has no Go toolchain, which the patcher's and the commands' tests need.
-GUEST_PACKAGES ?= $(shell go list ./... | grep -v -e '/cmd/unstick$$' -e /cmd/unstick-patch -e /hack/) ./test/promises
+GUEST_PACKAGES ?= $(shell go list ./... | grep -v -e '/cmd/unstick$$' -e /cmd/unstick-patch) ./test/promises
 
 .PHONY: node-test node-agent guest-test
 

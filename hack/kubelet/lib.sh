@@ -31,8 +31,8 @@ staging_modules() { awk '$3 ~ /^\.\/staging\// { print $1 }' "$1"; }
 
 # Builds the program in this repository's directory DIR as FILE, for this machine.
 build_tool() (
-	cd "$repo" || exit
-	CGO_ENABLED=$caller_cgo GOFLAGS="$caller_flags -buildvcs=false" GOOS='' GOARCH='' go build -o "$2" "./$1"
+	cd "$repo/$1" || exit
+	CGO_ENABLED=$caller_cgo GOFLAGS="$caller_flags -buildvcs=false" GOOS='' GOARCH='' go build -o "$2"
 )
 
 # Has the tree in the working directory built as test/ is, so that their dependencies are compiled only once.

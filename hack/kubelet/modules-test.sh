@@ -71,7 +71,7 @@ rm -rf "$work"
 mkdir -p "$work"
 trap forget_release EXIT
 build_tool cmd/unstick-patch "$work/unstick-patch"
-build_tool hack/typecheck "$work/typecheck"
+build_tool test/typecheck "$work/typecheck"
 say "assembling a checkout of $version"
 assemble_checkout "$work/checkout"
 

@@ -6,7 +6,7 @@ version=${1:-}
 source "$(dirname "$0")/lib.sh"
 
 "$(dirname "$0")/tree.sh" "$version" unstick
-build_tool hack/typecheck "$out/unstick/typecheck"
+build_tool test/typecheck "$out/unstick/typecheck"
 
 cd "$out/unstick/src"
 for os in linux windows; do
