@@ -46,7 +46,7 @@ publish_release() {
 	echo "$release" >"$dir/list"
 	echo "{\"Version\":\"$release\"}" >"$dir/$release.info"
 	git -C "$repo" show HEAD:go.mod >"$dir/$release.mod"
-	git -C "$repo" archive --format=zip --prefix="$library@$release/" -o "$dir/$release.zip" HEAD -- . ':!test'
+	git -C "$repo" archive --format=zip --prefix="$library@$release/" -o "$dir/$release.zip" HEAD -- . ':!test' ':!agent'
 }
 
 # Patches a copy of the checkout with the given flags, and runs what the patcher prints.
