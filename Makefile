@@ -11,12 +11,12 @@ SEQUENTIAL := unstick-patch
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
-.PHONY: help tools test demo bench mutants fuzz lint shellcheck cross cross-check consumer
+.PHONY: help tools test demo bench mutants fuzz lint shellcheck cross cross-check consumer release-check
 
 # Compiling Kubernetes is most of a first run, and takes a third less without inlining and debug information.
 # These targets share the flags, and so the build cache. Benchmarks and shipped binaries are built in full.
 QUICK_BUILD := '-gcflags=all=-l -dwarf=false'
-test demo lint cross cross-check consumer: export GOFLAGS += $(QUICK_BUILD)
+test demo lint cross cross-check consumer release-check: export GOFLAGS += $(QUICK_BUILD)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
@@ -78,5 +78,10 @@ cross-check: ## Type-check the module for each supported platform, which compile
 
 consumer: ## Switch a small driver to mountutil, on the oldest and the newest Kubernetes modules and on Go 1.24
 	@hack/consumer/check.sh
+
+release-check: export UNSTICK_TEST_ALL_RELEASES := 1
+release-check: tools consumer ## Run what CI leaves out for its downloads: consumer, and the patcher and the hold on every Kubernetes release
+	$(GO_TEST) ./cmd/unstick-patch/...
+	cd test && $(GO_TEST) ./deletionhold
 
 include mk/*.mk

@@ -102,7 +102,7 @@ func unexplained(found, allowed map[use]int) []string {
 func TestEachCallThatCanBlockOrDeleteIsPatchedOrHasAReason(t *testing.T) {
 	t.Parallel()
 	allowed, most := readReasons(t), map[use]int{}
-	for _, version := range versions {
+	for _, version := range versions() {
 		k := newTree(t, version)
 		k.patch(0)
 		found := k.riskyUses()
@@ -112,7 +112,9 @@ func TestEachCallThatCanBlockOrDeleteIsPatchedOrHasAReason(t *testing.T) {
 		}
 		assert.Subset(t, knownInterfaces, k.replacedInterfaces(), "%s may ask the library's adapters for something that they lack", version)
 	}
-	assert.Empty(t, strings.Join(unexplained(allowed, most), "\n"), "no version has these, so take them out of %s", reasonsFile)
+	if allReleases {
+		assert.Empty(t, strings.Join(unexplained(allowed, most), "\n"), "no version has these, so take them out of %s", reasonsFile)
+	}
 }
 
 // The kubelet finds an optional interface at run time, so the compiler does not notice a new one.

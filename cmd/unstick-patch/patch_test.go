@@ -13,7 +13,7 @@ import (
 )
 
 func TestPatchesEverySupportedVersion(t *testing.T) {
-	for _, version := range versions {
+	for _, version := range versions() {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			k := newTree(t, version)

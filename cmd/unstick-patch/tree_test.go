@@ -16,7 +16,16 @@ import (
 
 const newest = "v1.38.0-rc.0"
 
-var versions = []string{"v1.34.3", "v1.35.12", "v1.36.8", "v1.37.3", newest}
+// allReleases is set by make release-check. Each release is a large download, so other runs take only the last two.
+var allReleases = os.Getenv("UNSTICK_TEST_ALL_RELEASES") != ""
+
+func versions() []string {
+	all := []string{"v1.34.3", "v1.35.12", "v1.36.8", "v1.37.3", newest}
+	if allReleases {
+		return all
+	}
+	return all[len(all)-2:]
+}
 
 // module returns the files of a Kubernetes release, which the first run downloads.
 func module(t *testing.T, version string) fs.FS {

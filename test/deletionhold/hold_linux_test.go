@@ -25,7 +25,14 @@ import (
 
 func TestMain(m *testing.M) { scratchnode.Main(m) }
 
-var versions = []string{"v1.31.14", "v1.32.13", "v1.33.13", "v1.34.3", "v1.35.12", "v1.36.8", "v1.37.3", "v1.38.0-rc.0"}
+// versions gives all releases to make release-check. Each is a large download, so other runs take only the last two.
+func versions() []string {
+	all := []string{"v1.31.14", "v1.32.13", "v1.33.13", "v1.34.3", "v1.35.12", "v1.36.8", "v1.37.3", "v1.38.0-rc.0"}
+	if os.Getenv("UNSTICK_TEST_ALL_RELEASES") != "" {
+		return all
+	}
+	return all[len(all)-2:]
+}
 
 // held is a pod whose emptyDir has a subPath and a hold.
 type held struct {
@@ -47,7 +54,7 @@ func newHeld(t *testing.T, node *scratchnode.Node) held {
 }
 
 func TestAHoldStopsEachReleasesTeardown(t *testing.T) {
-	for _, version := range versions {
+	for _, version := range versions() {
 		t.Run(version, func(t *testing.T) {
 			node, source := scratchnode.NewNode(t), release(t, version)
 			requireCleaningComesFirst(t, source)
