@@ -3,20 +3,22 @@
 SUDO := $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo sudo -E)
 # The tests mostly wait for the kernel, so more packages than cores run at once. Vetting is left to lint.
 GO_TEST := go test -count=1 -p 4 -vet=off -timeout 20m $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
+RACE_TEST := CGO_ENABLED=1 $(GO_TEST) -race
 export PATH := $(PATH):/usr/sbin:/sbin
 
 LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/...
-# The patcher has no goroutines, and parses far slower under the race detector.
-SEQUENTIAL := unstick-patch
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
-.PHONY: help tools test demo bench mutants fuzz lint shellcheck cross cross-check consumer release-check
+.PHONY: help tools test demo bench mutants fuzz lint lint-root lint-test lint-agent shellcheck cross cross-check consumer release-check
 
 # Compiling Kubernetes is most of a first run, and takes a third less without inlining and debug information.
 # These targets share the flags, and so the build cache. Benchmarks and shipped binaries are built in full.
 QUICK_BUILD := '-gcflags=all=-l -dwarf=false'
-test demo lint cross cross-check consumer release-check: export GOFLAGS += $(QUICK_BUILD)
+QUICK_TARGETS := test demo lint-root lint-test lint-agent cross cross-check consumer release-check
+$(QUICK_TARGETS): export GOFLAGS += $(QUICK_BUILD)
+# The tests build the programs without cgo, as they are shipped. With cgo elsewhere, Kubernetes would be compiled twice.
+$(QUICK_TARGETS): export CGO_ENABLED := 0
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
@@ -27,18 +29,39 @@ tools:
 test: export UNSTICK_TEST_SKIPS := $(CURDIR)/_build/skipped-tests
 test: tools ## Run all tests with the race detector, then the library's again on each fallback
 	@mkdir -p _build && : >"$$UNSTICK_TEST_SKIPS"
-	$(GO_TEST) -race $$(go list ./... | grep -vE '$(SEQUENTIAL)')
-	$(GO_TEST) $$(go list ./... | grep -E '$(SEQUENTIAL)')
-	@$(MAKE) --no-print-directory --jobs --output-sync test-without-statmount test-without-all
-	cd test && $(GO_TEST) -race ./promises ./csidriver/...
-	@# Without the race detector, which would compile all of Kubernetes a second time.
-	cd test && $(GO_TEST) $$(go list ./... | grep -v -e /promises -e /csidriver)
-	cd agent && $(GO_TEST) -parallel 4 ./...
+	@# Two go commands that start together would each compile the standard library for the race detector.
+	@CGO_ENABLED=1 go build -race testing net/http
+	+@$(TOGETHER) test-root test-promises-and-driver
+	+@$(TOGETHER) $(foreach features,statmount all,test-library-without-$(features) test-promises-without-$(features))
+	+@$(TOGETHER) test-patcher test-against-kubernetes test-agent
 	@sort -u "$$UNSTICK_TEST_SKIPS"
 
-test-without-%:
-	UNSTICK_DISABLE=$* $(GO_TEST) -short -race $(LIBRARY)
-	cd test && UNSTICK_DISABLE=$* $(GO_TEST) -short -race ./promises
+# The parts of test. Those of one round run together, since each mostly waits.
+TOGETHER = $(MAKE) --no-print-directory --jobs --keep-going --output-sync
+.PHONY: test-root test-promises-and-driver test-patcher test-against-kubernetes test-agent
+
+test-root:
+	$(RACE_TEST) $$(go list ./... | grep -v /cmd/unstick-patch)
+
+test-promises-and-driver:
+	cd test && $(RACE_TEST) ./promises ./csidriver/...
+
+test-library-without-%:
+	UNSTICK_DISABLE=$* $(RACE_TEST) -short $(LIBRARY)
+
+test-promises-without-%:
+	cd test && UNSTICK_DISABLE=$* $(RACE_TEST) -short ./promises
+
+# The patcher has no goroutines, and parses far slower under the race detector.
+test-patcher:
+	$(GO_TEST) ./cmd/unstick-patch/...
+
+# Here and in the agent, the race detector would compile all of Kubernetes a second time.
+test-against-kubernetes:
+	cd test && $(GO_TEST) $$(go list ./... | grep -v -e /promises -e /csidriver)
+
+test-agent:
+	cd agent && $(GO_TEST) -parallel 4 ./...
 
 demo: tools ## Run the stock kubelet's code and ours on the same faults
 	@echo "Building the demo against k8s.io/kubernetes. A first build downloads and compiles it, which takes a few minutes."
@@ -58,12 +81,14 @@ fuzz: ## Fuzz each parser for FUZZTIME
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "$$(dirname "$$file")"; done
 
 # The linters spend much of their time collecting garbage.
-lint: export GOGC ?= 400
-lint: ## Run golangci-lint and go vet on each module
-	cd test && golangci-lint run --allow-parallel-runners ./... && go vet ./...
-	cd agent && golangci-lint run --allow-parallel-runners ./... && go vet ./...
+lint-root lint-test lint-agent: export GOGC ?= 400
+lint: lint-test lint-agent lint-root ## Run golangci-lint, which includes go vet's checks, on each module
+
+lint-root:
 	golangci-lint run --allow-parallel-runners ./...
-	go vet ./...
+
+lint-test lint-agent: lint-%:
+	cd $* && golangci-lint run --allow-parallel-runners ./...
 
 shellcheck: ## Run shellcheck on the scripts
 	shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $$(find hack -name '*.sh')

@@ -10,7 +10,7 @@ minor=${BASH_REMATCH[1]}
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 out=$repo/_build/kubelet/$version
 
-caller_cgo=$(go env CGO_ENABLED) caller_flags=${GOFLAGS:-}
+caller_flags=${GOFLAGS:-}
 
 # With -trimpath a package's cache key leaves out its directory, so the stock
 # and the patched tree share every package that the patch does not reach.
@@ -32,13 +32,13 @@ staging_modules() { awk '$3 ~ /^\.\/staging\// { print $1 }' "$1"; }
 # Builds the program in this repository's directory DIR as FILE, for this machine.
 build_tool() (
 	cd "$repo/$1" || exit
-	CGO_ENABLED=$caller_cgo GOFLAGS="$caller_flags -buildvcs=false" GOOS='' GOARCH='' go build -o "$2"
+	GOFLAGS="$caller_flags -buildvcs=false" GOOS='' GOARCH='' go build -o "$2"
 )
 
 # Has the tree in the working directory built as test/ is, so that their dependencies are compiled only once.
 # That takes the same flags and, where both have the same Kubernetes, the same versions.
 share_build_cache() {
-	export CGO_ENABLED=$caller_cgo GOFLAGS="$caller_flags -buildvcs=false -mod=mod"
+	export GOFLAGS="$caller_flags -buildvcs=false -mod=mod"
 	grep -qxF "	k8s.io/kubernetes $version" "$repo/test/go.mod" || return 0
 	cp go.mod shared.mod
 	sort -u go.sum "$repo/test/go.sum" >shared.sum

@@ -29,7 +29,9 @@ var program string
 
 // The tests drive the program as it is shipped.
 var build = sync.OnceValue(func() error {
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-tags=netgo", "-o", program, ".").CombinedOutput(); err != nil {
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", program, ".")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, output)
 	}
 	return nil
