@@ -4,13 +4,12 @@ package apicheck_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"go/ast"
 	"go/build"
-	"go/importer"
 	"go/parser"
 	"go/token"
 	"go/types"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/tools/go/packages"
 )
 
 const (
@@ -30,12 +30,12 @@ const (
 func TestEveryUpstreamNameIsThereWithItsType(t *testing.T) {
 	for _, platform := range []string{"linux/amd64", "windows/amd64", "darwin/arm64"} {
 		goos, goarch, _ := strings.Cut(platform, "/")
-		compiled := compiledPackages(t, goos, goarch)
-		ours, err := compiled.Import(ourPath)
+		all := loadedFor(t, goos, goarch)
+		ours, err := all.Import(ourPath)
 		require.NoError(t, err)
 		for _, version := range []string{"v0.30.0", "latest"} {
 			t.Run(goos+" "+version, func(t *testing.T) {
-				want, have := describe(upstreamAt(t, version, goos, compiled)), describe(ours)
+				want, have := describe(upstreamAt(t, version, goos, all)), describe(ours)
 				require.Contains(t, want, "Mounter.Unmount")
 				for name, description := range want {
 					assert.Equal(t, description, have[name], name)
@@ -49,10 +49,10 @@ func TestEveryUpstreamNameIsThereWithItsType(t *testing.T) {
 var ownTypes = []string{"Mounter", "SafeFormatAndMount", "Option"}
 
 func TestEveryOtherTypeIsUpstreamsOwn(t *testing.T) {
-	compiled := compiledPackages(t, "linux", "amd64")
-	ours, err := compiled.Import(ourPath)
+	all := loadedFor(t, "linux", "amd64")
+	ours, err := all.Import(ourPath)
 	require.NoError(t, err)
-	upstream, err := compiled.Import(upstreamPath)
+	upstream, err := all.Import(upstreamPath)
 	require.NoError(t, err)
 	for _, name := range upstream.Scope().Names() {
 		if theirs, isType := upstream.Scope().Lookup(name).(*types.TypeName); isType && theirs.Exported() && !slices.Contains(ownTypes, name) {
@@ -66,37 +66,53 @@ func TestEveryOtherTypeIsUpstreamsOwn(t *testing.T) {
 }
 
 // goCommand runs in the root module, so that mountutil is built with the oldest upstream that it supports.
-func goCommand(t *testing.T, env []string, args ...string) []byte {
+func goCommand(t *testing.T, args ...string) []byte {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "go", args...)
-	cmd.Dir, cmd.Env, cmd.Stderr = "../..", append(os.Environ(), env...), os.Stderr
+	cmd.Dir, cmd.Stderr = "../..", os.Stderr
 	output, err := cmd.Output()
 	require.NoError(t, err, "go %s: %s", args, output)
 	return output
 }
 
-func compiledPackages(t *testing.T, goos, goarch string) types.Importer {
+func loadedFor(t *testing.T, goos, goarch string) types.Importer {
 	t.Helper()
-	return compiledIn(t, ".", []string{"GOOS=" + goos, "GOARCH=" + goarch}, ourPath)
+	return loadedIn(t, ".", []string{"GOOS=" + goos, "GOARCH=" + goarch}, ourPath)
 }
 
-// compiledIn compiles packages of the module in dir, which may be relative to the repository's root.
-func compiledIn(t *testing.T, dir string, env []string, paths ...string) types.Importer {
+// loadedIn type-checks packages of the module in dir, which may be relative to the repository's root.
+// It reads their source, since compiling would take a standard library for each platform.
+func loadedIn(t *testing.T, dir string, env []string, paths ...string) types.Importer {
 	t.Helper()
-	files := map[string]string{}
-	listing := goCommand(t, env, append([]string{"-C", dir, "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, paths...)...)
-	for line := range strings.Lines(string(listing)) {
-		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
-		files[path] = file
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join("../..", dir)
 	}
-	return importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(files[path]) })
+	const mode = packages.NeedName | packages.NeedImports | packages.NeedDeps | packages.NeedTypes
+	roots, err := packages.Load(&packages.Config{Context: t.Context(), Mode: mode, Dir: dir, Env: append(os.Environ(), env...)}, paths...)
+	require.NoError(t, err)
+	all := loaded{}
+	for pkg := range packages.Postorder(roots) {
+		require.Empty(t, pkg.Errors)
+		all[pkg.PkgPath] = pkg.Types
+	}
+	return all
+}
+
+// loaded holds packages by their import paths.
+type loaded map[string]*types.Package
+
+func (l loaded) Import(path string) (*types.Package, error) {
+	if pkg, ok := l[path]; ok {
+		return pkg, nil
+	}
+	return nil, fmt.Errorf("%s was not loaded", path)
 }
 
 // upstreamAt checks the source, since the newest release may need a newer Go than this one to build.
 func upstreamAt(t *testing.T, version, goos string, imports types.Importer) *types.Package {
 	t.Helper()
 	var module struct{ Dir, Version string }
-	listed := goCommand(t, nil, "list", "-m", "-f", "{{.Version}}", upstreamPath+"@"+version)
+	listed := goCommand(t, "list", "-m", "-f", "{{.Version}}", upstreamPath+"@"+version)
 	cmd := exec.CommandContext(t.Context(), "go", "mod", "download", "-json", upstreamPath+"@"+strings.TrimSpace(string(listed)))
 	cmd.Dir = t.TempDir()
 	// A module for a newer Go is downloaded and then refused, so the directory counts and the exit code does not.

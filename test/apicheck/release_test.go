@@ -59,13 +59,13 @@ var announced = []string{
 func TestThePublicAPIStillHasAllOfTheLastRelease(t *testing.T) {
 	old := lastRelease(t)
 	var public []string
-	for line := range strings.Lines(string(goCommand(t, nil, "-C", old, "list", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./..."))) {
+	for line := range strings.Lines(string(goCommand(t, "-C", old, "list", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./..."))) {
 		if !strings.Contains(line, "/internal/") {
 			public = append(public, strings.TrimSpace(line))
 		}
 	}
 	require.Contains(t, public, ourPath)
-	released, current := compiledIn(t, old, nil, public...), compiledIn(t, ".", nil, public...)
+	released, current := loadedIn(t, old, nil, public...), loadedIn(t, ".", nil, public...)
 	for _, path := range public {
 		before, err := released.Import(path)
 		require.NoError(t, err)
