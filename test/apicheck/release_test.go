@@ -65,7 +65,13 @@ func TestThePublicAPIStillHasAllOfTheLastRelease(t *testing.T) {
 		}
 	}
 	require.Contains(t, public, ourPath)
-	released, current := loadedIn(t, old, nil, public...), loadedIn(t, ".", nil, public...)
+	released := loadedIn(t, old, nil, public...)
+	// A package that only holds tests has no API, and may move.
+	public = slices.DeleteFunc(public, func(path string) bool {
+		pkg, err := released.Import(path)
+		return err == nil && len(pkg.Scope().Names()) == 0
+	})
+	current := loadedIn(t, ".", nil, public...)
 	for _, path := range public {
 		before, err := released.Import(path)
 		require.NoError(t, err)
