@@ -34,7 +34,7 @@ func OnScratchNode(work func(*scratchnode.Node), variants ...scratchnode.Variant
 	return t.err
 }
 
-// scratch implements faults.T. As in a test, a failure ends the goroutine.
+// scratch implements scratchnode.T. As in a test, a failure ends the goroutine.
 type scratch struct {
 	cleanups []func()
 	err      error
