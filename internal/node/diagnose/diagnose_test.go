@@ -82,7 +82,7 @@ var cases = map[string]struct {
 	}},
 	"the same, on a disk that is held": {inEmptyDir(held(st.HostDir, "backup")), map[string]string{"overdue": "data-at-risk exposed-data release"}},
 	"a hung server in an emptyDir, which may come back": {inEmptyDir(st.Hung), map[string]string{
-		"running": "degraded hung-mount stop-then-release", "killed": "stuck hung-mount force-release", "overdue": "stuck hung-mount release!",
+		"running": "data-at-risk exposed-data stop-then-release", "killed": "data-at-risk exposed-data force-release", "overdue": "data-at-risk exposed-data release!",
 	}},
 	"a dead server in an emptyDir": {inEmptyDir(held(st.Dead, "backup")), map[string]string{
 		"running": "degraded dead-mount delete-then-release", "alive": "degraded dead-mount delete-then-release",
@@ -94,8 +94,8 @@ var cases = map[string]struct {
 	"a silent FUSE volume":            {volume("csi", st.Silent), map[string]string{"overdue": "stuck hung-mount release", "gone": "stuck hung-mount release"}},
 	"a failing volume":                {volume("csi", st.Failing), map[string]string{"overdue": "stuck dead-mount release"}},
 	"a dead volume":                   {volume("csi", st.Dead), map[string]string{"overdue": "stuck dead-mount release!"}},
-	"a silent daemon in an emptyDir":  {inEmptyDir(st.Silent), map[string]string{"overdue": "stuck hung-mount release!"}},
-	"a failing server in an emptyDir": {inEmptyDir(st.Failing), map[string]string{"overdue": "stuck dead-mount release!", "running": "degraded dead-mount stop-then-release"}},
+	"a silent daemon in an emptyDir":  {inEmptyDir(st.Silent), map[string]string{"overdue": "data-at-risk exposed-data release!"}},
+	"a failing server in an emptyDir": {inEmptyDir(st.Failing), map[string]string{"overdue": "data-at-risk exposed-data release!", "running": "data-at-risk exposed-data stop-then-release"}},
 	"a silent daemon on a subPath": {func(n *st.Node, p *survey.Pod) { n.Mount(p.Path+"/volume-subpaths/v/app/0", st.Silent) }, map[string]string{
 		"overdue": "stuck hung-mount release!",
 	}},

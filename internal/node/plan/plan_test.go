@@ -86,7 +86,7 @@ func TestPlans(t *testing.T) {
 		"killed processes in a hung mount": {func(n *st.Node, p *survey.Pod) {
 			n.AddVolume(p, "nfs", st.Hung)
 			st.Run(p).Processes[0].Killed = true
-		}, map[string]string{"release": "refused: .*hung mount keeps.*", "skip": "KEEP:needs-force", "force": "abort-connection await-processes release-mount"}},
+		}, map[string]string{"release": "refused: .*hung mount keeps.*", "skip": "KEEP:needs-force", "force": "abort-connection await-processes release-mount warn:may-lose-writes"}},
 		"a hung mount that nothing uses": {func(n *st.Node, p *survey.Pod) { n.AddVolume(p, "nfs", st.Hung) }, map[string]string{"force": "release-mount"}},
 		"a staged volume": {func(n *st.Node, p *survey.Pod) { n.AddStaged(st.Disk, p) }, map[string]string{
 			"release": "leave:needs-driver", "remove": "KEEP:needs-driver", "reset": "KEEP:needs-driver", "staged": "refused: .*neither dead nor hung.*",
@@ -113,7 +113,7 @@ func TestPlans(t *testing.T) {
 			n.OtherLoops = []survey.Loop{{Device: "/dev/loop7", File: n.PluginsDir + "/image"}}
 		}, map[string]string{
 			"reset":         "detach-other-loop KEEP:needs-driver leave:needs-driver",
-			"reset, bypass": "remove-csi-volume delete-pod-directory remove-other-mount detach-other-loop",
+			"reset, bypass": "remove-csi-volume delete-pod-directory remove-other-mount detach-other-loop warn:ends-daemon",
 		}},
 		"a volume whose files are under the root": {func(n *st.Node, p *survey.Pod) {
 			n.AddVolume(p, "local-volume", st.FS{Type: "ext4", Minor: st.HostDir.Minor, Root: "/kubelet/data"})
@@ -191,6 +191,8 @@ func TestResetKeepsAVolumeWhoseDataIsUnderTheRoot(t *testing.T) {
 		want := "remove-staged-volume"
 		if kept {
 			want = "KEEP:data-under-root"
+		} else if strings.HasPrefix(fs.Type, "fuse") {
+			want += " warn:ends-daemon"
 		}
 		assert.Equal(t, want, outline(plan.Reset(n.Done(), plan.Options{BypassDriver: true})), "%+v", fs)
 	}
