@@ -166,6 +166,12 @@ mutant "the doubt about a server that may recover" internal/node/diagnose/failur
 	internal/node/diagnose TestDiagnose
 mutant "a prune's regard for logs" internal/node/plan/prune.go 'return diagnose.HasLogs(pod)' 'return false' \
 	internal/node/plan TestPrune
+mutant "the doubt about a log directory" internal/node/diagnose/list.go 'case node.PodLogs == "":' 'case true:' \
+	cmd/unstick TestAWrongLogDirectoryShowsNoPodToBeGone
+mutant "the confirmation of an abort" cmd/unstick/release.go 'return step.Code == codes.AbortConnection' 'return false' \
+	cmd/unstick TestAListOfDeletedPodsDoesNotConfirmAnAbort
+mutant "a name that fits a pod and its successor" cmd/unstick/resolve.go ' || p.Hostname == layout.Hostname(name)' '' \
+	cmd/unstick TestANameFitsAStatefulSetsStuckPodAndItsSuccessor
 mutant "the warning under a hold" internal/node/diagnose/mounts.go 'return inRewrittenDir(p) && !readOnly' 'return false' \
 	internal/node/diagnose TestDiagnose
 mutant "the steps that a caller took out" reconstruct/apply.go 'return p.plan.Only(wanted), nil' 'return p.plan, nil' \

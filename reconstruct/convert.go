@@ -69,7 +69,7 @@ func publicPod(judge *diagnose.Judge, p *survey.Pod) Pod {
 var obstacleKinds = map[codes.Finding]ObstacleKind{
 	codes.DeadMount: DeadMount, codes.HungMount: HungMount, codes.StackedMount: StackedMount, codes.HiddenMount: HiddenMount,
 	codes.ForeignMount: ForeignMount, codes.ExposedData: ForeignMount, codes.HeldMount: HeldMount, codes.LeakedLoop: LeakedLoop,
-	codes.AgentHold: AgentHold, codes.FrozenDisk: FrozenDisk,
+	codes.AgentHold: AgentHold, codes.FrozenDisk: FrozenDisk, codes.ClaimedDisk: HeldMount,
 }
 
 func publicState(state diagnose.State) State {

@@ -141,7 +141,7 @@ const (
 	HiddenMount ObstacleKind = "hidden"
 	// ForeignMount is one that the kubelet did not make.
 	ForeignMount ObstacleKind = "foreign"
-	// HeldMount is in use although its pod has no processes.
+	// HeldMount is in use although its pod has no processes, or is a disk that is still in use after its last unmount.
 	HeldMount ObstacleKind = "held"
 	// FrozenDisk has writers that are blocked because it is frozen. They are its Holders.
 	FrozenDisk ObstacleKind = "frozen"

@@ -56,7 +56,7 @@ func WithStepObserver(observe func(Step, error)) PlanOption {
 	return func(o *planOptions) { o.observeStep = observe }
 }
 
-// Confirmed says that a person will have accepted the plan's Warnings by the time it is applied. A FUSE volume that has
+// Confirmed says that a person will have accepted the plan's Warnings by the time it is applied. A silent FUSE volume that has
 // the warning codes.MayLoseWrites then loses its last mount at once. Without it, that step fails with
 // mountutil.ErrPending until this process has seen the daemon silent for 2 minutes.
 func Confirmed() PlanOption { return func(o *planOptions) { o.Confirmed = true } }
@@ -74,7 +74,8 @@ func DiscardFiles() PlanOption {
 }
 
 // WithForce lets PlanRelease abort the hung mounts that killed processes are stuck in, or that something holds.
-// That cuts off everybody who shares the connection, in other pods too.
+// That cuts off everybody who shares the connection, in other pods too, and loses the writes that are not stored yet.
+// The abort does not wait for Confirmed, so show a person the plan before you apply it.
 func WithForce() PlanOption {
 	return limitedTo([]planner{forRelease}, "WithForce", func(o *planOptions) { o.Force = true })
 }

@@ -23,7 +23,8 @@ func OnlyPods(uids ...types.UID) Option {
 }
 
 // WithPodLogs has Scan take the pods' names from the kubelet's log directory, which is usually /var/log/pods.
-// Only with it can PlanPrune tell that a pod which the list lacks is still alive.
+// Only with it can PlanPrune tell that a pod which the list lacks is still alive. If the directory is missing, or has the
+// logs of no running pod, PlanPrune removes only the pods in Prune.Only.
 func WithPodLogs(dir string) Option { return func(o *options) { o.PodLogs = dir } }
 
 // WithProbeTimeout has a mount count as hung once it has answered nothing for that long, in place of 10 s.

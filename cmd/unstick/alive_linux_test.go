@@ -32,6 +32,27 @@ func TestPruneKeepsAnUnlistedPodThatHasLogsUnlessItIsNamed(t *testing.T) {
 	r.RequireIntact(files[1])
 }
 
+func TestAWrongLogDirectoryShowsNoPodToBeGone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	restarting := r.startedPod("shop", "db-0")
+	files := r.Fill(r.PodVolume(restarting, "empty-dir", "wal"), "1")
+	r.Backdate(restarting, day)
+	old := r.Pod()
+	list := r.runningList(listed(old, ""))
+	stale := filepath.Dir(r.Mkdir(r.Base, "stale/shop_listed_"+uid(old)))
+
+	for _, logs := range []string{r.Base + "/typo", r.Mkdir(r.Base, "empty"), stale} {
+		require.Contains(t, r.prune(exitFailed, list, "--pod-logs-dir", logs).stderr, "--pod-logs-dir", logs)
+		found := r.scan(exitProblems, "--pods", list, "--pod-logs-dir", logs)
+		require.Equal(t, []string{"stuck orphaned-pod"}, found.verdicts())
+		require.False(t, found.Findings[0].NextIsSafe, logs)
+		r.RequireIntact(files)
+	}
+	require.Contains(t, r.prune(exitClean, list, "--pod-logs-dir", stale, uid(restarting)).stdout, "may only be between restarts")
+	r.RequireGone(restarting)
+}
+
 func TestAPodWhoseFilesAContainerHasMountedRunsWithoutACgroup(t *testing.T) {
 	for name, source := range map[string]func(r *rig, pod string) string{
 		"an emptyDir":   func(r *rig, pod string) string { return r.PodVolume(pod, "empty-dir", "scratch") },
@@ -42,7 +63,7 @@ func TestAPodWhoseFilesAContainerHasMountedRunsWithoutACgroup(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			scratchnode.NeedRoot(t)
-			pod, idle := r.Pod(), r.Pod()
+			pod, idle := r.name(r.Pod(), "shop", "listed"), r.Pod()
 			files := r.Fill(r.PodVolume(pod, "empty-dir", "scratch"), "own")
 			// The container also gets copies of these, as a driver's does.
 			r.Bind(r.Tmpfs(r.PodVolume(idle, "secret", "tls")), idle, "volume-subpaths/tls/app/0")

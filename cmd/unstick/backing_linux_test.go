@@ -22,7 +22,7 @@ func TestPruneKeepsAnOrphansEmptyDirThatHoldsARunningPodsVolume(t *testing.T) {
 	own := r.PodVolume(plain, "empty-dir", "scratch")
 	r.Bind(own, plain, "volume-subpaths/scratch/app/0")
 	r.Bind(own, r.Base, "container/scratch")
-	r.RunIn(user)
+	r.RunIn(r.name(user, "shop", "listed"))
 	r.Backdate(driver, day)
 	list := r.list(listed(user, ""))
 

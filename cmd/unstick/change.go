@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -25,6 +26,8 @@ type change struct {
 	yes, dryRun bool
 	// then, if it is set, says what happens after the plan.
 	then func() string
+	// unconfirmed holds the silent volumes whose loss of writes there was nobody to ask about.
+	unconfirmed []string
 	// results holds the outcome of each step of the current plan so far.
 	results []error
 	report  planReport
@@ -101,6 +104,7 @@ func (c *change) observers() []reconstruct.PlanOption {
 			}
 		}),
 		reconstruct.WithStepObserver(func(step reconstruct.Step, err error) {
+			err = c.withNextStep(step, err)
 			c.results = append(c.results, err)
 			if err == nil {
 				say(c.out(), "done    %s %s", step.Action, report.Quote(step.Path))
@@ -110,6 +114,19 @@ func (c *change) observers() []reconstruct.PlanOption {
 			say(c.out(), "        %s", err.Error())
 		}),
 	}
+}
+
+// withNextStep tells an operator what to do, where the library's error speaks to a program that keeps running.
+func (c *change) withNextStep(step reconstruct.Step, err error) error {
+	switch {
+	case errors.Is(err, mountutil.ErrPending) && slices.Contains(c.unconfirmed, step.Path):
+		// Each run counts the silence anew, and ends before the count does, so waiting alone never helps.
+		return report.PathError(step.Action, step.Path, errors.New("its server has not caught up, and may hold unwritten data; "+
+			"run this again once it answers or has ended, or give --yes to take the mount and lose that data"))
+	case errors.Is(err, report.ErrNotEmpty):
+		return fmt.Errorf("%w; move those files elsewhere, and run this again", err)
+	}
+	return err
 }
 
 // carryOut shows a plan and, unless this is a dry run, asks and applies it. It returns how many steps were done.

@@ -63,7 +63,12 @@ func TestAListOfDeletedPodsDoesNotConfirmALossOfWrites(t *testing.T) {
 	require.Contains(t, answering(exitFailed, "no").stderr, "may lose")
 	r.RequireMounted(1, bucket)
 
-	require.Contains(t, r.run(exitProblems, append(release, "--timeout=5s")...).stdout, "give --yes to take it")
+	unasked := r.command(release...)
+	unasked.WaitDelay = time.Minute // it waits for the daemon for as long as an unmount may take
+	text := r.runCommand(exitProblems, unasked).stdout
+	require.Regexp(t, "(?s)give --yes to take it.*FAILED.*or give --yes to take the mount", text)
+	require.NotContains(t, text, "call again later")
+	require.NotContains(t, text, "finishes each")
 	r.RequireGone(bucket)
 	r.RequireMounted(1, target)
 
@@ -85,8 +90,77 @@ func TestAProgramsPlanWaitsForASilentDaemon(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 		require.ErrorIs(t, plan.Apply(ctx), mountutil.ErrPending)
 		cancel()
-		require.Equal(t, codes.MayLoseWrites, plan.Warnings[len(plan.Warnings)-1].Code)
+		require.True(t, warnsOf(plan, codes.MayLoseWrites))
 		r.RequireMounted(1, target)
 		r.RequireGone(subPath)
+	}
+}
+
+func TestAListOfDeletedPodsDoesNotConfirmAnAbort(t *testing.T) {
+	for name, place := range map[string]func(r *rig, pod string) string{
+		"a volume":       func(r *rig, pod string) string { return r.CSIVolume(pod, "pv") },
+		"in an emptyDir": func(r *rig, pod string) string { return r.Mkdir(r.PodVolume(pod, "empty-dir", "scratch"), "bucket") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			pod := r.startedPod("shop", "db-0")
+			target := place(r, pod)
+			process := r.killedIn(pod, target)
+			release := []string{"release", "db-0", "--force", briefly, "--pods", r.list(item(pod, "shop", "db-0", deletedAgo(day)))}
+
+			got := r.run(exitFailed, release...)
+
+			require.Contains(t, got.stderr, "nothing was changed")
+			require.Contains(t, got.stdout, "not stored yet are lost")
+			require.NotContains(t, got.stdout, "last mount")
+			require.Contains(t, r.scan(exitProblems, briefly).verdicts(), "stuck hung-mount", "an abort would have left it dead")
+
+			r.run(exitClean, append(release, "--yes")...)
+			require.ErrorContains(t, process.Wait(), "killed")
+			r.RequireMounted(0, target)
+		})
+	}
+}
+
+func TestAStalledMountInAnEmptyDirStillExposesDataAndGoesWithAWarning(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	pod := r.startedPod("shop", "db-0")
+	bucket := r.StalledFUSE(r.PodVolume(pod, "empty-dir", "scratch"), "bucket").Path
+	list := r.list(item(pod, "shop", "db-0", deletedAgo(day)))
+
+	require.Equal(t, []string{"data-at-risk exposed-data", "stuck hung-mount"}, r.scan(exitProblems, briefly, "--pods", list).verdicts())
+	require.Regexp(t, "(?s)WARNING.*not stored yet may be lost.*done", r.run(exitClean, "release", "--deleted", briefly, "--pods", list).stdout)
+	r.RequireGone(bucket)
+}
+
+func TestAPlanWarnsOfEachWorkingDaemonThatItEnds(t *testing.T) {
+	for name, args := range map[string]func(*rig) []string{
+		"prune": func(r *rig) []string { return []string{"prune", "--min-age=0", "--pods", r.runningList()} },
+		"reset": func(*rig) []string { return []string{"reset"} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			pod := r.Pod()
+			scratch := r.PodVolume(pod, "empty-dir", "scratch")
+			ending := []string{
+				r.HealthyFUSE(r.CSIVolume(pod, "direct")).Path, r.HealthyFUSE(scratch, "bucket").Path,
+				r.Bind(r.HealthyFUSE(r.CSIStaged("staged")).Path, r.CSIVolume(pod, "staged")),
+			}
+			r.DeadFUSE(scratch, "dead")
+			r.Bind(r.HealthyFUSE(r.Host, "stays").Path, r.CSIVolume(pod, "shared"))
+
+			got := decode[planReport](t, r.run(exitClean, append(args(r), "--bypass-driver", "--yes", "-o", "json")...))
+
+			var warned []string
+			for _, warning := range got.Warnings {
+				require.Equal(t, codes.EndsDaemon, warning.Code)
+				warned = append(warned, warning.Path)
+			}
+			require.ElementsMatch(t, ending, warned)
+			r.RequireGone(pod)
+		})
 	}
 }

@@ -22,6 +22,7 @@ func TestTheNextPruneFinishesAfterAKill(t *testing.T) {
 	}
 	r := newRig(t)
 	volume, living := r.HostDir("db", "logs/today"), r.CrowdedPod()
+	r.name(living, "shop", "listed")
 	device := r.Device(1)
 	theirs := r.LocalBlock(living, "shared", device)
 	others := r.Mounts(r.Base)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -108,8 +109,9 @@ func TestADeadStagedMountIsShownAsTheCause(t *testing.T) {
 			require.Len(t, cause.Pods, 2)
 			require.False(t, cause.NextIsSafe)
 			require.Equal(t, found.verdicts(), r.scan(exitProblems, "web-1").verdicts())
+			require.Equal(t, 1, strings.Count(r.run(exitProblems, "scan", "web-1").stdout, "\n  next "))
 
-			require.Contains(t, r.follow(exitFailed, cause.Next, "--yes").stderr, uid(running))
+			require.Regexp(t, uid(running)+".*once all its pods have ended", r.follow(exitFailed, cause.Next, "--yes").stderr)
 			require.Contains(t, r.run(exitFailed, "release", "--yes", "--staged", sound).stderr, "neither dead nor hung")
 			require.Contains(t, r.run(exitFailed, "release", "--yes", "--staged", r.Host).stderr, "no staged volume")
 			require.Len(t, r.Mounts(r.Root+"/pods"), 3)
@@ -195,4 +197,98 @@ func TestScansOfASilentServerLeaveOneProcessAtMost(t *testing.T) {
 		}
 		return len(left) <= 1
 	})
+}
+
+func TestDeletedDirectoriesOfOneFileSystemAreSeparateCauses(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	driver := r.Driver(scratchnode.CSIDriver).Register()
+	for i, dir := range []string{"a", "b", "b"} {
+		r.Bind(r.Mkdir(r.Host, dir), driver.Target(r.startedPod("shop", fmt.Sprint("web-", i)), dir))
+	}
+	r.Must(errors.Join(os.Remove(r.Host+"/a"), os.Remove(r.Host+"/b")))
+
+	found := r.scan(exitProblems).about()
+
+	require.Len(t, found, 2)
+	require.ElementsMatch(t, []int{1, 2}, []int{len(found[0].Pods), len(found[1].Pods)})
+}
+
+func TestAStagingPointThatHasLostItsMountUnderARunningPod(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	driver, pod := r.Driver(scratchnode.CSIDriver).Register(), r.startedPod("shop", "db-0")
+	publish := func(name string) string {
+		staged := driver.Staged(name)
+		r.Disk(staged)
+		r.Bind(staged, driver.Target(pod, name))
+		return staged
+	}
+	lost := publish("lost")
+	r.Run("umount", lost)
+	r.RunIn(pod)
+	// These drivers mount only when they publish.
+	old, recent := r.Driver("lvm.example.com").Register(), r.Driver("zfs.example.com").Register()
+	for _, name := range []string{"a", "b"} {
+		old.Staged(name)
+		r.Disk(old.Target(pod, name))
+	}
+	recent.Placeholder("c")
+	r.Disk(recent.Target(pod, "c"))
+
+	require.Equal(t, []string{"note unmounted-staged-volume"}, r.scan(exitClean).verdicts())
+
+	publish("sound")
+	found := r.scan(exitProblems)
+	require.Equal(t, []string{"degraded unmounted-staged-volume"}, found.verdicts())
+	require.Equal(t, lost, found.Findings[0].Path)
+}
+
+func TestADiskThatIsUnmountedAndStillClaimedIsAProblem(t *testing.T) {
+	for name, place := range map[string]func(*rig) string{
+		"a pod's": func(r *rig) string { return r.PodVolume(r.Pod(), "local-volume", "pv") },
+		"staged":  func(r *rig) string { return r.CSIStaged("pv") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			point, list := place(r), r.runningList()
+			r.Disk(point)
+			options := fmt.Sprintf("lowerdir=%s:%s", r.Mkdir(point, "layer"), r.Mkdir(r.Host, "layer"))
+			overlay := r.Mount("overlay", "overlay", 0, options, r.Host, "merged")
+			r.prune(exitProblems, list, "--bypass-driver")
+			r.RequireMounted(0, point)
+
+			found := r.scan(exitProblems, "--pods", list)
+
+			require.Equal(t, []string{"stuck claimed-disk"}, found.verdicts())
+			require.Contains(t, found.Findings[0].Detail, overlay)
+			r.Run("umount", overlay)
+			r.scan(exitClean, "--pods", list)
+			r.prune(exitClean, list, "--bypass-driver")
+			r.RequireGone(point)
+		})
+	}
+}
+
+func TestAReleaseDoesNotPromiseToFinishAPodWithBadMetadata(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	pod := r.startedPod("shop", "db-0")
+	r.Must(os.Truncate(filepath.Dir(r.Tmpfs(r.CSIVolume(pod, "pv")))+"/vol_data.json", 0))
+
+	got := decode[planReport](t, r.run(exitClean, "release", "db-0", "-o", "json", "--pods", r.list(item(pod, "shop", "db-0", deletedAgo(day)))))
+
+	require.Equal(t, codes.StillNeedsMetadata, got.Warnings[0].Code)
+	require.Contains(t, got.Then, "cannot finish")
+}
+
+func TestPruneSaysWhatToDoWithFilesBeneathAMount(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	target := r.Fill(r.PodVolume(r.Pod(), "nfs", "pv"), "early")
+	r.Tmpfs(target)
+
+	require.Contains(t, r.prune(exitProblems, r.list()).stdout, "move those files elsewhere")
+	r.RequireIntact(target)
 }

@@ -51,7 +51,7 @@ func deletedAgo(age time.Duration) string {
 
 // runningList writes a list that has a running pod of this node and the items.
 func (r *rig) runningList(items ...string) string {
-	pod := r.UniquePod()
+	pod := r.name(r.UniquePod(), "shop", "running")
 	r.RunIn(pod)
 	return r.Write(podList(append(items, item(pod, "shop", "running", ""))...), r.Base, "pods.json")
 }

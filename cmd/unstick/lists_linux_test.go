@@ -64,6 +64,7 @@ func TestEachFormOfAList(t *testing.T) {
 	r := newRig(t)
 	pod := r.Pod()
 	r.stuck(pod)
+	r.name(r.Pod(), "shop", "has-logs")
 	one := item(pod, "shop", "db-0", deletedAgo(day))
 	yaml := fmt.Sprintf("apiVersion: v1\nitems:\n- metadata:\n    deletionTimestamp: \"2020-03-02T11:40:37Z\"\n    name: db-0\n    namespace: shop\n    uid: %s\n"+
 		"- metadata: {name: dns, namespace: kube-system, uid: a}\nkind: List\n", uid(pod))
@@ -211,4 +212,21 @@ func TestANamedPipeWithoutAWriterEndsWithTheTimeout(t *testing.T) {
 	r.Run("mkfifo", pipe)
 
 	require.Contains(t, r.run(exitFailed, "scan", "--timeout=100ms", "--pods", pipe).stderr, "start its writer")
+}
+
+func TestANameFitsAStatefulSetsStuckPodAndItsSuccessor(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	stuck, successor := r.UniquePod(), r.startedPod("shop", "db-0")
+	r.hosts(stuck, "db-0")
+	dead, own := r.stuck(stuck), r.Tmpfs(r.PodVolume(successor, "empty-dir", "scratch"), "own")
+
+	for _, more := range [][]string{nil, {"--pods", r.list(item(successor, "shop", "db-0", ""))}} {
+		require.Len(t, r.scan(exitProblems, append(more, "shop/db-0")...).Pods, 2)
+		refusal := r.run(exitFailed, append([]string{"release", "--yes", "shop/db-0"}, more...)...).stderr
+		require.Contains(t, refusal, uid(stuck))
+		require.Contains(t, refusal, uid(successor))
+	}
+	r.RequireMounted(1, dead)
+	r.RequireMounted(1, own)
 }

@@ -106,6 +106,8 @@ func (a *app) checkFlags() error {
 		return errors.New("--probe-timeout must be more than 0")
 	case a.rootGiven && a.root == "":
 		return errors.New("--root is empty")
+	case a.podLogs == "":
+		return errors.New("--pod-logs-dir is empty")
 	}
 	return nil
 }

@@ -146,9 +146,9 @@ func listOf(items ...string) string {
 	return `{"apiVersion":"v1","items":[` + strings.Join(items, ",") + `],"kind":"List"}`
 }
 
-// list writes a pod list that has a new pod of this node and the items.
+// list writes a pod list that has the items, and a new pod of this node that has logs.
 func (r *rig) list(items ...string) string {
-	return r.Write(podList(append(items, listed(r.Pod(), ""))...), r.Base, "pods.json")
+	return r.Write(podList(append(items, listed(r.name(r.Pod(), "shop", "listed"), ""))...), r.Base, "pods.json")
 }
 
 func (r *rig) prune(code int, list string, args ...string) result {
@@ -196,6 +196,7 @@ func TestUsage(t *testing.T) {
 		"text or json":            {"scan", "-o", "yaml"},
 		"--timeout must not":      {"scan", "--timeout=-1s"},
 		"--root is empty":         {"scan", "--root="},
+		"--pod-logs-dir is empty": {"scan", "--pod-logs-dir="},
 		"--root-dir":              {"scan", "--root", r.Base + "/missing"},
 		"not a directory":         {"scan", "--root", r.Write("", r.Base, "file")},
 		"not a kubelet's root":    {"scan", "--root", r.Host},

@@ -46,7 +46,7 @@ func TestFromAContainerItWorksInTheKubeletsNamespace(t *testing.T) {
 func TestThePodListIsReadWhereTheUserIs(t *testing.T) {
 	r := newRig(t)
 	r.Start("named", "kubelet")
-	orphan, living := r.CrowdedPod(), r.Pod()
+	orphan, living := r.CrowdedPod(), r.name(r.Pod(), "shop", "listed")
 	script := fmt.Sprintf("mount -t tmpfs tmpfs %[1]s; cd %[1]s; echo '%s' >pods.json", r.Base, podList(listed(living, "")))
 
 	r.runCommand(exitClean, r.inContainer(script, "prune", "--yes", "--min-age=0", "--bypass-driver", "--pods", "pods.json"))

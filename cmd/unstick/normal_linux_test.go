@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -49,9 +50,38 @@ func TestAMountThatWaitsForItsSidecarIsStarting(t *testing.T) {
 
 	r.RunIn(pod)
 	r.hosts(pod, "web-0")
+	require.Equal(t, []string{"note starting"}, r.scan(exitClean, briefly).verdicts(), "the daemon has never answered")
 	listAs := func(phase string) string { return r.runningList(inPhase(item(pod, "shop", "web-0", ""), phase)) }
 	require.Contains(t, r.scan(exitClean, briefly, "--pods", listAs("Pending")).verdicts(), "note starting", "an init container runs before the sidecar")
 	require.Contains(t, r.scan(exitProblems, briefly, "--pods", listAs("Running")).verdicts(), "degraded hung-mount")
+}
+
+func TestAYoungPodsDaemonThatHasAnsweredBeforeIsHung(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	driver, pod := r.Driver(scratchnode.CSIDriver).Register(), r.startedPod("shop", "web-0")
+	daemon := r.ServedFUSE(scratchnode.Server{}, driver.Target(pod, "pv"))
+	r.RunIn(pod)
+	require.DirExists(t, daemon.Path)
+	daemon.Become(scratchnode.Server{StallUntil: time.Now().Add(5 * time.Second)})
+
+	require.Equal(t, []string{"degraded hung-mount"}, r.scan(exitProblems, briefly).verdicts())
+}
+
+func TestTheSubPathOfAnUpdatedConfigMapIsNoProblem(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	running, deleted := r.startedPod("shop", "web-0"), r.startedPod("shop", "web-1")
+	for _, pod := range []string{running, deleted} {
+		old := r.Mkdir(r.PodVolume(pod, "configmap", "conf"), "..2026_03_02/conf.d")
+		r.Bind(old, pod, "volume-subpaths/conf/app/0")
+		r.Must(os.Remove(old))
+	}
+	r.RunIn(running)
+	list := r.list(item(running, "shop", "web-0", ""), item(deleted, "shop", "web-1", deletedAgo(time.Second)))
+
+	require.Empty(t, r.scan(exitClean).verdicts())
+	require.Equal(t, []string{"note waiting-for-kubelet"}, r.scan(exitClean, "--pods", list).verdicts())
 }
 
 func TestAVolumeThatItsDriverHasRecoveredIsANote(t *testing.T) {

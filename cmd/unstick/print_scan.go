@@ -74,7 +74,8 @@ func printPod(out io.Writer, pod podReport, findings []findingReport, whole bool
 		}
 		printFinding(out, f, within(pod.Pod, f.Path))
 	}
-	if pod.Advice != nil {
+	// A cause that the pod shares is printed with its own advice.
+	if pod.Advice != nil && len(findings) > 0 {
 		printAdvice(out, *pod.Advice, pod.next)
 	}
 	say(out, "")

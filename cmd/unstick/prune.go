@@ -50,6 +50,9 @@ It shows its plan and asks, unless --yes is given.`,
 				options = append(options, reconstruct.BypassDriver())
 			}
 			plan, err := node.PlanPrune(prune, options...)
+			if errors.Is(err, diagnose.ErrNoLogs) {
+				return nil, fmt.Errorf("%w, or give the kubelet's podLogsDir as --pod-logs-dir", err)
+			}
 			if err != nil {
 				return nil, fmt.Errorf("%w; make the list with: %s", err, podlist.Command)
 			}

@@ -131,7 +131,7 @@ func TestPruneMeasuresAgeFromWhenTheListWasMade(t *testing.T) {
 	}
 	old, young, later := backdate(r.Pod(), 2*time.Hour), backdate(r.Pod(), 65*time.Minute), r.UniquePod()
 	starting, covered := r.Tmpfs(r.CSIStaged("starting")), r.Tmpfs(r.Root, "plugins/kubernetes.io/fc/5006-lun-1")
-	r.RunIn(later)
+	r.RunIn(r.name(later, "shop", "later"))
 
 	r.run(exitClean, "prune", "--yes", "--bypass-driver", "--pods", backdate(r.list(), time.Hour))
 
@@ -183,7 +183,7 @@ func TestPruneKeepsARunningStaticPodEvenIfItIsNamed(t *testing.T) {
 
 func TestPruneReadsAListFromPowerShellOnAPipeAndAsksOnTheTerminal(t *testing.T) {
 	r := newRig(t)
-	orphan, living := r.Pod(), r.Pod()
+	orphan, living := r.Pod(), r.name(r.Pod(), "shop", "listed")
 	list, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(
 		`{"kind":"PodList",` + "\r\n" + `"items":[{"metadata":{"uid":"` + strings.ToUpper(uid(living)) + `"}}]}` + "\r\n")
 	require.NoError(t, err)
@@ -203,7 +203,7 @@ func TestPruneReadsAListFromPowerShellOnAPipeAndAsksOnTheTerminal(t *testing.T) 
 func TestAHugeListIsReadInLittleMemory(t *testing.T) {
 	for _, tooLarge := range []bool{false, true} {
 		r := newRig(t)
-		orphan, living := r.Pod(), r.Pod()
+		orphan, living := r.Pod(), r.name(r.Pod(), "shop", "listed")
 		cmd := r.command("prune", "--yes", "--min-age=0", "--pods", "-")
 		var stderr strings.Builder
 		cmd.Stderr = &stderr

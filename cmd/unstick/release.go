@@ -34,7 +34,8 @@ and hidden mounts, subPaths, dead and hung mounts, and leaked loop devices. It l
 metadata to the driver, and refuses a pod that has processes.
 
 ` + podHelp + `
-Release shows its plan and asks, unless --yes is given or --pods shows that each pod is deleted or finished.`,
+Release shows its plan and asks, unless --yes is given or --pods shows that each pod is deleted or finished.
+A list confirms neither an abort nor the loss of a silent FUSE volume's writes.`,
 		Example:           "  unstick release shop/db-0\n  unstick release --dry-run 0b1e5c7a\n  unstick release --deleted --pods pods.json",
 		Args:              r.checkArgs,
 		ValidArgsFunction: a.completePods,
@@ -76,7 +77,7 @@ func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOp
 		options = append(options, reconstruct.WithStaged(r.pathOnNode(node, path)))
 	}
 	r.allDeleted = !slices.ContainsFunc(r.pods, func(uid types.UID) bool { return !isOver(node.list.Pods[uid]) })
-	// The list can show that the pods are over, but only a person can accept the loss of a daemon's writes.
+	// The list can show that the pods are over, but only a person can accept the loss of a volume's writes.
 	listSuffices := r.allDeleted && len(r.staged) == 0
 	confirmed := r.yes || !listSuffices || isTerminal(os.Stdin)
 	if confirmed {
@@ -90,15 +91,28 @@ func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOp
 		return nil, err
 	}
 	switch mayLose := warnsOf(plan, codes.MayLoseWrites); {
+	case slices.ContainsFunc(plan.Steps, func(step reconstruct.Step) bool { return step.Code == codes.AbortConnection }):
+		r.question = "An abort cuts off every mount of the connection, and loses what is not stored yet. Release?"
 	case mayLose && confirmed:
 		r.question = "This may lose what a silent FUSE daemon has not stored yet. Release?"
 	case mayLose:
 		say(r.out(), "There is no terminal to ask on, so a FUSE daemon that stays silent keeps its last mount; give --yes to take it.")
-		r.yes = true
+		r.yes, r.unconfirmed = true, silentVolumes(node)
 	case listSuffices:
 		r.yes = true
 	}
 	return plan, nil
+}
+
+func silentVolumes(node view) (paths []string) {
+	for _, pod := range node.Pods {
+		for _, o := range pod.Obstacles {
+			if o.Persistent && o.Failure == codes.Silent {
+				paths = append(paths, o.Path)
+			}
+		}
+	}
+	return paths
 }
 
 func warnsOf(plan *reconstruct.Plan, code codes.Warning) bool {
@@ -128,6 +142,10 @@ func (r *release) whatHappensNext() string {
 	const retry = "The kubelet tries again within about two minutes, and then "
 	check := " To check: " + r.suggest("scan")
 	switch {
+	case slices.ContainsFunc(r.report.Steps, func(step stepReport) bool { return step.Result != resultDone }):
+		return retry + "finishes a deleted pod only if all its steps are done." + check
+	case warnsOf(r.report.Plan, codes.StillNeedsMetadata):
+		return "The kubelet cannot finish a pod whose vol_data.json is of no use. To see what can: " + r.suggest("scan")
 	case warnsOf(r.report.Plan, codes.StillNeedsDriver):
 		return "The kubelet can only finish once the missing CSI driver is back." + check
 	case len(r.staged) > 0:

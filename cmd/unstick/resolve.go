@@ -23,7 +23,7 @@ func (a *app) addNamespaceFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&a.namespace, "namespace", "n", "", "the `namespace` of the pods that are named")
 }
 
-// resolve turns each POD of the command line into a UID.
+// resolve turns each POD of the command line into a UID, and refuses one that fits several pods.
 func (a *app) resolve(node view, args []string) ([]types.UID, error) {
 	var uids []types.UID
 	for _, arg := range args {
@@ -36,9 +36,24 @@ func (a *app) resolve(node view, args []string) ([]types.UID, error) {
 			for _, pod := range matches {
 				choices = append(choices, strings.Replace(strings.TrimPrefix(title(pod), "pod "), "  ", " ", 1))
 			}
-			return nil, fmt.Errorf("%s fits several pods; give one of: %s", report.Quote(arg), strings.Join(choices, ", "))
+			return nil, fmt.Errorf("%s fits several pods; give the UID of one: %s", report.Quote(arg), strings.Join(choices, ", "))
 		}
 		uids = append(uids, matches[0].UID)
+	}
+	return uids, nil
+}
+
+// resolveAll returns every pod that a POD of the command line fits, for a command that changes nothing.
+func (a *app) resolveAll(node view, args []string) ([]types.UID, error) {
+	var uids []types.UID
+	for _, arg := range args {
+		matches := a.match(node.Pods, arg)
+		if len(matches) == 0 {
+			return nil, a.unknownPod(node, arg)
+		}
+		for _, pod := range matches {
+			uids = append(uids, pod.UID)
+		}
 	}
 	return uids, nil
 }
@@ -91,12 +106,10 @@ func (a *app) match(pods []reconstruct.Pod, arg string) []reconstruct.Pod {
 	}); len(exact) > 0 {
 		return exact[:1]
 	}
-	byName := func(p reconstruct.Pod) bool { return name != "" && p.Name == name && mayBeIn(p, namespace) }
-	if len(choose(byName)) == 0 {
-		// The kubelet removes a deleted pod's logs, and with them its name, while its volumes are still stuck.
-		byName = func(p reconstruct.Pod) bool {
-			return name != "" && p.Hostname == layout.Hostname(name) && mayBeIn(p, namespace)
-		}
+	// The kubelet removes a deleted pod's logs, and with them its name, while its volumes are still stuck. Only its host
+	// name is left, and a StatefulSet's next pod may have the name by then.
+	byName := func(p reconstruct.Pod) bool {
+		return name != "" && (p.Name == name || p.Hostname == layout.Hostname(name)) && mayBeIn(p, namespace)
 	}
 	// A name such as "db" can also start another pod's UID, and is then ambiguous.
 	return choose(func(p reconstruct.Pod) bool { return byName(p) || strings.HasPrefix(string(p.UID), lower) })

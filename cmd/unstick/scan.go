@@ -63,7 +63,7 @@ func (a *app) scan(ctx context.Context, args []string, all bool) error {
 	if err != nil {
 		return err
 	}
-	only, err := a.resolve(node, args)
+	only, err := a.resolveAll(node, args)
 	if err != nil {
 		return err
 	}

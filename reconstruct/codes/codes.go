@@ -42,6 +42,8 @@ const (
 	ReadOnlyMount Finding = "read-only-mount"
 	// FrozenDisk is a disk in which writers are blocked because it is frozen.
 	FrozenDisk Finding = "frozen-disk"
+	// ClaimedDisk has lost its last mount, and the kernel has not released its device.
+	ClaimedDisk Finding = "claimed-disk"
 	// UnprobedMount refuses to say whether it works, as another user's FUSE mount does.
 	UnprobedMount Finding = "unprobed-mount"
 )
@@ -78,6 +80,8 @@ const (
 	DeadStagedMount Finding = "dead-staged-mount"
 	// HungStagedMount is a node-wide mount that does not answer.
 	HungStagedMount Finding = "hung-staged-mount"
+	// UnmountedStagedVolume has lost its node-wide mount, while a live pod still has the volume.
+	UnmountedStagedVolume Finding = "unmounted-staged-volume"
 	// UnusedStagedVolume is one that no pod refers to.
 	UnusedStagedVolume Finding = "unused-staged-volume"
 	// DriverMissing is a CSI driver that has volumes here, and is not registered with the kubelet.

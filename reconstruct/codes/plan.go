@@ -103,8 +103,13 @@ type Warning string
 const (
 	// MayBeRestarting is a pod that has no processes, and is not known to be deleted.
 	MayBeRestarting Warning = "may-be-restarting"
-	// MayLoseWrites is a silent FUSE volume, whose daemon ends with its last mount.
+	// MayLoseWrites is a silent FUSE volume, whose daemon ends with its last mount, or a connection that is aborted.
 	MayLoseWrites Warning = "may-lose-writes"
+	// EndsDaemon is the last mount of any other FUSE daemon that may be alive: one in an emptyDir or on a subPath,
+	// or one that answers. What it has not stored yet may be lost.
+	EndsDaemon Warning = "ends-daemon"
+	// StillNeedsMetadata is a pod that stays after its release, since the kubelet cannot use a volume's vol_data.json.
+	StillNeedsMetadata Warning = "still-needs-metadata"
 	// NoPodRuns says that nothing on the node confirms that the list is whole.
 	NoPodRuns Warning = "no-pod-runs"
 	// StillNeedsDriver is a pod that stays after its release, until its CSI driver is back.

@@ -35,6 +35,7 @@ var (
 		Text:   "do not delete the pod yet: it writes to the node's disk and not to its volume; move these files elsewhere first",
 	}
 	restartKubelet = Advice{Remedy: codes.RestartKubelet, Text: "restart the kubelet, which then takes up the pod's volumes again"}
+	freeDisk       = inspect("end what still uses the disk, and do not detach it before; the next try at its teardown then finishes")
 	detachLoop     = Advice{Remedy: codes.DetachLoop, Text: DetachByHand}
 )
 
@@ -162,8 +163,8 @@ func (c podCase) pruneAdvice() Advice {
 	if slices.ContainsFunc(c.pod.Volumes, needsDriver) {
 		return restartKubelet
 	}
-	if HasLogs(c.pod) {
-		return c.advise(codes.Prune, "prune the pod by its name if it no longer exists: "+StillHasLogs)
+	if sign := c.SignOfLife(c.pod); sign != "" {
+		return c.advise(codes.Prune, "prune the pod by its name if it no longer exists: "+sign)
 	}
 	advice := c.advise(codes.Prune, "prune the pod, which no longer exists")
 	advice.Safe = c.vouched && c.pod.Idle() && !slices.ContainsFunc(c.pod.Points, mayRecover)

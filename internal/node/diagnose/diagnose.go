@@ -53,6 +53,8 @@ type Judge struct {
 	// doubt says why the list cannot show that any pod is gone, and vouched that a listed pod runs.
 	doubt   error
 	vouched bool
+	// logsDoubt says why a pod's lack of logs shows nothing.
+	logsDoubt error
 }
 
 // New takes the zero List if there is none.
@@ -69,7 +71,7 @@ func New(node *survey.Node, list List) *Judge {
 		j.staged[st.Path] = st
 		j.mounting[st.Metadata.Driver] = j.mounting[st.Metadata.Driver] || st.Point() != nil
 	}
-	j.doubt = j.checkList()
+	j.doubt, j.logsDoubt = j.checkList(), checkLogs(node)
 	return j
 }
 
@@ -84,7 +86,7 @@ func (j *Judge) Diagnose() Diagnosis {
 		}
 		findings = append(findings, own...)
 	}
-	d.Findings = slices.Concat(j.group(findings), j.unusedStaged(d.Next), j.buriedStaged(), j.nodeFindings())
+	d.Findings = slices.Concat(j.group(findings), j.unusedStaged(d.Next), j.buriedStaged(), j.unmountedStaged(), j.nodeFindings())
 	sortFindings(d.Findings)
 	for _, f := range d.Findings {
 		for _, p := range f.Pods {

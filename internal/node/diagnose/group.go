@@ -18,6 +18,15 @@ type cause struct {
 	driver string
 	// One file system can be dead in one directory and failing in another.
 	failure codes.Failure
+	// deleted is the directory whose deletion is the cause. The rest of its file system works.
+	deleted string
+}
+
+func deletedDirectoryOf(p *survey.Point) string {
+	if p.ShowsDeletedDirectory() {
+		return p.Top().Root
+	}
+	return ""
 }
 
 // Source is a broken node-wide mount: a staged volume's, or a driver's own.
@@ -54,8 +63,10 @@ func BrokenSources(node *survey.Node) []Source {
 	return sources
 }
 
-// IsBoundAt reports whether a pod's mount point has the same file system.
-func (s Source) IsBoundAt(p *survey.Point) bool { return p.First().Device == s.Top().Device }
+// IsBoundAt reports whether a pod's mount point has the same file system or, if only a directory is gone, that directory.
+func (s Source) IsBoundAt(p *survey.Point) bool {
+	return p.First().Device == s.Top().Device && (!s.ShowsDeletedDirectory() || p.First().Root == s.Top().Root)
+}
 
 // group puts the pods that share a cause under one finding.
 func (j *Judge) group(own []Finding) []Finding {
@@ -68,7 +79,7 @@ func (j *Judge) group(own []Finding) []Finding {
 		case f.Code == codes.DriverMissing:
 		// The advice to a pod that has files behind the mount must not drown among the others'.
 		case (f.Code == codes.DeadMount || f.Code == codes.HungMount) && !mayLoseData(f.point):
-			key.device = f.point.Top().Device
+			key.device, key.deleted = f.point.Top().Device, deletedDirectoryOf(f.point)
 		case f.Code == codes.ReadOnlyMount, f.Code == codes.SlowMount:
 			key.device = f.point.Top().Device
 		default:
@@ -81,7 +92,8 @@ func (j *Judge) group(own []Finding) []Finding {
 		shared[key] = append(shared[key], f)
 	}
 	for _, source := range BrokenSources(j.node) {
-		f, key := j.sourceFinding(source), cause{code: codes.DeadMount, device: source.Top().Device, failure: failureOf(source.Point)}
+		f := j.sourceFinding(source)
+		key := cause{code: codes.DeadMount, device: source.Top().Device, failure: failureOf(source.Point), deleted: deletedDirectoryOf(source.Point)}
 		if source.Health == report.Hung {
 			f.Code, key.code = codes.HungStagedMount, codes.HungMount
 		}

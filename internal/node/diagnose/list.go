@@ -66,7 +66,7 @@ func (j *Judge) fate(p *survey.Pod) fate {
 // Ended reports whether the list, or the kubelet's attempt at a held volume, shows that a pod will start no more containers.
 func (j *Judge) Ended(p *survey.Pod) bool {
 	fate := j.fate(p)
-	return fate > live && (fate != gone || !HasLogs(p)) || askedFor(p)
+	return fate > live && (fate != gone || j.SignOfLife(p) == "") || askedFor(p)
 }
 
 // HasLogs reports whether a pod's log directory exists. The kubelet removes a deleted pod's, so an unlisted pod that has
@@ -74,8 +74,36 @@ func (j *Judge) Ended(p *survey.Pod) bool {
 // mirror whose manifest sets a UUID.
 func HasLogs(p *survey.Pod) bool { return p.Name != "" }
 
-// StillHasLogs says why HasLogs matters.
-const StillHasLogs = "it still has logs, as a live pod has that is static or that a list limited by a label lacks"
+// SignOfLife says why an unlisted pod without processes may be alive all the same, or returns "".
+func (j *Judge) SignOfLife(p *survey.Pod) string {
+	switch {
+	case HasLogs(p):
+		return "it still has logs, as a live pod has that is static or that a list limited by a label lacks"
+	case j.logsDoubt != nil:
+		return j.logsDoubt.Error()
+	}
+	return ""
+}
+
+// ErrNoLogs is in each LogsDoubt.
+var ErrNoLogs = errors.New("only its logs tell a live pod that the list lacks from an orphan")
+
+// LogsDoubt says why a pod that has no logs may be alive. It is nil if the survey was not asked to look for logs.
+func (j *Judge) LogsDoubt() error { return j.logsDoubt }
+
+// checkLogs takes a directory for the kubelet's only if it has the logs of a running pod or, while none runs, of any pod.
+func checkLogs(node *survey.Node) error {
+	anyRuns := slices.ContainsFunc(node.Pods, (*survey.Pod).Running)
+	switch {
+	case node.PodLogs == "":
+		return nil
+	case node.PodLogsErr != nil:
+		return fmt.Errorf("%w, and they cannot be read: %w", ErrNoLogs, node.PodLogsErr)
+	case !slices.ContainsFunc(node.Pods, func(p *survey.Pod) bool { return HasLogs(p) && (p.Running() || !anyRuns) }):
+		return fmt.Errorf("%w, and %s lacks even those of the live pods", ErrNoLogs, report.Quote(node.PodLogs))
+	}
+	return nil
+}
 
 // Doubt says why the list cannot be this node's whole list. It is nil if nothing speaks against it.
 func (j *Judge) Doubt() error { return j.doubt }

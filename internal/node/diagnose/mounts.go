@@ -32,6 +32,10 @@ func Faults(p *survey.Point) []Obstacle {
 	case !p.Role.ExpectsMount() && !isServersSubmount(p), p.Role == layout.OnEphemeral && !p.Own && len(p.Layers) == 1:
 		found = append(found, obstacleAt(p, codes.ForeignMount, Describe(top)+", which the kubelet did not mount"))
 	}
+	// The kubelet's deletion goes on as soon as the server answers again.
+	if p.Broken() && mayLoseData(p) {
+		found = append(found, obstacleAt(p, codes.ExposedData, Describe(p.Top())+", through which a stock kubelet deletes once its server works again"))
+	}
 	return append(found, stackFaults(p)...)
 }
 

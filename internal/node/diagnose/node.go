@@ -23,7 +23,7 @@ func (j *Judge) unusedStaged(troubled map[*survey.Pod]Advice) []Finding {
 	}
 	var findings []Finding
 	for _, st := range j.node.Staged {
-		if len(st.Pods) > 0 || slices.ContainsFunc(st.Points, (*survey.Point).Broken) {
+		if len(st.Pods) > 0 || st.Claim != nil || slices.ContainsFunc(st.Points, (*survey.Point).Broken) {
 			continue
 		}
 		f := Finding{Code: codes.UnusedStagedVolume, Severity: codes.Stuck, Path: st.Path, Driver: st.Metadata.Driver, Advice: j.unstageAdvice(st)}

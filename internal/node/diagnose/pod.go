@@ -87,7 +87,9 @@ func (c podCase) passes(o Obstacle) bool {
 // GCS FUSE's mounts first, and hands the connection to a sidecar.
 func (c podCase) awaitsDaemon(p *survey.Point) bool {
 	young := c.recent(c.pod.Birth.Time)
-	notStarted := !c.pod.HasRun && (c.fate == live || c.fate == unknown && young) || c.fate == live && young && c.list.Pods[c.pod.UID].Pending
+	// A sandbox or an init container runs before the sidecar does. Without a list, only the mount can show that.
+	pending := c.fate == live && c.list.Pods[c.pod.UID].Pending || c.fate == unknown && c.pod.Running() && p.NeverAnswered
+	notStarted := !c.pod.HasRun && (c.fate == live || c.fate == unknown && young) || young && pending
 	ofCSI := slices.ContainsFunc(c.pod.Volumes, func(v *survey.Volume) bool { return v.Point == p && v.Plugin == layout.CSIPlugin })
 	return notStarted && (c.pod.Idle() || c.pod.Running()) && ofCSI && p.SilentFUSE()
 }
@@ -128,6 +130,8 @@ func (c podCase) weigh(o Obstacle) (codes.Severity, Advice) {
 		return codes.Note, inspect("look at it as the mount's own user, since nobody else can tell whether it works")
 	case codes.HeldMount:
 		return severity, stopHolder
+	case codes.ClaimedDisk:
+		return severity, freeDisk
 	case codes.FrozenDisk:
 		return severity, thaw(o.point)
 	case codes.StackedMount:

@@ -26,6 +26,8 @@ func (j *Judge) StateOf(p *survey.Pod, v *survey.Volume) State {
 		return uncertain(codes.Unreadable, v.Metadata.Fault)
 	case v.Metadata.Fault != "":
 		return uncertain(codes.BadMetadata, v.Metadata.Fault)
+	case v.Claim != nil:
+		return uncertain(codes.ClaimedDisk, v.Claim.Error())
 	case v.Block:
 		return stateOfBlock(v)
 	case v.Point != nil && layout.IsEphemeral(v.Plugin):
@@ -139,6 +141,8 @@ func StateOfStaged(st *survey.Staged) State {
 	switch {
 	case st.Metadata.Fault != "":
 		return uncertain(codes.BadMetadata, st.Metadata.Fault)
+	case st.Claim != nil:
+		return uncertain(codes.ClaimedDisk, st.Claim.Error())
 	case st.Block && (st.Point() == nil || st.Point().Path != st.Path):
 		return State{}
 	}

@@ -29,17 +29,17 @@ func Prune(node *survey.Node, minAge time.Duration, only []string, options Optio
 		if unproven := slices.DeleteFunc(slices.Clone(orphans), func(pod *survey.Pod) bool { return !judge.MayBeUnlisted(pod) }); len(unproven) > 0 {
 			return nil, fmt.Errorf("%s, and these pods may be another namespace's: %s; name them if they are gone", judge.OneNamespace(), report.NameSome(unproven))
 		}
-		if node.PodLogsErr != nil && len(orphans) > 0 {
-			return nil, fmt.Errorf("only its logs tell a live pod that the list lacks from an orphan: %w; name the pods that are gone", node.PodLogsErr)
+		if judge.LogsDoubt() != nil && len(orphans) > 0 {
+			return nil, fmt.Errorf("%w; name the pods that are gone", judge.LogsDoubt())
 		}
-		orphans = slices.DeleteFunc(orphans, p.spareIfHasLogs)
+		orphans = slices.DeleteFunc(orphans, func(pod *survey.Pod) bool { return p.spareIfHasLogs(judge, pod) })
 	}
 	if len(orphans) > 0 && !judge.Vouched() {
 		p.warn(codes.NoPodRuns, node.PodsDir, "no listed pod is running, so nothing here confirms that the list is whole; a pod that it lacks loses its emptyDirs")
 	}
 	for _, pod := range orphans {
-		if diagnose.HasLogs(pod) {
-			p.warn(codes.MayBeRestarting, pod.Path, "pod "+pod.String()+" may only be between restarts: "+diagnose.StillHasLogs)
+		if sign := judge.SignOfLife(pod); sign != "" {
+			p.warn(codes.MayBeRestarting, pod.Path, "pod "+pod.String()+" may only be between restarts: "+sign)
 		}
 	}
 	for _, path := range node.Strays {
@@ -49,9 +49,9 @@ func Prune(node *survey.Node, minAge time.Duration, only []string, options Optio
 	return p.weighVolumes(), nil
 }
 
-func (p *Plan) spareIfHasLogs(pod *survey.Pod) bool {
+func (p *Plan) spareIfHasLogs(judge *diagnose.Judge, pod *survey.Pod) bool {
 	if diagnose.HasLogs(pod) {
-		p.spare(codes.HasLogs, pod.Path, "pod "+pod.String()+" may be alive: "+diagnose.StillHasLogs+"; name it to have it removed")
+		p.spare(codes.HasLogs, pod.Path, "pod "+pod.String()+" may be alive: "+judge.SignOfLife(pod)+"; name it to have it removed")
 	}
 	return diagnose.HasLogs(pod)
 }
@@ -74,7 +74,7 @@ func (p *Plan) findOrphans(minAge time.Duration, only []string) []*survey.Pod {
 		case pod.HasDir && pod.Birth.Time.IsZero():
 			p.keep(codes.NotUnderstood, pod.Path, "its age cannot be told, because it cannot be opened; if a mount covers it, release the pod first")
 		case pod.Birth.Time.After(p.List.At.Add(-minAge)):
-			leave(codes.TooYoung, pod.Path, fmt.Sprintf("it was made less than %v before the list, or after it", minAge))
+			leave(codes.TooYoung, pod.Path, fmt.Sprintf("it was made less than %v before the list, or after it; make a new list once it is that old", minAge))
 		default:
 			orphans = append(orphans, pod)
 		}

@@ -194,6 +194,9 @@ func (pp podPlanner) releaseMount(point *survey.Point, reasons []string) {
 func (pp podPlanner) warnOfDrivers() {
 	deleted := !pp.List.Pods[pp.pod.UID].DeletedAt.IsZero()
 	for _, v := range pp.pod.Volumes {
+		if v.Metadata.Fault != "" && !v.Metadata.Doubtful {
+			pp.warn(codes.StillNeedsMetadata, v.Path, "the kubelet cannot call the driver, and a release does not change that: "+v.Metadata.Fault)
+		}
 		if driver := v.Metadata.Driver; driver != "" && !pp.Node.Registered[driver] && (pp.Node.HasRegistry || deleted) {
 			pp.warn(codes.StillNeedsDriver, v.Path, diagnose.DriverName(driver)+" is not registered, and the pod stays until it is back")
 		}

@@ -63,7 +63,8 @@ func (p *Plan) chosenSources() ([]diagnose.Source, error) {
 	}
 	for _, s := range chosen {
 		if i := slices.IndexFunc(s.Pods, func(pod *survey.Pod) bool { return !pod.Idle() }); i >= 0 {
-			return nil, fmt.Errorf("pod %s uses %s, and has processes: %s", s.Pods[i], report.Quote(s.Path), report.NameSome(s.Pods[i].Processes))
+			return nil, fmt.Errorf("pod %s uses %s, and has processes: %s; it can be released once all its pods have ended, and a scan says how to end them",
+				s.Pods[i], report.Quote(s.Path), report.NameSome(s.Pods[i].Processes))
 		}
 	}
 	return chosen, nil

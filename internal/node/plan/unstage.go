@@ -21,7 +21,7 @@ func (p *Plan) unstageUnused(gone map[*survey.Pod]bool, all bool, madeBefore tim
 			p.spare(codes.NeedsDriver, st.Path, "no pod uses this staged volume, and it is not taken behind its driver's back")
 		case st.Birth.Time.After(madeBefore):
 			// The kubelet stages a volume before it makes the pod's directory for it.
-			p.spare(codes.TooYoung, st.Path, "it was staged too recently, perhaps for a pod that is starting")
+			p.spare(codes.TooYoung, st.Path, "it was staged too recently, perhaps for a pod that is starting; try again later, with a new list")
 		case len(st.Pods) == 0 && p.Node.Registered[st.Metadata.Driver]:
 			// So it looks while a pod's NodePublishVolume keeps failing, and the kubelet would not stage it again.
 			p.spare(codes.NeedsDriver, st.Path, diagnose.DriverName(st.Metadata.Driver)+" is running, and may have staged it for a pod that has not started")

@@ -20,9 +20,7 @@ func (s *surveyor) findNames() {
 		return
 	}
 	entries, err := os.ReadDir(s.PodLogs)
-	if !Absent(err) {
-		s.PodLogsErr = err
-	}
+	s.PodLogsErr = err
 	for _, entry := range entries {
 		if namespace, name, uid, ok := layout.ParseLogDir(entry.Name()); ok && s.podsByUID[uid] != nil {
 			s.podsByUID[uid].Namespace, s.podsByUID[uid].Name = namespace, name

@@ -52,7 +52,7 @@ type Node struct {
 	// Strays holds the entries of the pods directory that are no pod's.
 	Strays []string
 	Unread []string
-	// PodLogsErr says why PodLogs, which exists, could not be read.
+	// PodLogsErr says why PodLogs could not be read.
 	PodLogsErr error
 	// UnknownFiles is only looked for on a node where nothing runs.
 	UnknownFiles []UnknownFiles
@@ -111,6 +111,8 @@ type Staged struct {
 	Points []*Point
 	// HoldsFiles says that Path has no mount, and holds something other than mount points and known metadata.
 	HoldsFiles bool
+	// Claim is as in Volume.
+	Claim error
 	// Pods refer to it, by their metadata, their map files or their mounts.
 	Pods []*Pod
 }

@@ -98,6 +98,8 @@ type Volume struct {
 	StagedDirs []string
 	// Staged is where it is staged, or may be.
 	Staged string
+	// Claim says that a disk which was unmounted here is still in use, and by what. It is not looked for in a running pod.
+	Claim error
 
 	// Metadata and Extra are for CSI. Extra holds the entries of Dir that are not the kubelet's.
 	Metadata Metadata

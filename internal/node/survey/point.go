@@ -1,9 +1,11 @@
 package survey
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
@@ -38,6 +40,8 @@ type Point struct {
 	Cause error
 	// Failing says of a mount whose Health is report.Dead that its error may pass. Its server is alive.
 	Failing bool
+	// NeverAnswered says of a silent FUSE mount that the kernel has no attributes from its daemon, not even old ones.
+	NeverAnswered bool
 	// Slow is how long a healthy mount left a question open, if that is worth a word.
 	Slow time.Duration
 	// ReadOnly says why the file system takes no writes although its mount would, or is empty.
@@ -68,6 +72,9 @@ func (p *Point) Broken() bool { return p.Health == report.Dead || p.Health == re
 
 // Dead reports whether nothing can revive the mount.
 func (p *Point) Dead() bool { return p.Health == report.Dead && !p.Failing }
+
+// ShowsDeletedDirectory reports whether the mount is dead only for that reason, which is not its file system's.
+func (p *Point) ShowsDeletedDirectory() bool { return p.Dead() && errors.Is(p.Cause, syscall.ENOENT) }
 
 // SilentFUSE reports whether the mount's daemon is alive and answers nothing.
 func (p *Point) SilentFUSE() bool { return p.Health == report.Hung && p.Top().IsFUSE() }

@@ -68,10 +68,25 @@ func probeBinds(ctx context.Context, binds []*Point, limit time.Duration) {
 }
 
 func (p *Point) record(result health.Result) {
-	if p.Health, p.Cause, p.Failing = result.Health, result.Cause, result.IsFailing(); p.Health == report.Healthy {
+	p.Health, p.Cause, p.Failing = result.Health, result.Cause, result.IsFailing()
+	switch {
+	case p.Health == report.Healthy:
 		p.Slow, p.ReadOnly = result.Unanswered, health.ReadOnlyAfterErrors(p.Top())
 		p.noteType()
+	case p.Role == layout.OnSubPath && p.ShowsDeletedDirectory() && !p.Top().HasServer():
+		// Each update of a configMap or a secret leaves a directory's subPath so. The kubelet unmounts it as any other,
+		// unless a server tells it that the path does not exist.
+		p.Health, p.Cause = report.Healthy, nil
+	case p.SilentFUSE():
+		p.NeverAnswered = hasNoTimes(p.Path)
 	}
+}
+
+// hasNoTimes asks only the kernel's cache, in which the times of a FUSE root are zero until its daemon has given any.
+func hasNoTimes(path string) bool {
+	var x unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, dirfd.CachedOnly|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MTIME|unix.STATX_CTIME, &x)
+	return err == nil && x.Mtime.Sec == 0 && x.Ctime.Sec == 0
 }
 
 // noteType only matters where the kubelet would delete recursively.

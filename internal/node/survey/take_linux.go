@@ -145,6 +145,7 @@ func (s *surveyor) look(ctx context.Context) (err error) {
 	s.probe(ctx, toProbe)
 	s.findHolders(ctx)
 	s.findFrozen()
+	s.findClaims(ctx)
 	s.findDrivers()
 	if err := s.findKubelet(); err != nil {
 		return err

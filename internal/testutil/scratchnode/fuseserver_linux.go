@@ -118,9 +118,10 @@ func (s *Server) reply(op uint32, request []byte) ([]byte, unix.Errno) {
 }
 
 func directoryAttributes(node uint64) []byte {
-	const modeAt, linksAt = 60, 64
+	const modifiedAt, modeAt, linksAt = 32, 60, 64
 	attributes := make([]byte, 88)
 	order.PutUint64(attributes, node)
+	order.PutUint64(attributes[modifiedAt:], 1) // zero is what the kernel has before any answer
 	order.PutUint32(attributes[modeAt:], unix.S_IFDIR|0o755)
 	order.PutUint32(attributes[linksAt:], 2)
 	return attributes
