@@ -123,6 +123,8 @@ func (c *change) withNextStep(step reconstruct.Step, err error) error {
 		// Each run counts the silence anew, and ends before the count does, so waiting alone never helps.
 		return report.PathError(step.Action, step.Path, errors.New("its server has not caught up, and may hold unwritten data; "+
 			"run this again once it answers or has ended, or give --yes to take the mount and lose that data"))
+	case errors.Is(err, mountutil.ErrPending):
+		return fmt.Errorf("%w; each run counts that time anew, so a later one succeeds only once the disk or the server has caught up, or the FUSE daemon has ended", err)
 	case errors.Is(err, report.ErrNotEmpty):
 		return fmt.Errorf("%w; move those files elsewhere, and run this again", err)
 	}

@@ -164,3 +164,17 @@ func TestAPlanWarnsOfEachWorkingDaemonThatItEnds(t *testing.T) {
 		})
 	}
 }
+
+func TestADaemonThatIsBehindKeepsItsLastMountAndTheErrorSaysWhatEndsThat(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	daemon := r.ServedFUSE(scratchnode.Server{MuteStatfs: true}, r.CSIVolume(r.Pod(), "pv"))
+	reset := r.command("reset", "--yes", "--bypass-driver")
+	reset.WaitDelay = time.Minute // it waits for the daemon for as long as an unmount may take
+
+	require.Contains(t, r.runCommand(exitProblems, reset).stdout, "or the FUSE daemon has ended")
+	r.RequireMounted(1, daemon.Path)
+
+	daemon.Kill()
+	r.run(exitClean, "reset", "--yes", "--bypass-driver")
+}

@@ -62,6 +62,20 @@ func TestAHungVolumeHoldsUpNoOtherPod(t *testing.T) {
 	r.RequireMounted(1, sick.scratch, "bucket")
 }
 
+func TestADeletedPodsHungMountInAnEmptyDirIsReleased(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p := r.pod(deleted)
+	r.HungFUSE(p.scratch, "bucket")
+	r.fix("--probe-timeout=1s")
+	r.awaitHold(p)
+
+	p.container.Stop()
+	r.tearDown(p)
+
+	require.Empty(t, r.Mounts(p.dir))
+}
+
 func TestADiskInUseKeepsItsHoldAndSetsTheNodesCondition(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
