@@ -16,7 +16,8 @@ mutant() {
 	[[ $source == *"$3"* ]] || { echo "$2 no longer contains: $3" >&2; exit 2; }
 	printf '%s\n' "${source/"$3"/"$4"}" >"$scratch/mutant.go"
 	printf '{"Replace":{"%s":"%s"}}' "$PWD/$2" "$scratch/mutant.go" >"$scratch/overlay.json"
-	UNSTICK_DISABLE=${7:-} bash -c 'cd "$1" && '"${GO_TEST:-go test -count=1}"' -vet=off -failfast -overlay "$0" -run "^$2\$"' \
+	# GOFLAGS takes the overlay to a test that builds the command.
+	GOFLAGS="${GOFLAGS:-} -overlay=$scratch/overlay.json" UNSTICK_DISABLE=${7:-} bash -c 'cd "$1" && '"${GO_TEST:-go test -count=1}"' -vet=off -failfast -overlay "$0" -run "^$2\$"' \
 		"$scratch/overlay.json" "$5" "$6" >"$scratch/log" 2>&1 || true
 	if grep -q -- "^--- FAIL: $6" "$scratch/log"; then
 		echo "caught    $1: $6"
