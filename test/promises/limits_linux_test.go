@@ -15,15 +15,24 @@ import (
 func (w *world) mayGoWithTheVolume(trial trial, before snapshot) func(scratchnode.Tree, scratchnode.Listed) bool {
 	// The tree that the caller went by.
 	own := before.trees[slices.Index(w.tasks, w.callerTask)]
-	return func(tree scratchnode.Tree, m scratchnode.Listed) bool {
-		layers := w.layersOf(own)
+	layers := w.layersOf(own)
+	isLayersCopy := func(m scratchnode.Listed) bool {
 		for i, layer := range layers {
 			isItsCopy := i > 0 && layer.Device == m.Device && layer.Root == m.Root
 			if isItsCopy && !w.isEmptyDir && (w.goesFromItsSource(own, layers[:i+1]) || w.didAsStock && (trial.evictionOff || layer.Type != "tmpfs" && len(w.holds) > 0)) {
 				return true
 			}
 		}
-		return w.misleadsMemory(trial, tree, m) || trial.sight.OwnPIDs && w.isOutOfSight(trial, own, tree, m)
+		return false
+	}
+	return func(tree scratchnode.Tree, m scratchnode.Listed) bool {
+		// A layer that propagates is tucked beneath the repeats that are there, which repeat their source again once it has gone.
+		under := parentOf(tree, m)
+		for under.Point == m.Point && isLayersCopy(under) {
+			under = parentOf(tree, under)
+		}
+		repeatsAgain := under != parentOf(tree, m) && shownBy(under, m.Point) == shownBy(m, m.Point)
+		return isLayersCopy(m) || repeatsAgain || w.misleadsMemory(trial, tree, m) || trial.sight.OwnPIDs && w.isOutOfSight(trial, own, tree, m)
 	}
 }
 
@@ -42,8 +51,12 @@ func (w *world) layersUpTo(tree scratchnode.Tree, top scratchnode.Listed) (layer
 // goesFromItsSource is the manual's rule for the top one of these layers.
 func (w *world) goesFromItsSource(tree scratchnode.Tree, layers []scratchnode.Listed) bool {
 	top, isStorage := layers[len(layers)-1], func(m scratchnode.Listed) bool { return m.Type != "tmpfs" }
-	isStaged := slices.ContainsFunc(w.staged, func(s stagedVolume) bool { return s.device == layers[0].Device && len(w.stackAt(tree, s.path)) > 0 })
-	return w.dead[top.Device] || top.Type == "tmpfs" && slices.ContainsFunc(layers, isStorage) || isStaged && top.Type != layers[0].Type
+	isStagedAndOfAnotherKind := func(m scratchnode.Listed) bool {
+		return m.Type != top.Type && !w.dead[m.Device] && slices.ContainsFunc(w.staged, func(s stagedVolume) bool {
+			return slices.ContainsFunc(w.stackAt(tree, s.path), func(staged scratchnode.Listed) bool { return staged.Device == m.Device })
+		})
+	}
+	return w.dead[top.Device] || top.Type == "tmpfs" && slices.ContainsFunc(layers, isStorage) || slices.ContainsFunc(layers, isStagedAndOfAnotherKind)
 }
 
 // hasLayerThatGoesFromItsSource looks at hidden stacks too.

@@ -177,10 +177,10 @@ func (d *driver) nextPodLosesItsWrites(source string, published scratchnode.Tree
 	now := d.TreeOf(os.Getpid())
 	top := lookUp(now, source)
 	// The first exception: a pod's layer stays on the source, where it cannot be told from the host's.
-	layers := d.layersOf(published)
-	for i, layer := range layers {
-		isItsCopy := i > 0 && layer.Device == top.Device && layer.Root == top.Root
-		if isItsCopy && d.call != "stock" && !d.goesFromItsSource(published, layers[:i+1]) {
+	for _, layer := range d.stackAt(published, d.volume) {
+		layers := d.layersUpTo(published, layer)
+		isItsCopy := len(layers) > 1 && layer.Device == top.Device && layer.Root == top.Root
+		if isItsCopy && d.call != "stock" && !d.goesFromItsSource(published, layers) {
 			return nil
 		}
 	}
