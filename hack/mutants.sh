@@ -57,7 +57,7 @@ mutant "the rule for a scratch layer" $rules/reach.go 'if slices.Contains(scratc
 	test/promises TestATmpfsGoesFromTheHostsDiskToo
 mutant "the rule for a dead layer" $rules/reach.go '} else if result.IsDead() {' '} else if false && result.IsDead() {' \
 	test/promises TestADeadLayerGoesFromAnySource
-mutant "the rule for another kind of layer" $rules/reach.go 'if m.Type == volume.Type ||' 'if true ||' \
+mutant "the rule for another kind of layer" $rules/reach.go 'return m.Type != volume.Type &&' 'return false &&' \
 	test/promises TestTheNextPodFindsItsVolumeAndNotTheLastPodsLayer
 mutant "the check that no layer is stranded" $rules/lazy.go '} else if mustGo {' '} else if false && mustGo {' \
 	test/promises TestALayerWithAChildIsNotLeftForTheNextPod
@@ -67,6 +67,8 @@ mutant "the regard for a layer that is served from beneath" $rules/situation.go 
 	test/promises TestALayerThatIsServedFromTheOneBeneathGoes
 mutant "the exemption of a directory's bind" internal/teardown/unmount/released_linux.go '!isLast && isBindOfADirectory(m)' 'false' \
 	test/promises TestABindOfADirectoryDoesNotWaitForItsDisk
+mutant "a layer's turn before a holder's" $rules/next.go '	(*situation).unmountLayerFromItsSource,' '' \
+	test/promises TestALayerGoesFromItsSourceWhateverKeepsTheRest
 mutant "the holder scan" $rules/lazy.go 'if s.servesOnlyOurs(hold) {' 'if true {' \
 	mountutil TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden
 mutant "the check that a scan was complete" $rules/lazy.go 'if s.Holders.Incomplete == nil {' 'if true {' \

@@ -7,8 +7,8 @@ SOAK_PARTS := $(SOAK_LONG:%=soak-%) $(SOAK_NODES:%=soak-without-statmount-%) soa
 .PHONY: soak soak-promises soak-command soak-daemons
 
 soak: tools ## Run the random nodes, races, crashes, leak checks and stalled daemons at full length
-	@# First and alone: its million descriptors would slow every other part's scans. This also compiles the parts once.
-	cd test && $(SOAK) -run '^TestACrowdedNode' ./promises
+	@# First and alone: their descriptors and mounts would slow every other part's scans. This also compiles the parts once.
+	cd test && $(SOAK) -run '^(TestACrowdedNode|TestThousands)' ./promises
 	$(SOAK) -run '^TestACrowdedNode' ./cmd/unstick/...
 	@$(MAKE) --no-print-directory --jobs --keep-going --output-sync $(SOAK_PARTS)
 
@@ -19,7 +19,7 @@ soak-without-statmount-%:
 	cd test && UNSTICK_DISABLE=statmount $(SOAK) ./promises -run '^$*'
 
 soak-promises:
-	cd test && $(SOAK) ./promises -skip "^(TestACrowdedNode|$$(echo $(SOAK_LONG) | tr ' ' '|'))"
+	cd test && $(SOAK) ./promises -skip "^(TestACrowdedNode|TestThousands|$$(echo $(SOAK_LONG) | tr ' ' '|'))"
 
 soak-command:
 	$(SOAK) ./cmd/unstick/...

@@ -74,6 +74,19 @@ func TestADeadLayerGoesFromAnySource(t *testing.T) {
 	node.RequireMounted(0, source)
 }
 
+func TestALayerGoesFromItsSourceWhateverKeepsTheRest(t *testing.T) {
+	node := scratchnode.NewNode(t)
+	staged := node.CSIStaged("pv")
+	node.Disk(staged)
+	path := node.Bind(staged, node.MountPoint())
+	node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, path)
+	node.Tmpfs(path)
+
+	require.ErrorIs(t, mountutil.Cleanup(t.Context(), path, nil), unix.EBUSY)
+
+	node.RequireMounted(1, staged)
+}
+
 func TestALayerWithAChildIsNotLeftForTheNextPod(t *testing.T) {
 	node := scratchnode.NewNode(t)
 	staged := node.CSIStaged("pv")

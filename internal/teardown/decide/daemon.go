@@ -22,6 +22,14 @@ func (s *situation) awaitDaemon(m *mounttable.Mount, copiesGo bool) Step {
 	if !m.IsFUSE() || s.Ephemeral || s.SubPath || s.Confirmed {
 		return Step{}
 	}
+	step := s.awaitAnswer(m, copiesGo)
+	if result, _ := s.healthOf(m); step.Op != "" && (result.Stalls() || s.Backlogs[m.Device].Unanswered > 0) {
+		step.WaitsForDaemon = true
+	}
+	return step
+}
+
+func (s *situation) awaitAnswer(m *mounttable.Mount, copiesGo bool) Step {
 	result, asked := s.healthOf(m)
 	backlog, askedBacklog := s.Backlogs[m.Device]
 	missing := s.lastMountSilence() - result.Silent

@@ -31,6 +31,7 @@ var rules = []func(*situation) Step{
 	(*situation).unmountSoleLayer,
 	(*situation).readTable,
 	(*situation).leaveLinkedTreeWhole,
+	(*situation).unmountLayerFromItsSource,
 	(*situation).leaveHeldDiskWhole,
 	(*situation).leaveHeldServerWhole,
 	(*situation).unmountLeaves,
@@ -127,6 +128,22 @@ func (s *situation) evictOnRecalledFacts() Step {
 		}
 	}
 	return Step{Op: ReadTable}
+}
+
+// unmountLayerFromItsSource comes before the rules that leave a volume whole. Stock takes such a layer whatever
+// keeps the rest, and the source's other users suffer from it meanwhile.
+func (s *situation) unmountLayerFromItsSource() Step {
+	top := s.Point.Top()
+	if s.OneLayer || s.Ephemeral || len(s.Point.Layers) < 2 || s.hasChildren(top) || s.isRepeat(top) {
+		return Step{}
+	}
+	switch j := s.judgeCopies(top, s.world().Reach(top)); j.verdict {
+	case undecided:
+		return j.needs
+	case harmful:
+		return s.unmountLeaves()
+	}
+	return Step{}
 }
 
 // unmountLeaves comes before any lazy removal, since a plain unmount carries the kernel's own check for users.

@@ -98,10 +98,13 @@ func (s *situation) mayGoFromSource(m *mounttable.Mount) (mayGo bool, needs Step
 			return true, Step{}
 		}
 	}
-	volume := layers[0]
-	if m.Type == volume.Type || !slices.ContainsFunc(s.Point.Table.Of(volume.Device), isStaged) {
+	i := slices.IndexFunc(beneath, func(volume *mounttable.Mount) bool {
+		return m.Type != volume.Type && slices.ContainsFunc(s.Point.Table.Of(volume.Device), isStaged)
+	})
+	if i < 0 {
 		return false, Step{}
 	}
+	volume := beneath[i]
 	result, asked := s.healthOf(volume)
 	if !asked {
 		return false, s.probe(volume, s.Left/3)

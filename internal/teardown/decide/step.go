@@ -59,6 +59,8 @@ type Step struct {
 	For time.Duration
 	// EveryHolder marks a ScanHolders that must not stop at the first.
 	EveryHolder bool
+	// WaitsForDaemon marks a step that is taken because a FUSE daemon has not answered.
+	WaitsForDaemon bool
 	// Err is the reason for Fail.
 	Err error
 }

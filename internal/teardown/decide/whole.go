@@ -50,7 +50,7 @@ func (s *situation) leaveHeldDiskWhole() Step {
 func (s *situation) leaveHeldServerWhole() Step {
 	parent := slices.IndexFunc(s.Point.Layers, s.hasChildren)
 	servers := slices.DeleteFunc(slices.Clone(s.Point.Mounts), func(m *mounttable.Mount) bool { return !m.HasServer() })
-	if s.OneLayer || s.Ephemeral || s.Removed > 0 || parent < 0 || len(servers) == 0 {
+	if s.OneLayer || s.Ephemeral || parent < 0 || len(servers) == 0 {
 		return Step{}
 	}
 	p := s.proveCopiesUnheld(servers)

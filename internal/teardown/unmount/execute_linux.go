@@ -43,6 +43,9 @@ type removal struct {
 
 func newRemoval(e dirfd.Entry, given string, options Options) *removal {
 	options.volume = cmp.Or(options.volume, e.Path)
+	if options.progress == nil {
+		options.progress = new(progress)
+	}
 	return &removal{
 		Options: options, entry: e, given: given, flushes: &flushing,
 		policy: decide.Policy{
@@ -78,6 +81,9 @@ func (r *removal) run(ctx context.Context) error {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		default:
+			if step.WaitsForDaemon {
+				r.progress.waitsForDaemon.Store(true)
+			}
 			audited := audit(step, r.facts)
 			err := r.take(ctx, step)
 			if audited(); err != nil {
@@ -235,9 +241,9 @@ func (r *removal) rmdir(ctx context.Context) error {
 
 // gone is told of each mount that the removal has taken.
 func (r *removal) gone(ctx context.Context, kind report.EventKind, m *mounttable.Mount) {
-	if mounttable.Forget(m); r.removed != nil {
-		r.removed.Add(1)
-	}
+	mounttable.Forget(m)
+	r.progress.removed.Add(1)
+	r.progress.waitsForDaemon.Store(false)
 	verbosity := 2
 	if kind == report.Unmounted {
 		verbosity = 4

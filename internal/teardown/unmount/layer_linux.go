@@ -23,6 +23,7 @@ var (
 func Layer(ctx context.Context, path string, options Options) error {
 	ctx, cancel := deadline.Default(ctx, deadline.Unmount+options.ForceAfter)
 	defer cancel()
+	options.progress = new(progress)
 	_, err := layerRemovals.Do(ctx, path, func() (struct{}, error) {
 		resolved, err := dirfd.Follow(path)
 		if errors.Is(err, unix.ESTALE) {
@@ -47,5 +48,5 @@ func Layer(ctx context.Context, path string, options Options) error {
 		}
 		return struct{}{}, err
 	})
-	return report.PathError("unmount", path, ExplainTimeout(ctx, path, err))
+	return report.PathError("unmount", path, options.explainTimeout(ctx, path, err))
 }

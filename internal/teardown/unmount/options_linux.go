@@ -38,7 +38,13 @@ type Options struct {
 	// These belong to one call, and its removals share them. recent is only for a walk.
 	releases *releases
 	recent   *recentFacts
-	removed  *atomic.Int64
+	progress *progress
+}
+
+// progress is what a caller whose deadline has passed can still learn about the removal that it has abandoned.
+type progress struct {
+	removed        atomic.Int64
+	waitsForDaemon atomic.Bool
 }
 
 // forInside is for a mount point inside the caller's, whose path a workload can make lead elsewhere.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -34,7 +33,7 @@ func Remove(ctx context.Context, path string, options Options) error {
 	}
 	ctx, cancel := deadline.Default(ctx, deadline.Unmount+options.ForceAfter)
 	defer cancel()
-	options.removed = new(atomic.Int64)
+	options.progress = new(progress)
 	_, err = removals.Do(ctx, clean, func() (struct{}, error) {
 		return struct{}{}, withEntry(ctx, clean, options, func(e dirfd.Entry, options Options) error {
 			return newRemoval(e, clean, options).run(ctx)
@@ -91,14 +90,18 @@ func removeInTree(ctx context.Context, e dirfd.Entry, options Options) error {
 func guarded(ctx context.Context, e dirfd.Entry, options Options, work func(context.Context, dirfd.Entry, Options) error) error {
 	ctx, cancel := deadline.Default(ctx, deadline.Unmount+options.ForceAfter)
 	defer cancel()
-	options.removed = new(atomic.Int64)
+	options.progress = new(progress)
 	_, err := dirfd.Guard(ctx, &removals, e.Path, e, func(e dirfd.Entry) (struct{}, error) { return struct{}{}, work(ctx, e, options) })
 	return report.PathError("unmount", e.Path, options.explainTimeout(ctx, e.Path, err))
 }
 
-// explainTimeout does not call a removal hung that has only had too much to do.
+// explainTimeout does not call a removal hung that was waiting for a daemon, or has only had too much to do.
 func (o Options) explainTimeout(ctx context.Context, path string, err error) error {
-	if removed := o.removed.Load(); removed > 0 && deadline.Passed(err) && !errors.Is(err, report.ErrPending) && !isFlushing(path) {
+	switch removed := o.progress.removed.Load(); {
+	case !deadline.Passed(err), errors.Is(err, report.ErrPending), isFlushing(path):
+	case o.progress.waitsForDaemon.Load():
+		return report.Pending("a FUSE daemon there has not answered, and may hold unwritten data; call again later")
+	case removed > 0:
 		return fmt.Errorf("the time ran out when %d of its mounts had gone; call again: %w", removed, err)
 	}
 	return ExplainTimeout(ctx, path, err)
