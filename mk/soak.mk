@@ -1,8 +1,12 @@
 # The soak's parts run side by side, since most of them wait for the kernel or for a slow server.
 SOAK := UNSTICK_SOAK=1 GOGC=400 $(GO_TEST) -v -timeout 3h
 SOAK_NODES := TestAnyEmptyDir TestAnyMountPoint TestAnyCaller TestNoNodeIsWorse
-SOAK_LONG := $(SOAK_NODES) TestTheNextCallFinishes TestTeardownsLeak TestTearDownTouches TestTwoCallers TestPrepareNever TestDetachNever
-SOAK_PARTS := $(SOAK_LONG:%=soak-%) $(SOAK_NODES:%=soak-without-statmount-%) soak-promises soak-command soak-daemons
+SOAK_RACES := TestTheNextCallFinishes TestTeardownsLeak TestTearDownTouches TestTwoCallers TestPrepareNever TestDetachNever
+SOAK_LONG := $(SOAK_NODES) $(SOAK_RACES)
+# These random nodes mostly wait, so three processes share them.
+SOAK_SHARED := $(foreach test,$(filter-out TestAnyEmptyDir,$(SOAK_NODES)),$(test).1 $(test).2 $(test).3) TestAnyEmptyDir
+SOAK_PARTS := $(SOAK_RACES:%=soak-%) $(SOAK_SHARED:%=soak-%) $(SOAK_SHARED:%=soak-without-statmount-%) soak-promises soak-command soak-daemons
+SOAK_SHARE = $(if $(suffix $*),UNSTICK_SOAK_SHARES=3)
 
 .PHONY: soak soak-promises soak-command soak-daemons
 
@@ -13,10 +17,10 @@ soak: tools ## Run the random nodes, races, crashes, leak checks and stalled dae
 	@$(MAKE) --no-print-directory --jobs --keep-going --output-sync $(SOAK_PARTS)
 
 soak-Test%:
-	cd test && $(SOAK) ./promises -run '^Test$*'
+	cd test && $(SOAK_SHARE) $(SOAK) ./promises -run '^Test$(basename $*)'
 
 soak-without-statmount-%:
-	cd test && UNSTICK_DISABLE=statmount $(SOAK) ./promises -run '^$*'
+	cd test && UNSTICK_DISABLE=statmount $(SOAK_SHARE) $(SOAK) ./promises -run '^$(basename $*)'
 
 soak-promises:
 	cd test && $(SOAK) ./promises -skip "^(TestACrowdedNode|TestThousands|$$(echo $(SOAK_LONG) | tr ' ' '|'))"

@@ -63,6 +63,9 @@ var givenFlags = sync.OnceValue(func() map[string]bool {
 // checkNodes tries a property on so many random nodes. -rapid.checks and -rapid.seed override its choices.
 func checkNodes(t *testing.T, nodes int, property func(*rapid.T)) {
 	scratchnode.NeedRoot(t)
+	if shares, err := strconv.Atoi(os.Getenv("UNSTICK_SOAK_SHARES")); err == nil {
+		nodes = (nodes + shares - 1) / shares
+	}
 	defaults := map[string]string{"rapid.checks": strconv.Itoa(nodes), "rapid.nofailfile": "true"}
 	if !soaking {
 		defaults["rapid.seed"] = "1"
