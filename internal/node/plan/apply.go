@@ -79,7 +79,7 @@ func run(ctx context.Context, steps []Step, with executor, observe func(index in
 		for end = start + 1; end < len(steps) && steps[end].Pod != nil && steps[end].Pod == steps[start].Pod; {
 			end++
 		}
-		if steps[start].Pod == nil && start > 0 && (steps[start].phase != steps[start-1].phase || steps[start].phase == othersMounts) {
+		if steps[start].Pod == nil && start > 0 && (steps[start].Phase != steps[start-1].Phase || steps[start].Phase == PhaseOthersMounts) {
 			await(nil, all)
 		}
 		running++
@@ -109,7 +109,7 @@ func takeBatch(ctx context.Context, stop context.CancelCauseFunc, steps []Step, 
 	abandoned := false
 	for i := start; i < len(steps) && ctx.Err() == nil; i++ {
 		step, err := steps[i], errNotTried
-		if failed == nil || !abandoned && step.phase == failed.phase {
+		if failed == nil || !abandoned && step.Phase == failed.Phase {
 			abandoned, err = supervisor.Do(ctx, step.Path, deadline.Unmount, func(ctx context.Context) error { return with.take(ctx, step) })
 			if err == nil {
 				klog.FromContext(ctx).V(2).Info("Took a step", "code", step.Code, "path", step.Path)

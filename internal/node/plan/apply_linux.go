@@ -45,13 +45,13 @@ type lookups struct {
 }
 
 func (a *applier) take(ctx context.Context, step Step) error {
-	if step.heldBack != nil {
-		return report.PathError(step.Action, step.Path, step.heldBack)
+	if step.HeldBack != nil {
+		return report.PathError(step.Action, step.Path, step.HeldBack)
 	}
 	own := *a
 	// A person has only confirmed the losses that the plan showed, and not that of a daemon which fell silent later.
-	own.persistent.Confirmed = a.Confirmed && step.warned
-	own.persistent.SubPath = step.Code == codes.RemoveSubPath || step.point != nil && step.point.Role == layout.OnSubPath
+	own.persistent.Confirmed = a.Confirmed && step.Warned
+	own.persistent.SubPath = step.Code == codes.RemoveSubPath || step.Point != nil && step.Point.Role == layout.OnSubPath
 	return own.checkAndTake(ctx, step)
 }
 
@@ -64,39 +64,39 @@ func (a *applier) checkAndTake(ctx context.Context, step Step) error {
 	}
 	switch step.Code {
 	case codes.AbortConnection:
-		return a.abort(ctx, step.Pod, step.point)
+		return a.abort(ctx, step.Pod, step.Point)
 	case codes.AwaitProcesses:
 		return a.awaitProcesses(ctx, step.Pod)
 	case codes.ReleaseMount:
-		return a.marked(step.Pod.Path, a.releaseMount(ctx, step.point))
+		return a.marked(step.Pod.Path, a.releaseMount(ctx, step.Point))
 	case codes.ReleaseStagedMount:
 		return a.releaseStagedMount(ctx, step)
 	case codes.ClearMountPoint:
 		return a.marked(step.Pod.Path, a.clearMountPoint(step.Path))
 	case codes.DetachLeakedLoop:
-		return a.marked(step.Pod.Path, detachLoop(ctx, step.device.Path, step.loop))
+		return a.marked(step.Pod.Path, detachLoop(ctx, step.Device.Path, step.Loop))
 	case codes.DropHold:
-		return a.marked(step.Pod.Path, a.dropHold(deletionhold.Volume{Pod: step.Pod.UID, Name: step.hold.Volume}))
+		return a.marked(step.Pod.Path, a.dropHold(deletionhold.Volume{Pod: step.Pod.UID, Name: step.Hold.Volume}))
 	case codes.UncoverDirectory:
 		return a.uncover(ctx, step.Path)
 	case codes.RemoveSubPath, codes.RemoveVolume, codes.RemoveLostMount:
 		return a.removeMountPoint(ctx, step.Path)
 	case codes.RemoveCSIVolume, codes.RemoveCSILeftover:
-		return a.removeCSI(ctx, step.Pod, step.volume)
+		return a.removeCSI(ctx, step.Pod, step.Volume)
 	case codes.UnmapBlockVolume:
-		return a.unmap(ctx, step.device)
+		return a.unmap(ctx, step.Device)
 	case codes.RemoveBlockLink:
-		return a.removeLink(step.volume)
+		return a.removeLink(step.Volume)
 	case codes.DeleteEphemeralVolume:
 		return a.deleteTree(ctx, step.Path)
 	case codes.DeletePodDirectory:
 		return a.deletePodDirectory(ctx, step.Pod)
 	case codes.RemoveStagedVolume:
-		return a.removeStaged(ctx, step.staged)
+		return a.removeStaged(ctx, step.Staged)
 	case codes.RemoveOtherMount:
-		return a.removeOther(ctx, step.point)
+		return a.removeOther(ctx, step.Point)
 	case codes.DetachOtherLoop:
-		return detachLoop(ctx, step.loop.File, step.loop)
+		return detachLoop(ctx, step.Loop.File, step.Loop)
 	}
 	return fmt.Errorf("unknown step %q", step.Code)
 }
@@ -107,17 +107,17 @@ func (a *applier) reachRoot() error {
 
 // checkUnchanged lets a step go ahead only while its pods are still the idle ones that the survey saw.
 func (a *applier) checkUnchanged(step Step) error {
-	if step.phase <= awaiting {
+	if step.Phase <= PhaseAwait {
 		return nil // these are for a pod with killed processes, and look for themselves
 	}
-	if a.reset {
+	if a.Reset {
 		if kubelet, err := a.kubelet.get(func() (string, error) { return survey.RunningKubelet(a.Node.Root) }); err != nil {
 			return err
 		} else if kubelet != "" {
-			return kubeletRuns(kubelet)
+			return KubeletRuns(kubelet)
 		}
 	}
-	for _, pod := range step.users {
+	for _, pod := range step.Users {
 		if err := a.checkIdle(pod); err != nil {
 			return fmt.Errorf("pod %s: %w", pod, err)
 		}

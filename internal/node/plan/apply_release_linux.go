@@ -34,7 +34,7 @@ func (a *applier) releaseMount(ctx context.Context, point *survey.Point) error {
 		}
 		if point.Role == layout.OnPersistent || point.Role == layout.BesideCSI {
 			if needed, err := a.stillInTheWay(ctx, point, e); !needed {
-				return report.PathError(actUnmount, e.Path, err)
+				return report.PathError(ActionUnmount, e.Path, err)
 			}
 		}
 		if err := unmount.RemoveEntry(ctx, e, a.persistent); err != nil || point.Role != layout.OnPersistent {
@@ -108,7 +108,7 @@ func (a *applier) dropHold(v deletionhold.Volume) error {
 }
 
 func (a *applier) abort(ctx context.Context, pod *survey.Pod, point *survey.Point) error {
-	return report.PathError(actAbort, point.Path, a.withEntry(point.Path, func(e dirfd.Entry) error {
+	return report.PathError(ActionAbort, point.Path, a.withEntry(point.Path, func(e dirfd.Entry) error {
 		processes, err := a.findProcesses()
 		if err != nil {
 			return err

@@ -19,7 +19,7 @@ func (a *applier) removeCSI(ctx context.Context, pod *survey.Pod, v *survey.Volu
 	if err := a.checkNotStaged(v); err != nil {
 		return err
 	}
-	for _, path := range mountsOf(pod, v) {
+	for _, path := range MountsOf(pod, v) {
 		if err := a.removeMountPoint(ctx, path); err != nil {
 			return err
 		}
@@ -62,14 +62,14 @@ func (a *applier) removeLink(v *survey.Volume) error {
 
 // checkNotNeeded refuses to delete what has become a volume's data since the survey.
 func (a *applier) checkNotNeeded(ctx context.Context, step Step) error {
-	if step.Action != actDelete || a.Node.Partial {
+	if step.Action != ActionDelete || a.Node.Partial {
 		return nil // the kubelet applies its plan at once
 	}
 	now, err := a.beforeDeletion.get(func() (*survey.Node, error) { return survey.Take(ctx, a.Node.Root, survey.Options{LayoutOnly: true}) })
 	if err != nil {
 		return err
 	}
-	if b, found := overlapping(a.needed(now, step.Pod), step.Path); found {
+	if b, found := a.NeededIn(now, step.Pod, step.Path); found {
 		return errors.New(diagnose.DescribeBacking(b))
 	}
 	return nil

@@ -35,7 +35,7 @@ func (a *applier) removeStaged(ctx context.Context, st *survey.Staged) error {
 		err = fmt.Errorf("pod %s uses it", users[0])
 	}
 	if err != nil {
-		return report.PathError(actRemove, st.Path, err)
+		return report.PathError(ActionRemove, st.Path, err)
 	}
 	if st.PublishDir != "" {
 		for _, dir := range []string{st.MapDir, st.PublishDir} {
@@ -87,8 +87,8 @@ func (a *applier) removeStagingPoint(ctx context.Context, st *survey.Staged) err
 // releaseStagedMount leaves the metadata, so that the kubelet still has the driver unstage the volume. It does not put
 // the mount point back: a kubelet that takes the volume for staged would have the empty directory bound into a new pod.
 func (a *applier) releaseStagedMount(ctx context.Context, step Step) error {
-	if step.staged != nil {
-		users, err := a.usersNow(ctx, step.staged)
+	if step.Staged != nil {
+		users, err := a.usersNow(ctx, step.Staged)
 		if i := slices.IndexFunc(users, func(pod *survey.Pod) bool { return a.Node.Pod(pod.UID) == nil }); i >= 0 {
 			err = fmt.Errorf("a new pod, %s, uses it", users[i])
 		}
@@ -97,16 +97,16 @@ func (a *applier) releaseStagedMount(ctx context.Context, step Step) error {
 		}
 	}
 	err := a.withEntry(step.Path, func(e dirfd.Entry) error {
-		if needed, err := a.stillInTheWay(ctx, step.point, e); !needed {
+		if needed, err := a.stillInTheWay(ctx, step.Point, e); !needed {
 			return report.PathError(step.Action, e.Path, err)
 		}
 		return unmount.RemoveEntry(ctx, e, a.persistent)
 	})
-	if step.staged == nil {
+	if step.Staged == nil {
 		return err
 	}
-	if errors.Is(err, report.ErrNotEmpty) && step.staged.Plugin == layout.ISCSIPlugin {
+	if errors.Is(err, report.ErrNotEmpty) && step.Staged.Plugin == layout.ISCSIPlugin {
 		err = nil // its metadata lies beneath the mount
 	}
-	return a.marked(step.staged.Dir, err)
+	return a.marked(step.Staged.Dir, err)
 }

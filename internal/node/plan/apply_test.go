@@ -21,8 +21,8 @@ func (script) reachRoot() error                          { return nil }
 func TestASlowOrFailingPodHoldsUpNoOther(t *testing.T) {
 	slow, other := &survey.Pod{UID: "slow"}, &survey.Pod{UID: "other"}
 	steps := []Step{
-		{Pod: slow, phase: binds, Path: "wait"}, {Pod: slow, phase: binds, Path: "nothing"}, {Pod: slow, phase: volumes, Path: "never"},
-		{Pod: other, phase: volumes, Path: "signal"}, {phase: staging, Path: "last"},
+		{Pod: slow, Phase: PhaseBinds, Path: "wait"}, {Pod: slow, Phase: PhaseBinds, Path: "nothing"}, {Pod: slow, Phase: PhaseVolumes, Path: "never"},
+		{Pod: other, Phase: PhaseVolumes, Path: "signal"}, {Phase: PhaseStaging, Path: "last"},
 	}
 	busy, otherDone := errors.New("busy"), make(chan struct{})
 	var slowDone atomic.Bool

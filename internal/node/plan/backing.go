@@ -17,6 +17,11 @@ func (p *Plan) needed(node *survey.Node, pod *survey.Pod) []survey.Backing {
 	})
 }
 
+// NeededIn returns what must outlast the plan and would suffer from a deletion of dir, which is the pod's.
+func (p *Plan) NeededIn(node *survey.Node, pod *survey.Pod, dir string) (survey.Backing, bool) {
+	return overlapping(p.needed(node, pod), dir)
+}
+
 // overlapping returns the first backing from which a deletion of dir would take something.
 func overlapping(backings []survey.Backing, dir string) (survey.Backing, bool) {
 	for _, b := range backings {
@@ -44,7 +49,7 @@ func (pp podPlanner) keepNeeded() []survey.Backing {
 func (p *Plan) keepIfUnderRoot(path string, users ...string) bool {
 	for _, user := range users {
 		for _, b := range p.Node.BackingsOf[user] {
-			if b.Persistent && (p.reset || p.mayBeGone(p.Node.Pod(p.Node.PodOf(b.Path)))) {
+			if b.Persistent && (p.Reset || p.mayBeGone(p.Node.Pod(p.Node.PodOf(b.Path)))) {
 				p.keep(codes.DataUnderRoot, path, "its files are in "+report.Quote(b.Path)+"; move that out of the root")
 				return true
 			}

@@ -22,15 +22,15 @@ func (p *Plan) weighVolumes() *Plan {
 	for i := range p.Steps {
 		step := &p.Steps[i]
 		if step.Code == codes.AbortConnection {
-			m := step.point.Top()
-			warnOnce(codes.MayLoseWrites, step.point, m, fmt.Sprintf("the abort of %s is final; writes that its server has not stored yet are lost, in every mount of it", m))
+			m := step.Point.Top()
+			warnOnce(codes.MayLoseWrites, step.Point, m, fmt.Sprintf("the abort of %s is final; writes that its server has not stored yet are lost, in every mount of it", m))
 		}
 		for _, point := range p.pointsOf(*step) {
 			if taken = append(taken, point); !point.Persistent() {
 				continue
 			}
 			if step.Persistent = true; point.SilentFUSE() {
-				step.warned = true
+				step.Warned = true
 				warnOnce(codes.MayLoseWrites, point, point.Top(), p.describeLoss(point))
 			}
 		}
@@ -89,12 +89,12 @@ func (p *Plan) pointsOf(step Step) []*survey.Point {
 	var points []*survey.Point
 	switch point := p.Node.Points[step.Path]; {
 	case step.Code == codes.RemoveCSIVolume:
-		for _, path := range mountsOf(step.Pod, step.volume) {
+		for _, path := range MountsOf(step.Pod, step.Volume) {
 			points = append(points, p.Node.Points[path])
 		}
 	case step.Code == codes.RemoveStagedVolume:
-		points = append(points, step.staged.Points...)
-	case step.Action == actDelete:
+		points = append(points, step.Staged.Points...)
+	case step.Action == ActionDelete:
 		// Any other mount in the tree has a step of its own.
 		for _, inside := range step.Pod.Points {
 			if !inside.Persistent() && dirfd.Within(inside.Path, step.Path) {
@@ -102,7 +102,7 @@ func (p *Plan) pointsOf(step Step) []*survey.Point {
 			}
 		}
 		return points
-	case point != nil && (step.Action == actUnmount || step.Action == actAbort):
+	case point != nil && (step.Action == ActionUnmount || step.Action == ActionAbort):
 		points = append(points, point)
 	}
 	for i := 0; i < len(points); i++ {

@@ -22,8 +22,8 @@ type Plan struct {
 	Warnings     []Warning
 
 	Options
-	// reset says that the kubelet must stay stopped, and that the root is about to be deleted.
-	reset bool
+	// Reset says that the kubelet must stay stopped, and that the root is about to be deleted.
+	Reset bool
 	// removing holds the UIDs of the pods whose mounts the plan takes.
 	removing map[string]bool
 }
@@ -54,20 +54,20 @@ type Step struct {
 	// Persistent says that the step unmounts or aborts a persistent volume, or a driver's own mount.
 	Persistent bool
 
-	phase phase
-	// warned says that the plan warns of the writes that this step may lose.
-	warned bool
-	// heldBack is why the step must not be taken, if the caller has left out one that it depends on.
-	heldBack error
+	Phase Phase
+	// Warned says that the plan warns of the writes that this step may lose.
+	Warned bool
+	// HeldBack is why the step must not be taken, if the caller has left out one that it depends on.
+	HeldBack error
 	// The Code says which of these the step acts on.
-	point  *survey.Point
-	volume *survey.Volume
-	device *survey.Map
-	staged *survey.Staged
-	loop   survey.Loop
-	hold   survey.Hold
-	// users must have no processes.
-	users []*survey.Pod
+	Point  *survey.Point
+	Volume *survey.Volume
+	Device *survey.Map
+	Staged *survey.Staged
+	Loop   survey.Loop
+	Hold   survey.Hold
+	// Users must have no processes.
+	Users []*survey.Pod
 }
 
 // Kept is something that a plan leaves in place.
@@ -82,31 +82,32 @@ type Warning struct {
 	Path, Reason string
 }
 
-// phase orders one pod's steps: after a failure, those of later phases are not tried.
+// Phase orders one pod's steps: after a failure, those of later phases are not tried.
 // It also orders the node's own steps, each phase of which waits for all the steps before it.
-type phase int
+type Phase int
 
+// The phases, in order.
 const (
-	aborting phase = iota
-	awaiting
-	// binds is for what is bound from a volume: subPaths and map files.
-	binds
-	volumes
-	directory
+	PhaseAbort Phase = iota
+	PhaseAwait
+	// PhaseBinds is for what is bound from a volume: subPaths and map files.
+	PhaseBinds
+	PhaseVolumes
+	PhaseDirectory
 
-	staging
-	othersMounts
-	othersLoops
+	PhaseStaging
+	PhaseOthersMounts
+	PhaseOthersLoops
 )
 
 // The values of Step.Action.
 const (
-	actAbort   = "abort"
-	actAwait   = "await"
-	actDetach  = "detach"
-	actUnmount = "unmount"
-	actRemove  = "remove"
-	actDelete  = "delete"
+	ActionAbort   = "abort"
+	ActionAwait   = "await"
+	ActionDetach  = "detach"
+	ActionUnmount = "unmount"
+	ActionRemove  = "remove"
+	ActionDelete  = "delete"
 )
 
 var errPartial = errors.New("this plan needs a scan of the whole node")
@@ -131,8 +132,8 @@ func (p *Plan) Only(wanted []bool) *Plan {
 	for i, step := range p.Steps {
 		switch earlier := firstLeftOut[step.Pod]; {
 		case wanted[i]:
-			if earlier != nil && step.phase > earlier.phase {
-				step.heldBack = fmt.Errorf("not tried, because the step at %s was taken out of the plan", report.Quote(earlier.Path))
+			if earlier != nil && step.Phase > earlier.Phase {
+				step.HeldBack = fmt.Errorf("not tried, because the step at %s was taken out of the plan", report.Quote(earlier.Path))
 			}
 			only.Steps = append(only.Steps, step)
 		case step.Pod != nil && earlier == nil:
@@ -157,6 +158,6 @@ func (pp podPlanner) add(step Step) {
 // dropHolds comes after the steps that take the volumes' mounts. Each looks again, so one that has failed keeps only its own hold.
 func (pp podPlanner) dropHolds() {
 	for _, h := range pp.pod.Holds {
-		pp.add(Step{Code: codes.DropHold, phase: volumes, Action: actRemove, Path: h.Path, Reason: "the node agent's hold", hold: h})
+		pp.add(Step{Code: codes.DropHold, Phase: PhaseVolumes, Action: ActionRemove, Path: h.Path, Reason: "the node agent's hold", Hold: h})
 	}
 }

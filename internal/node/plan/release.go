@@ -91,12 +91,12 @@ func (pp podPlanner) abortHung() {
 	}
 	for _, point := range diagnose.AbortCandidates(pp.pod) {
 		pp.add(Step{
-			Code: codes.AbortConnection, phase: aborting, Action: actAbort, Path: point.Path,
-			Reason: "the hung connection of " + point.Top().String(), Shared: pp.sharers(point), point: point,
+			Code: codes.AbortConnection, Phase: PhaseAbort, Action: ActionAbort, Path: point.Path,
+			Reason: "the hung connection of " + point.Top().String(), Shared: pp.sharers(point), Point: point,
 		})
 	}
 	if !pp.pod.Idle() {
-		pp.add(Step{Code: codes.AwaitProcesses, phase: awaiting, Action: actAwait, Path: pp.pod.Path, Reason: "the end of " + report.NameSome(pp.pod.Processes)})
+		pp.add(Step{Code: codes.AwaitProcesses, Phase: PhaseAwait, Action: ActionAwait, Path: pp.pod.Path, Reason: "the end of " + report.NameSome(pp.pod.Processes)})
 	}
 }
 
@@ -154,7 +154,7 @@ func (pp podPlanner) release() {
 		switch {
 		case point.Outermost() != point:
 		case point.Role == layout.OnLayout:
-			pp.uncover(point, volumes)
+			pp.uncover(point, PhaseVolumes)
 		case point.Outer != nil && len(reasons[point.Outer]) > 0:
 			// It goes with the volume's tmpfs.
 		case len(reasons[point]) > 0:
@@ -175,20 +175,20 @@ func (pp podPlanner) release() {
 		case (v.Content == survey.Files || v.Content == survey.Directories) && v.Metadata.Inline:
 			pp.spare(codes.NeedsDriver, v.Path, "the files of an inline volume are left to its CSI driver")
 		case v.Content == survey.Directories:
-			pp.add(Step{Code: codes.ClearMountPoint, phase: volumes, Action: actRemove, Path: v.Path, Reason: "the empty directories in a mount point"})
+			pp.add(Step{Code: codes.ClearMountPoint, Phase: PhaseVolumes, Action: ActionRemove, Path: v.Path, Reason: "the empty directories in a mount point"})
 		default:
 			pp.keepIfOccupied(v.Target)
 		}
 	}
 	for _, m := range pp.pod.Maps {
 		for _, l := range diagnose.LeakedLoops(pp.pod, m) {
-			pp.add(Step{Code: codes.DetachLeakedLoop, phase: volumes, Action: actDetach, Path: l.Device, Reason: "leaked loop device", device: m, loop: l})
+			pp.add(Step{Code: codes.DetachLeakedLoop, Phase: PhaseVolumes, Action: ActionDetach, Path: l.Device, Reason: "leaked loop device", Device: m, Loop: l})
 		}
 	}
 }
 
 func (pp podPlanner) releaseMount(point *survey.Point, reasons []string) {
-	pp.add(Step{Code: codes.ReleaseMount, phase: volumes, Action: actUnmount, Path: point.Path, Reason: strings.Join(reasons, ", "), point: point})
+	pp.add(Step{Code: codes.ReleaseMount, Phase: PhaseVolumes, Action: ActionUnmount, Path: point.Path, Reason: strings.Join(reasons, ", "), Point: point})
 }
 
 func (pp podPlanner) warnOfDrivers() {

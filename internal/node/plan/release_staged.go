@@ -32,8 +32,8 @@ func (p *Plan) releaseStaged(released []*survey.Pod) error {
 	}
 	for _, s := range sources {
 		p.Steps = append(p.Steps, Step{
-			Code: codes.ReleaseStagedMount, phase: staging, Action: actUnmount, Path: s.Path,
-			Reason: string(s.Health) + " staged mount", point: s.Point, staged: s.Staged, users: s.Pods,
+			Code: codes.ReleaseStagedMount, Phase: PhaseStaging, Action: ActionUnmount, Path: s.Path,
+			Reason: string(s.Health) + " staged mount", Point: s.Point, Staged: s.Staged, Users: s.Pods,
 		})
 	}
 	return nil

@@ -51,7 +51,7 @@ func (p *Plan) removePods(pods []*survey.Pod) map[*survey.Pod]bool {
 		pp.removeVolumes()
 		pp.dropHolds()
 		if gone[pod] = len(p.Kept) == kept; gone[pod] && pod.HasDir {
-			pp.add(Step{Code: codes.DeletePodDirectory, phase: directory, Action: actDelete, Path: pod.Path, Reason: "the pod's directory"})
+			pp.add(Step{Code: codes.DeletePodDirectory, Phase: PhaseDirectory, Action: ActionDelete, Path: pod.Path, Reason: "the pod's directory"})
 			pp.listMounts(func(point *survey.Point) bool {
 				return !dirfd.Within(point.Path, dirfd.Join(pod.Path, layout.VolumesDir))
 			})
@@ -69,13 +69,13 @@ func (pp podPlanner) removeMounts() {
 		switch {
 		case point.Outermost() != point:
 		case point.Role == layout.OnLayout:
-			pp.uncover(point, binds)
+			pp.uncover(point, PhaseBinds)
 		case !pp.pod.HasDir, point.Role == layout.InPersistent && (pp.BypassDriver || !pp.inCSI(point)):
-			pp.removeTarget(codes.RemoveLostMount, binds, survey.Target{Path: point.Path, Point: point}, "a mount that the kubelet has lost track of")
+			pp.removeTarget(codes.RemoveLostMount, PhaseBinds, survey.Target{Path: point.Path, Point: point}, "a mount that the kubelet has lost track of")
 		}
 	}
 	for _, target := range pp.pod.SubPaths {
-		pp.removeTarget(codes.RemoveSubPath, binds, target, "a subPath")
+		pp.removeTarget(codes.RemoveSubPath, PhaseBinds, target, "a subPath")
 	}
 	for _, m := range pp.pod.Maps {
 		if m.Volume == nil {
@@ -96,12 +96,12 @@ func (pp podPlanner) removeVolumes() {
 		case v.Block:
 			pp.removeBlock(v, v.Map)
 		case layout.IsEphemeral(v.Plugin):
-			pp.add(Step{Code: codes.DeleteEphemeralVolume, phase: volumes, Action: actDelete, Path: v.Path, Reason: "the pod's own files"})
+			pp.add(Step{Code: codes.DeleteEphemeralVolume, Phase: PhaseVolumes, Action: ActionDelete, Path: v.Path, Reason: "the pod's own files"})
 			pp.listMounts(func(point *survey.Point) bool { return dirfd.Within(point.Path, v.Path) })
 		case v.Plugin == layout.CSIPlugin:
 			pp.removeCSI(v)
 		default:
-			pp.removeTarget(codes.RemoveVolume, volumes, v.Target, "a volume of "+report.Quote(v.Plugin))
+			pp.removeTarget(codes.RemoveVolume, PhaseVolumes, v.Target, "a volume of "+report.Quote(v.Plugin))
 		}
 	}
 }
@@ -137,19 +137,19 @@ func (pp podPlanner) keepIfOccupied(t survey.Target) bool {
 	return true
 }
 
-func (pp podPlanner) removeTarget(code codes.Step, phase phase, t survey.Target, what string) {
+func (pp podPlanner) removeTarget(code codes.Step, phase Phase, t survey.Target, what string) {
 	if pp.keepIfOccupied(t) {
 		return
 	}
-	step := Step{Code: code, phase: phase, Action: actUnmount, Path: t.Path, Reason: what}
+	step := Step{Code: code, Phase: phase, Action: ActionUnmount, Path: t.Path, Reason: what}
 	if t.Point == nil {
-		step.Action, step.Reason = actRemove, "the empty mount point of "+what
+		step.Action, step.Reason = ActionRemove, "the empty mount point of "+what
 	}
 	pp.add(step)
 }
 
-// mountsOf returns the outermost mount points in a CSI volume's directory.
-func mountsOf(pod *survey.Pod, v *survey.Volume) []string {
+// MountsOf returns the outermost mount points in a CSI volume's directory.
+func MountsOf(pod *survey.Pod, v *survey.Volume) []string {
 	var paths []string
 	for _, point := range pod.Points {
 		if point.Outer == nil && dirfd.Within(point.Path, v.Dir) {
@@ -161,7 +161,7 @@ func mountsOf(pod *survey.Pod, v *survey.Volume) []string {
 
 // keepForDriver says how to get past the driver. A reset wants the kubelet stopped.
 func (p *Plan) keepForDriver(path, reason string) {
-	if p.reset {
+	if p.Reset {
 		p.keep(codes.NeedsDriver, path, reason+"; drain the node while the kubelet and the driver run, or bypass the driver")
 		return
 	}
@@ -169,7 +169,7 @@ func (p *Plan) keepForDriver(path, reason string) {
 }
 
 func (pp podPlanner) removeCSI(v *survey.Volume) {
-	driver, mounts := diagnose.DriverName(v.Metadata.Driver), mountsOf(pp.pod, v)
+	driver, mounts := diagnose.DriverName(v.Metadata.Driver), MountsOf(pp.pod, v)
 	extra := slices.DeleteFunc(slices.Clone(v.Extra), func(name string) bool { return slices.Contains(mounts, dirfd.Join(v.Dir, name)) })
 	switch {
 	case len(mounts) > 0 && !pp.BypassDriver && v.Metadata.Fault != "":
@@ -182,9 +182,9 @@ func (pp podPlanner) removeCSI(v *survey.Volume) {
 	case len(extra) > 0:
 		pp.keep(codes.HoldsFiles, dirfd.Join(v.Dir, extra[0]), "the kubelet did not put it there; move it elsewhere")
 	case len(mounts) > 0:
-		pp.add(Step{Code: codes.RemoveCSIVolume, phase: volumes, Action: actUnmount, Path: v.Path, Reason: "a volume, without " + driver, volume: v})
+		pp.add(Step{Code: codes.RemoveCSIVolume, Phase: PhaseVolumes, Action: ActionUnmount, Path: v.Path, Reason: "a volume, without " + driver, Volume: v})
 	default:
-		pp.add(Step{Code: codes.RemoveCSILeftover, phase: volumes, Action: actRemove, Path: v.Dir, Reason: "what is left of a CSI volume that is not mounted", volume: v})
+		pp.add(Step{Code: codes.RemoveCSILeftover, Phase: PhaseVolumes, Action: ActionRemove, Path: v.Dir, Reason: "what is left of a CSI volume that is not mounted", Volume: v})
 	}
 }
 
@@ -203,10 +203,10 @@ func (pp podPlanner) removeBlock(v *survey.Volume, m *survey.Map) {
 		return
 	}
 	if m != nil {
-		pp.add(Step{Code: codes.UnmapBlockVolume, phase: binds, Action: actUnmount, Path: m.Path, Reason: "a block volume's map file, and its loop device", device: m})
+		pp.add(Step{Code: codes.UnmapBlockVolume, Phase: PhaseBinds, Action: ActionUnmount, Path: m.Path, Reason: "a block volume's map file, and its loop device", Device: m})
 	}
 	if v != nil {
-		pp.add(Step{Code: codes.RemoveBlockLink, phase: volumes, Action: actRemove, Path: v.Path, Reason: "a block volume's link", volume: v})
+		pp.add(Step{Code: codes.RemoveBlockLink, Phase: PhaseVolumes, Action: ActionRemove, Path: v.Path, Reason: "a block volume's link", Volume: v})
 	}
 }
 
@@ -219,10 +219,10 @@ func (pp podPlanner) keepIfMayOwn(v *survey.Volume) bool {
 }
 
 // uncover takes a mount off the kubelet's own directories. What it covered is unknown until the next scan.
-func (pp podPlanner) uncover(point *survey.Point, phase phase) {
+func (pp podPlanner) uncover(point *survey.Point, phase Phase) {
 	if len(point.Inner) > 0 {
 		pp.keep(codes.Covered, point.Path, diagnose.Describe(point.First())+" is mounted over the kubelet's directories, with other mounts in or beneath it; unmount it by hand")
 		return
 	}
-	pp.add(Step{Code: codes.UncoverDirectory, phase: phase, Action: actUnmount, Path: point.Path, Reason: "foreign mount over the kubelet's directories"})
+	pp.add(Step{Code: codes.UncoverDirectory, Phase: phase, Action: ActionUnmount, Path: point.Path, Reason: "foreign mount over the kubelet's directories"})
 }

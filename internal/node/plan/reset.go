@@ -21,7 +21,7 @@ func Reset(node *survey.Node, options Options) (*Plan, error) {
 		return nil, errPartial
 	}
 	if node.Kubelet != "" {
-		return nil, kubeletRuns(node.Kubelet)
+		return nil, KubeletRuns(node.Kubelet)
 	}
 	for _, pod := range node.Pods {
 		if pod.Running() {
@@ -31,7 +31,7 @@ func Reset(node *survey.Node, options Options) (*Plan, error) {
 			return nil, fmt.Errorf("pod %s has killed processes that have not ended: %s; if a hung mount has them, release the pod with --force", pod, report.NameSome(pod.Processes))
 		}
 	}
-	p := &Plan{Node: node, Options: options, reset: true}
+	p := &Plan{Node: node, Options: options, Reset: true}
 	gone := p.removePods(node.Pods)
 	// staying holds the file systems of the volumes that are kept.
 	staying := map[mounttable.Device]bool{}
@@ -90,7 +90,8 @@ func (p *Plan) keepUnknownFiles() {
 	}
 }
 
-func kubeletRuns(which string) error {
+// KubeletRuns is the refusal of a reset while that kubelet runs.
+func KubeletRuns(which string) error {
 	return fmt.Errorf("the kubelet is running (%s); stop it first", which)
 }
 
@@ -110,12 +111,12 @@ func (p *Plan) removeOthers(staying map[mounttable.Device]bool) {
 			if point.SelfBind {
 				reason = "a directory that is bound over itself"
 			}
-			p.Steps = append(p.Steps, Step{Code: codes.RemoveOtherMount, phase: othersMounts, Action: actUnmount, Path: point.Path, Reason: reason, point: point})
+			p.Steps = append(p.Steps, Step{Code: codes.RemoveOtherMount, Phase: PhaseOthersMounts, Action: ActionUnmount, Path: point.Path, Reason: reason, Point: point})
 		}
 	}
 	for _, l := range node.OtherLoops {
 		if !p.backsAKeptMount(l, staying) {
-			p.Steps = append(p.Steps, Step{Code: codes.DetachOtherLoop, phase: othersLoops, Action: actDetach, Path: l.Device, Reason: "a loop device on " + report.Quote(l.File), loop: l})
+			p.Steps = append(p.Steps, Step{Code: codes.DetachOtherLoop, Phase: PhaseOthersLoops, Action: ActionDetach, Path: l.Device, Reason: "a loop device on " + report.Quote(l.File), Loop: l})
 		}
 	}
 }
@@ -128,7 +129,7 @@ func (p *Plan) detachUntied() {
 	}
 	for _, l := range p.Node.UntiedLoops {
 		if l.Deduced = true; dirfd.Within(l.Name, p.Node.Root) {
-			p.Steps = append(p.Steps, Step{Code: codes.DetachOtherLoop, phase: othersLoops, Action: actDetach, Path: l.Device, Reason: "a loop device that has lost its file under the root", loop: l})
+			p.Steps = append(p.Steps, Step{Code: codes.DetachOtherLoop, Phase: PhaseOthersLoops, Action: ActionDetach, Path: l.Device, Reason: "a loop device that has lost its file under the root", Loop: l})
 		}
 	}
 }

@@ -37,9 +37,9 @@ func stillUsed(st *survey.Staged, gone map[*survey.Pod]bool) bool {
 }
 
 func (p *Plan) unstage(st *survey.Staged) {
-	step := Step{Code: codes.RemoveStagedVolume, phase: staging, Action: actUnmount, Path: st.Path, Reason: "a staged volume that no pod uses", staged: st}
+	step := Step{Code: codes.RemoveStagedVolume, Phase: PhaseStaging, Action: ActionUnmount, Path: st.Path, Reason: "a staged volume that no pod uses", Staged: st}
 	if st.Point() == nil {
-		step.Action = actRemove
+		step.Action = ActionRemove
 	}
 	if st.Point() == nil && st.HoldsFiles {
 		p.keep(codes.HoldsFiles, st.Path, diagnose.Occupied(survey.Target{Content: survey.Files}))
