@@ -1,5 +1,5 @@
-// Package plan works out, from a survey and a request, which changes to make. Planning makes no system call;
-// only Apply, in the files named apply, does.
+// Package plan works out, from a survey and a request, which changes to make. It makes no system call.
+// Package apply makes the changes.
 package plan
 
 import (

@@ -1,4 +1,4 @@
-package plan
+package apply
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
@@ -34,7 +35,7 @@ func (a *applier) releaseMount(ctx context.Context, point *survey.Point) error {
 		}
 		if point.Role == layout.OnPersistent || point.Role == layout.BesideCSI {
 			if needed, err := a.stillInTheWay(ctx, point, e); !needed {
-				return report.PathError(ActionUnmount, e.Path, err)
+				return report.PathError(plan.ActionUnmount, e.Path, err)
 			}
 		}
 		if err := unmount.RemoveEntry(ctx, e, a.persistent); err != nil || point.Role != layout.OnPersistent {
@@ -108,7 +109,7 @@ func (a *applier) dropHold(v deletionhold.Volume) error {
 }
 
 func (a *applier) abort(ctx context.Context, pod *survey.Pod, point *survey.Point) error {
-	return report.PathError(ActionAbort, point.Path, a.withEntry(point.Path, func(e dirfd.Entry) error {
+	return report.PathError(plan.ActionAbort, point.Path, a.withEntry(point.Path, func(e dirfd.Entry) error {
 		processes, err := a.findProcesses()
 		if err != nil {
 			return err

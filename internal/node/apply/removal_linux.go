@@ -1,4 +1,4 @@
-package plan
+package apply
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/diagnose"
+	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -19,7 +20,7 @@ func (a *applier) removeCSI(ctx context.Context, pod *survey.Pod, v *survey.Volu
 	if err := a.checkNotStaged(v); err != nil {
 		return err
 	}
-	for _, path := range MountsOf(pod, v) {
+	for _, path := range plan.MountsOf(pod, v) {
 		if err := a.removeMountPoint(ctx, path); err != nil {
 			return err
 		}
@@ -61,8 +62,8 @@ func (a *applier) removeLink(v *survey.Volume) error {
 }
 
 // checkNotNeeded refuses to delete what has become a volume's data since the survey.
-func (a *applier) checkNotNeeded(ctx context.Context, step Step) error {
-	if step.Action != ActionDelete || a.Node.Partial {
+func (a *applier) checkNotNeeded(ctx context.Context, step plan.Step) error {
+	if step.Action != plan.ActionDelete || a.Node.Partial {
 		return nil // the kubelet applies its plan at once
 	}
 	now, err := a.beforeDeletion.get(func() (*survey.Node, error) { return survey.Take(ctx, a.Node.Root, survey.Options{LayoutOnly: true}) })

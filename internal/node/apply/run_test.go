@@ -1,4 +1,4 @@
-package plan
+package apply
 
 import (
 	"context"
@@ -9,20 +9,21 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/node/survey"
 )
 
 // script does what each step's path stands for.
 type script map[string]func() error
 
-func (s script) take(_ context.Context, step Step) error { return s[step.Path]() }
-func (script) reachRoot() error                          { return nil }
+func (s script) take(_ context.Context, step plan.Step) error { return s[step.Path]() }
+func (script) reachRoot() error                               { return nil }
 
 func TestASlowOrFailingPodHoldsUpNoOther(t *testing.T) {
 	slow, other := &survey.Pod{UID: "slow"}, &survey.Pod{UID: "other"}
-	steps := []Step{
-		{Pod: slow, Phase: PhaseBinds, Path: "wait"}, {Pod: slow, Phase: PhaseBinds, Path: "nothing"}, {Pod: slow, Phase: PhaseVolumes, Path: "never"},
-		{Pod: other, Phase: PhaseVolumes, Path: "signal"}, {Phase: PhaseStaging, Path: "last"},
+	steps := []plan.Step{
+		{Pod: slow, Phase: plan.PhaseBinds, Path: "wait"}, {Pod: slow, Phase: plan.PhaseBinds, Path: "nothing"}, {Pod: slow, Phase: plan.PhaseVolumes, Path: "never"},
+		{Pod: other, Phase: plan.PhaseVolumes, Path: "signal"}, {Phase: plan.PhaseStaging, Path: "last"},
 	}
 	busy, otherDone := errors.New("busy"), make(chan struct{})
 	var slowDone atomic.Bool

@@ -1,4 +1,4 @@
-package plan
+package apply
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -20,17 +21,17 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// Apply takes the steps, and tells observe how each ended. Plain unmounts go through the mounter, unless it is nil.
-func (p *Plan) Apply(ctx context.Context, m mount.Interface, observer *report.Observer, observe func(index int, err error)) error {
+// Plan takes the steps of p, and tells observe how each ended. Plain unmounts go through the mounter, unless it is nil.
+func Plan(ctx context.Context, p *plan.Plan, m mount.Interface, observer *report.Observer, observe func(index int, err error)) error {
 	a := &applier{Plan: p, lookups: &lookups{}, persistent: unmount.Options{DelegateFor: mounter.DelegateFor(m), Observer: observer}}
 	a.ephemeral = a.persistent
 	a.ephemeral.Ephemeral = true
 	return run(ctx, p.Steps, a, observe)
 }
 
-// applier is one call of Apply.
+// applier is one call of Plan.
 type applier struct {
-	*Plan
+	*plan.Plan
 	*lookups
 	// persistent is for a mount point of the layout, and ephemeral for the pod's own storage.
 	persistent, ephemeral unmount.Options
@@ -44,7 +45,7 @@ type lookups struct {
 	resurvey, beforeDeletion recent[*survey.Node]
 }
 
-func (a *applier) take(ctx context.Context, step Step) error {
+func (a *applier) take(ctx context.Context, step plan.Step) error {
 	if step.HeldBack != nil {
 		return report.PathError(step.Action, step.Path, step.HeldBack)
 	}
@@ -55,7 +56,7 @@ func (a *applier) take(ctx context.Context, step Step) error {
 	return own.checkAndTake(ctx, step)
 }
 
-func (a *applier) checkAndTake(ctx context.Context, step Step) error {
+func (a *applier) checkAndTake(ctx context.Context, step plan.Step) error {
 	if err := a.checkUnchanged(step); err != nil {
 		return report.PathError(step.Action, step.Path, err)
 	}
@@ -106,15 +107,15 @@ func (a *applier) reachRoot() error {
 }
 
 // checkUnchanged lets a step go ahead only while its pods are still the idle ones that the survey saw.
-func (a *applier) checkUnchanged(step Step) error {
-	if step.Phase <= PhaseAwait {
+func (a *applier) checkUnchanged(step plan.Step) error {
+	if step.Phase <= plan.PhaseAwait {
 		return nil // these are for a pod with killed processes, and look for themselves
 	}
 	if a.Reset {
 		if kubelet, err := a.kubelet.get(func() (string, error) { return survey.RunningKubelet(a.Node.Root) }); err != nil {
 			return err
 		} else if kubelet != "" {
-			return KubeletRuns(kubelet)
+			return plan.KubeletRuns(kubelet)
 		}
 	}
 	for _, pod := range step.Users {

@@ -1,4 +1,6 @@
-package plan
+// Package apply takes the steps of a plan. Each step checks its reason again before it acts,
+// and a pod that is slow or fails holds up no other.
+package apply
 
 import (
 	"cmp"
@@ -9,6 +11,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -22,12 +25,12 @@ var (
 	errStopped  = errors.New("not tried, because the run was stopped")
 )
 
-// The kubelet's own directories can hang too, so each step runs where Apply can abandon it.
+// The kubelet's own directories can hang too, so each step runs where it can be abandoned.
 var supervisor deadline.Supervisor
 
 // executor takes one step, having checked its reason again.
 type executor interface {
-	take(ctx context.Context, step Step) error
+	take(ctx context.Context, step plan.Step) error
 	// reachRoot fails if the kubelet's own directories do not answer.
 	reachRoot() error
 }
@@ -42,7 +45,7 @@ type outcome struct {
 }
 
 // run takes the steps. It tells observe of each in order, up to the last that was tried, and returns all failures.
-func run(ctx context.Context, steps []Step, with executor, observe func(index int, err error)) error {
+func run(ctx context.Context, steps []plan.Step, with executor, observe func(index int, err error)) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	outcomes := make(chan outcome)
@@ -79,11 +82,11 @@ func run(ctx context.Context, steps []Step, with executor, observe func(index in
 		for end = start + 1; end < len(steps) && steps[end].Pod != nil && steps[end].Pod == steps[start].Pod; {
 			end++
 		}
-		if steps[start].Pod == nil && start > 0 && (steps[start].Phase != steps[start-1].Phase || steps[start].Phase == PhaseOthersMounts) {
+		if steps[start].Pod == nil && start > 0 && (steps[start].Phase != steps[start-1].Phase || steps[start].Phase == plan.PhaseOthersMounts) {
 			await(nil, all)
 		}
 		running++
-		go func(batch []Step, start int) {
+		go func(batch []plan.Step, start int) {
 			outcomes <- outcome{index: start, last: true, caught: deadline.Catch(func() { takeBatch(ctx, stop, batch, start, with, outcomes) })}
 		}(steps[:end], start)
 		await(time.After(headStart), start)
@@ -104,8 +107,8 @@ func run(ctx context.Context, steps []Step, with executor, observe func(index in
 }
 
 // takeBatch takes the steps from start on, which are one pod's, or one of the node's.
-func takeBatch(ctx context.Context, stop context.CancelCauseFunc, steps []Step, start int, with executor, outcomes chan<- outcome) {
-	var failed *Step
+func takeBatch(ctx context.Context, stop context.CancelCauseFunc, steps []plan.Step, start int, with executor, outcomes chan<- outcome) {
+	var failed *plan.Step
 	abandoned := false
 	for i := start; i < len(steps) && ctx.Err() == nil; i++ {
 		step, err := steps[i], errNotTried

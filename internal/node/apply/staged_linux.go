@@ -1,4 +1,4 @@
-package plan
+package apply
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -35,7 +36,7 @@ func (a *applier) removeStaged(ctx context.Context, st *survey.Staged) error {
 		err = fmt.Errorf("pod %s uses it", users[0])
 	}
 	if err != nil {
-		return report.PathError(ActionRemove, st.Path, err)
+		return report.PathError(plan.ActionRemove, st.Path, err)
 	}
 	if st.PublishDir != "" {
 		for _, dir := range []string{st.MapDir, st.PublishDir} {
@@ -86,7 +87,7 @@ func (a *applier) removeStagingPoint(ctx context.Context, st *survey.Staged) err
 
 // releaseStagedMount leaves the metadata, so that the kubelet still has the driver unstage the volume. It does not put
 // the mount point back: a kubelet that takes the volume for staged would have the empty directory bound into a new pod.
-func (a *applier) releaseStagedMount(ctx context.Context, step Step) error {
+func (a *applier) releaseStagedMount(ctx context.Context, step plan.Step) error {
 	if step.Staged != nil {
 		users, err := a.usersNow(ctx, step.Staged)
 		if i := slices.IndexFunc(users, func(pod *survey.Pod) bool { return a.Node.Pod(pod.UID) == nil }); i >= 0 {
