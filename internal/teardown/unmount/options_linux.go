@@ -1,7 +1,7 @@
 // Package unmount is the one unmount loop: it takes everything off a mount point and removes it,
 // without taking anybody else's mount, and without hiding that a disk is still in use.
 //
-// decide/next.go chooses each step of a removal, and execute_linux.go takes it.
+// Package decide chooses each step of a removal, and execute_linux.go takes it.
 package unmount
 
 import (
