@@ -31,14 +31,19 @@ test: tools ## Run all tests with the race detector, then the library's again on
 	@mkdir -p _build && : >"$$UNSTICK_TEST_SKIPS"
 	@# Two go commands that start together would each compile the standard library for the race detector.
 	@CGO_ENABLED=1 go build -race testing net/http
-	+@$(TOGETHER) test-root test-promises-and-driver
-	+@$(TOGETHER) $(foreach features,statmount all,test-library-without-$(features) test-promises-without-$(features))
-	+@$(TOGETHER) test-patcher test-against-kubernetes test-agent
+	+@$(TOGETHER) test-first-lane test-second-lane
 	@sort -u "$$UNSTICK_TEST_SKIPS"
 
-# The parts of test. Those of one round run together, since each mostly waits.
+# The parts of test mostly wait, so several run together. All at once would starve the tests that measure time,
+# so there are two lanes of about the same length.
 TOGETHER = $(MAKE) --no-print-directory --jobs --keep-going --output-sync
-.PHONY: test-root test-promises-and-driver test-patcher test-against-kubernetes test-agent
+.PHONY: test-first-lane test-second-lane test-root test-promises-and-driver test-patcher test-against-kubernetes test-agent
+
+test-first-lane: test-root
+	+@$(TOGETHER) $(foreach features,statmount all,test-library-without-$(features) test-promises-without-$(features))
+
+test-second-lane: test-promises-and-driver
+	+@$(TOGETHER) test-patcher test-against-kubernetes test-agent
 
 test-root:
 	$(RACE_TEST) $$(go list ./... | grep -v /cmd/unstick-patch)
