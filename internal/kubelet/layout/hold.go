@@ -32,11 +32,6 @@ func InRewrittenDir(path string) bool {
 	return len(parts) == 3 && strings.HasPrefix(parts[2], "..") && (AlwaysInMemory(plugin) || plugin == configMapPlugin)
 }
 
-// EmptyDirOf returns an emptyDir's directory, within a pod's.
-func EmptyDirOf(volume string) string {
-	return VolumesDir + "/" + Escape(EmptyDirPlugin) + "/" + volume
-}
-
 // EphemeralDirsOf returns each directory, within a pod's, that an ephemeral volume of that name could have.
 func EphemeralDirsOf(volume string) []string {
 	var dirs []string
