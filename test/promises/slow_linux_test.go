@@ -33,6 +33,9 @@ func TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt(t *testing.T) {
 				t.Parallel()
 				node := scratchnode.NewNode(t)
 				fuse := node.ServedFUSE(server, node.MountPoint())
+				if server.MuteStatfs {
+					node.Bind(fuse.Path, node.MountPoint()) // the last mount would be pending, as umount(8) would wait
+				}
 				node.Hold(scratchnode.Here, scratchnode.Handle, fuse.Path)
 				driver := newCaller(t, node, blind)
 				defer fuse.Kill() // a process cannot end before its requests have an answer
