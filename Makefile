@@ -87,13 +87,13 @@ fuzz: ## Fuzz each parser for FUZZTIME
 
 # The linters spend much of their time collecting garbage.
 lint-root lint-test lint-agent: export GOGC ?= 400
-lint: lint-test lint-agent lint-root ## Run golangci-lint, which includes go vet's checks, on each module
+lint: lint-test lint-agent lint-root ## Run golangci-lint and go vet on each module
 
 lint-root:
-	golangci-lint run --allow-parallel-runners ./...
+	golangci-lint run --allow-parallel-runners ./... && go vet ./...
 
 lint-test lint-agent: lint-%:
-	cd $* && golangci-lint run --allow-parallel-runners ./...
+	cd $* && golangci-lint run --allow-parallel-runners ./... && go vet ./...
 
 shellcheck: ## Run shellcheck on the scripts
 	shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $$(find hack -name '*.sh')
