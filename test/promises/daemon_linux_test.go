@@ -67,8 +67,7 @@ func TestASilentDaemonsLastMountIsPendingAndItsBindsAreNot(t *testing.T) {
 	for range 2 {
 		result := newCaller(t, node, blind).call(request{Call: "Cleanup", Path: fuse.Path, Limit: 3 * time.Second})
 
-		// Without open_tree the question goes through the mount itself, and keeps it busy.
-		require.True(t, result.Pending || os.Getenv("UNSTICK_DISABLE") == "all" && result.Busy, "%+v", result)
+		require.True(t, result.Pending, "%+v", result)
 		node.RequireMounted(1, fuse.Path)
 	}
 

@@ -11,6 +11,7 @@ import (
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/features"
+	"github.com/unstick/unstick/internal/sys/mountns"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -132,9 +133,9 @@ func Statfs(path string, m *mounttable.Mount, figures *unix.Statfs_t) error {
 // A call that is blocked in a mount keeps it busy, so a server is asked through a detached bind of its mount.
 // A disk is not: its unmount would then succeed with the device still in use.
 func ask(q question, path string, m *mounttable.Mount, done func()) error {
-	if m.HasServer() && features.Try(features.OpenTree) && leadsTo(path, m) {
-		// It fails without CAP_SYS_ADMIN, and for another namespace's mount.
-		if bind, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_NO_AUTOMOUNT); err == nil {
+	if m.HasServer() && leadsTo(path, m) {
+		// It fails without CAP_SYS_ADMIN.
+		if bind, err := detachedBind(path); err == nil {
 			defer dirfd.Close(bind)
 			right := leadsTo(path, m)
 			if done(); !right {
@@ -149,6 +150,16 @@ func ask(q question, path string, m *mounttable.Mount, done func()) error {
 		return answer
 	}
 	return errElsewhere
+}
+
+func detachedBind(path string) (int, error) {
+	if features.Try(features.OpenTree) {
+		bind, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_NO_AUTOMOUNT)
+		if !features.Unavailable(err) {
+			return bind, err
+		}
+	}
+	return mountns.OpenCopy(path)
 }
 
 func leadsTo(path string, m *mounttable.Mount) bool {

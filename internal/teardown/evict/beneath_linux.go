@@ -8,6 +8,7 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/features"
+	"github.com/unstick/unstick/internal/sys/mountns"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -23,7 +24,7 @@ func Uncovered(e dirfd.Entry) (dirfd.Entry, error) {
 			return view, nil
 		}
 	}
-	err = onSpareThread(func() error {
+	err = mountns.OnSpareThread(func() error {
 		view.Dir, err = uncoverInNewNamespace(e)
 		return err
 	})
@@ -38,13 +39,13 @@ func uncoverInNewNamespace(e dirfd.Entry) (int, error) {
 	if err := unix.Fchdir(e.Dir); err != nil {
 		return -1, err
 	}
-	if err := unshareMounts(); err != nil {
+	if err := mountns.Unshare(); err != nil {
 		return -1, err
 	}
-	if err := isolate(); err != nil {
+	if err := mountns.Isolate(); err != nil {
 		return -1, err
 	}
-	// A directory outside our root, or in another namespace, is on a mount that isolate did not reach.
+	// A directory outside our root, or in another namespace, is on a mount that Isolate did not reach.
 	id, idErr := dirfd.MountID(unix.AT_FDCWD, ".")
 	mounts, err := mounttable.ReadFile(mounttable.OwnInfo)
 	if err = errors.Join(idErr, err); err != nil {

@@ -6,17 +6,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/mountns"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
 // OpenCovered returns a descriptor of a private copy of m, which the table lists and no path leads to.
 // In a namespace of its own, it takes off the mounts that cover m.
 func OpenCovered(table *mounttable.Table, m *mounttable.Mount) (fd int, err error) {
-	err = onSpareThread(func() error {
-		if err := unshareMounts(); err != nil {
+	err = mountns.OnSpareThread(func() error {
+		if err := mountns.Unshare(); err != nil {
 			return err
 		}
-		if err := isolate(); err != nil {
+		if err := mountns.Isolate(); err != nil {
 			return err
 		}
 		// Its copies would otherwise keep their file systems alive for a moment after the thread has ended.

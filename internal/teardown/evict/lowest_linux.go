@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/mountns"
 )
 
 // UnmountLowest takes the lowest layer from under the stack on an entry, in every view of its shared directory.
@@ -17,17 +18,17 @@ import (
 // No path leads to a covered layer, so it makes one, in a namespace of its own. A recursive bind leaves out what is
 // unbindable, so each bind of the directory can have one layer fewer than the last, and is still a peer of the real one.
 func UnmountLowest(e dirfd.Entry, flags int) error {
-	return onSpareThread(func() error {
+	return mountns.OnSpareThread(func() error {
 		// unshare moves the working directory to the new namespace's copy of its mount, and no descriptor.
 		if err := unix.Fchdir(e.Dir); err != nil {
 			return err
 		}
-		if err := unshareMounts(); err != nil {
+		if err := mountns.Unshare(); err != nil {
 			return err
 		}
 		// Its copies would otherwise keep their file systems alive for a moment after the thread has ended.
 		defer func() {
-			if isolate() == nil {
+			if mountns.Isolate() == nil {
 				_ = unix.Unmount("/", unix.MNT_DETACH)
 			}
 		}()

@@ -3,7 +3,6 @@ package evict
 import (
 	"cmp"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 
@@ -11,29 +10,9 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/features"
+	"github.com/unstick/unstick/internal/sys/mountns"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
-
-// onSpareThread runs work on a thread that has its own root and working directory, and ends with the work.
-func onSpareThread(work func() error) error {
-	result := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
-			// /proc/self shows the main thread, so that one must stay where it is.
-			// While it is locked here, the next goroutine gets another.
-			defer runtime.UnlockOSThread()
-			result <- onSpareThread(work)
-			return
-		}
-		if err := unix.Unshare(unix.CLONE_FS); err != nil {
-			result <- fmt.Errorf("unshare is denied: %w", err)
-			return
-		}
-		result <- work()
-	}()
-	return <-result
-}
 
 // empty keeps one empty namespace for the life of the process, since making one copies the whole mount table.
 var empty struct {
@@ -43,7 +22,7 @@ var empty struct {
 }
 
 func inEmptyNamespace(work func() error) error {
-	return onSpareThread(func() error {
+	return mountns.OnSpareThread(func() error {
 		if err := enterEmptyNamespace(); err != nil {
 			return features.ExplainPrivilege(err)
 		}
@@ -57,7 +36,7 @@ func enterEmptyNamespace() error {
 	if empty.made && unix.Setns(empty.fd, unix.CLONE_NEWNS) == nil {
 		return nil
 	}
-	if err := unshareMounts(); err != nil {
+	if err := mountns.Unshare(); err != nil {
 		return err
 	}
 	fd, err := unix.Open("/proc/thread-self/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -67,7 +46,7 @@ func enterEmptyNamespace() error {
 	// Entering a namespace moves to its real root, out of any chroot, so that all of it can be dropped.
 	reusable := unix.Setns(fd, unix.CLONE_NEWNS) == nil
 	emptied, err := dropMounts()
-	for emptied && unix.Setns(fd, unix.CLONE_NEWNS) == nil && isolate() == nil && unix.Unmount("/", unix.MNT_DETACH) == nil {
+	for emptied && unix.Setns(fd, unix.CLONE_NEWNS) == nil && mountns.Isolate() == nil && unix.Unmount("/", unix.MNT_DETACH) == nil {
 		continue // the root was a stack, and that was its next layer
 	}
 	// A namespace that is not empty would keep other pods' file systems alive, so it ends with the thread.
@@ -79,24 +58,9 @@ func enterEmptyNamespace() error {
 	return err
 }
 
-func unshareMounts() error {
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		return fmt.Errorf("unshare is denied: %w", err)
-	}
-	return nil
-}
-
-// isolate must succeed before anything is unmounted in a new namespace: otherwise the unmount reaches the host.
-func isolate() error {
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return fmt.Errorf("make a new mount namespace private: %w", err)
-	}
-	return nil
-}
-
 // dropMounts detaches what it can in the thread's new namespace, and reports whether that was everything.
 func dropMounts() (emptied bool, err error) {
-	if err := isolate(); err != nil {
+	if err := mountns.Isolate(); err != nil {
 		return false, err
 	}
 	if unix.Unmount("/", unix.MNT_DETACH) == nil {

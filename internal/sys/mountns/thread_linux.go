@@ -1,0 +1,69 @@
+package mountns
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// OnSpareThread runs work on a thread that has its own root and working directory, and ends with the work.
+func OnSpareThread(work func() error) error {
+	result := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() {
+			// /proc/self shows the main thread, so that one must stay where it is.
+			// While it is locked here, the next goroutine gets another.
+			defer runtime.UnlockOSThread()
+			result <- OnSpareThread(work)
+			return
+		}
+		if err := unix.Unshare(unix.CLONE_FS); err != nil {
+			result <- fmt.Errorf("unshare is denied: %w", err)
+			return
+		}
+		result <- work()
+	}()
+	return <-result
+}
+
+// Unshare gives the thread a copy of its mount namespace, which is still a peer of the original.
+func Unshare() error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("unshare is denied: %w", err)
+	}
+	return nil
+}
+
+// Isolate must succeed before anything is unmounted in a new namespace: otherwise the unmount reaches the host.
+func Isolate() error {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("make a new mount namespace private: %w", err)
+	}
+	return nil
+}
+
+// OpenCopy returns an O_PATH descriptor of a private copy of the mount at path. It is open_tree(2) for a process that
+// may not call that: the descriptor keeps the file system alive, and no mount busy.
+func OpenCopy(path string) (fd int, err error) {
+	err = OnSpareThread(func() error {
+		// unshare moves the working directory to the new namespace's copy of its mount, and no descriptor.
+		if err := unix.Chdir(filepath.Dir(path)); err != nil {
+			return err
+		}
+		defer unix.Chdir("/") //nolint:errcheck // it only lets go of that mount sooner than the thread's end does
+		if err := Unshare(); err != nil {
+			return err
+		}
+		if err := Isolate(); err != nil {
+			return err
+		}
+		// The other copies would keep their file systems alive for a moment after the thread has ended.
+		defer unix.Unmount("/", unix.MNT_DETACH) //nolint:errcheck // they go with the thread in any case
+		fd, err = unix.Open(filepath.Base(path), unix.O_PATH|unix.O_CLOEXEC, 0)
+		return err
+	})
+	return fd, err
+}
