@@ -59,7 +59,8 @@ func TestTheNextCallFinishesWhatAKilledOneBegan(t *testing.T) {
 		},
 	} {
 		t.Run(call, func(t *testing.T) {
-			// The moments are spread over the time that a whole call takes, which the first round measures.
+			// The moments are spread over the time that a whole call takes, which changes with the machine's load. So the
+			// estimate grows until a call ends before its kill, and is then that call's time.
 			var whole time.Duration
 			interrupted := 0
 			for round := range 1 + rounds(15, 1000) {
@@ -71,12 +72,22 @@ func TestTheNextCallFinishesWhatAKilledOneBegan(t *testing.T) {
 					others := node.MountsOutside(path)
 
 					child := node.Start("call", call, path)
-					if start := time.Now(); round == 0 {
+					start, ended := time.Now(), make(chan struct{})
+					if round == 0 {
 						require.NoError(t, child.Wait())
 						whole = time.Since(start)
 						return
 					}
-					time.Sleep(rand.N(whole))
+					go func() {
+						defer close(ended)
+						_ = child.Wait() // as a rule it is killed
+					}()
+					select {
+					case <-time.After(rand.N(whole)):
+						whole += whole / 20
+					case <-ended:
+						whole = time.Since(start)
+					}
 					child.Stop()
 					if node.Exists(path) {
 						interrupted++
