@@ -149,7 +149,7 @@ func TestADiskThatIsRightlyInUseElsewhereKeepsNoPod(t *testing.T) {
 			node.Disk(hosts)
 			staged := node.CSIStaged("pv")
 			device := node.Disk(staged)
-			paths := []string{node.Bind(hosts, node.MountPoint()), node.Bind(node.Mkdir(hosts, "dir"), node.CSIStaged("dir")), staged}
+			paths := []string{node.Bind(node.Mkdir(hosts, "dir"), node.CSIStaged("dir")), node.Bind(hosts, node.MountPoint()), staged}
 			// As a monitoring agent has, which started with a private view of the node.
 			node.Hold(scratchnode.PrivateNamespace, scratchnode.Nothing, "")
 			driver := newCaller(t, node, s)
