@@ -23,13 +23,12 @@ func (s *situation) awaitBacklog(m *mounttable.Mount, copiesGo bool) Step {
 		return Step{Op: ReadTable}
 	case !s.isLastMount(m, copiesGo):
 		return Step{}
-	case s.Point.Top() != nil && m.ID == s.Point.Top().ID && s.Uses[m.ID] == NotAsked && !s.isRefused(m):
+	case s.mayStillAskIfBusy(m):
 		return Step{Op: AskIfBusy, Targets: targets} // a holder is the better explanation
 	case backlog.Unanswered == 0:
 		return Step{Op: LetCatchUp, Targets: targets, For: min(backlog.CatchUp, s.Left/2)}
 	}
-	// What is kept back is for the answer to reach the caller before its deadline does.
-	if left := s.Left - min(s.Limit/10, time.Second); left > 0 {
+	if left := s.timeToWait(); left > 0 {
 		return Step{Op: AskBacklog, Targets: targets, For: min(missing, left, busyPatience)}
 	}
 	return fail(report.Pending(fmt.Sprintf("the daemon of %s has left a statfs unanswered for %v, and may be waiting to store data; "+

@@ -51,16 +51,24 @@ func (s *situation) awaitAnswer(m *mounttable.Mount, copiesGo bool) Step {
 		return Step{}
 	case !asked:
 		return s.probe(m, min(s.Left/3, max(missing, promptAnswer)))
-	case s.Point.Top() != nil && m.ID == s.Point.Top().ID && s.Uses[m.ID] == NotAsked && !s.isRefused(m):
+	case s.mayStillAskIfBusy(m):
 		return Step{Op: AskIfBusy, Targets: []Target{{Mount: m}}} // a holder is the better explanation
 	}
-	// What is kept back is for the answer to reach the caller before its deadline does.
-	if left := s.Left - min(s.Limit/10, time.Second); left > 0 {
+	if left := s.timeToWait(); left > 0 {
 		return s.listenFor(m, min(missing, left))
 	}
 	return fail(report.Pending(fmt.Sprintf("the daemon of %s has answered nothing for %v, and may hold unwritten data; "+
 		"its last mount stays until it answers or ends, or for %v of silence; call again later", m, result.Silent.Round(time.Second), s.lastMountSilence())))
 }
+
+// mayStillAskIfBusy reports whether m is the top layer, and the kernel has not yet said whether it is in use.
+func (s *situation) mayStillAskIfBusy(m *mounttable.Mount) bool {
+	top := s.Point.Top()
+	return top != nil && m.ID == top.ID && s.Uses[m.ID] == NotAsked && !s.isRefused(m)
+}
+
+// timeToWait keeps back a little of the time that is left, so that the answer reaches the caller before its deadline does.
+func (s *situation) timeToWait() time.Duration { return s.Left - min(s.Limit/10, time.Second) }
 
 func (s *situation) lastMountSilence() time.Duration {
 	if s.Force {
