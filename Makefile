@@ -5,6 +5,8 @@ SUDO := $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo sudo -E
 GO_TEST := go test -count=1 -p 4 -vet=off -timeout 20m $(if $(SUDO),-exec "$(SUDO) env PATH=$$PATH:/usr/sbin:/sbin")
 RACE_TEST := CGO_ENABLED=1 $(GO_TEST) -race
 export PATH := $(PATH):/usr/sbin:/sbin
+# The linter's cache keeps absolute paths. Shared with another checkout, it reports that one's files and misses their nolint comments.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/_build/lint-cache
 
 LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... ./reconstruct/...
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
