@@ -18,7 +18,7 @@ func publicNode(found *survey.Node) *Node {
 		Root: found.Root, Name: found.Name, Pods: []Pod{}, Staged: []Staged{}, Loops: []string{},
 		Strays: append([]string{}, found.Strays...), Unread: append([]string{}, found.Unread...), survey: found,
 	}
-	judge := diagnose.New(found, diagnose.List{})
+	judge := diagnose.New(found, PodList{})
 	for _, p := range found.Pods {
 		n.Pods = append(n.Pods, publicPod(judge, p))
 	}
@@ -40,9 +40,7 @@ func publicNode(found *survey.Node) *Node {
 
 func publicPod(judge *diagnose.Judge, p *survey.Pod) Pod {
 	pod := Pod{UID: types.UID(p.UID), Namespace: p.Namespace, Name: p.Name, Hostname: p.Hostname, Path: p.Path, Volumes: []Volume{}}
-	for _, process := range p.Processes {
-		pod.Processes = append(pod.Processes, Process(process))
-	}
+	pod.Processes = slices.Clone(p.Processes)
 	for _, v := range p.Volumes {
 		state := judge.StateOf(p, v)
 		pod.Volumes = append(pod.Volumes, Volume{

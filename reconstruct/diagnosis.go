@@ -2,7 +2,6 @@ package reconstruct
 
 import (
 	"cmp"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -13,30 +12,34 @@ import (
 )
 
 // PodList is what the API server says of the node's pods.
-type PodList struct {
-	// At is when the list was made.
-	At time.Time
-	// Pods holds them by the name of their directory, which for a static pod is not its mirror's UID.
-	Pods map[types.UID]ListedPod
-	// Namespaces holds each namespace that the list has a pod of, for a list that somebody may have limited to one.
-	// A caller who knows that it covers them all leaves it empty.
-	Namespaces []string
-	// Partial says that a pod may exist without being in it.
-	Partial bool
-}
+//
+//	type PodList struct {
+//		// At is when the list was made.
+//		At time.Time
+//		// Pods holds them by the name of their directory, which for a static pod is not its mirror's UID.
+//		Pods map[types.UID]ListedPod
+//		// Namespaces holds each namespace that the list has a pod of, for a list that somebody may have limited to one.
+//		// A caller who knows that it covers them all leaves it empty.
+//		Namespaces []string
+//		// Partial says that a pod may exist without being in it.
+//		Partial bool
+//	}
+type PodList = diagnose.PodList
 
 // ListedPod is one pod of a PodList.
-type ListedPod struct {
-	Namespace, Name string
-	// DeletedAt is the pod's deletion timestamp, or zero.
-	DeletedAt time.Time
-	// Finished says that its phase is Succeeded or Failed.
-	Finished bool
-	// Pending says that its phase is Pending, as it is until its init containers have run.
-	Pending bool
-	// Finalizers holds the names of its finalizers, with commas between them.
-	Finalizers string
-}
+//
+//	type ListedPod struct {
+//		Namespace, Name string
+//		// DeletedAt is the pod's deletion timestamp, or zero.
+//		DeletedAt time.Time
+//		// Finished says that its phase is Succeeded or Failed.
+//		Finished bool
+//		// Pending says that its phase is Pending, as it is until its init containers have run.
+//		Pending bool
+//		// Finalizers holds the names of its finalizers, with commas between them.
+//		Finalizers string
+//	}
+type ListedPod = diagnose.ListedPod
 
 // Diagnosis says what matters on a node.
 type Diagnosis struct {
@@ -97,7 +100,7 @@ func (n *Node) Diagnose(list *PodList) Diagnosis {
 		return d
 	}
 	list = cmp.Or(list, &PodList{})
-	found := diagnose.New(n.survey, list.internal()).Diagnose()
+	found := diagnose.New(n.survey, *list).Diagnose()
 	for _, f := range found.Findings {
 		public := Finding{
 			Code: f.Code, Severity: f.Severity, Path: f.Path, Detail: f.Detail, Driver: f.Driver, Failure: f.Failure, Persistent: f.Persistent,
@@ -117,15 +120,4 @@ func (n *Node) Diagnose(list *PodList) Diagnosis {
 
 func publicAdvice(a diagnose.Advice) Advice {
 	return Advice{Remedy: a.Remedy, Text: a.Text, Safe: a.Safe, Pods: uidsOf(a.Pods), Staged: a.Staged, Frozen: a.Frozen}
-}
-
-func (l *PodList) internal() diagnose.List {
-	if l == nil {
-		return diagnose.List{}
-	}
-	list := diagnose.List{At: l.At, Pods: map[string]diagnose.Listed{}, Namespaces: l.Namespaces, Partial: l.Partial}
-	for uid, pod := range l.Pods {
-		list.Pods[string(uid)] = diagnose.Listed{DeletedAt: pod.DeletedAt, Finished: pod.Finished, Pending: pod.Pending, Finalizers: pod.Finalizers}
-	}
-	return list
 }

@@ -55,15 +55,18 @@ type Hold struct {
 }
 
 // Process is a process in a pod's cgroup or, where no cgroup names a pod, in a container that has the pod's files mounted.
-type Process struct {
-	// PID is 0 for a process outside this PID namespace.
-	PID  int    `json:"pid"`
-	Name string `json:"name"`
-	// Killed says that the process is ending, and only waits for the kernel.
-	Killed bool `json:"killed"`
-}
-
-func (p Process) String() string { return podprocs.Process(p).String() }
+//
+//	type Process struct {
+//		// PID is 0 for a process outside this PID namespace.
+//		PID  int    `json:"pid"`
+//		Name string `json:"name"`
+//		// Killed says that the process is ending, and only waits for the kernel.
+//		Killed bool `json:"killed"`
+//	}
+//
+//	// String gives a form such as "pid 4312 (app)".
+//	func (p Process) String() string
+type Process = podprocs.Process
 
 // Volume is one volume of one pod.
 type Volume struct {

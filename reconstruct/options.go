@@ -1,6 +1,7 @@
 package reconstruct
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -83,7 +84,7 @@ func WithForce() PlanOption {
 // WithPodList tells PlanRelease which pods have ended, and it warns of any other pod that it changes.
 // It tells PlanRemoval which pods stay, so that it can take a volume whose data is in one of those.
 func WithPodList(list *PodList) PlanOption {
-	return limitedTo([]planner{forRelease, forRemoval}, "WithPodList", func(o *planOptions) { o.List = list.internal() })
+	return limitedTo([]planner{forRelease, forRemoval}, "WithPodList", func(o *planOptions) { o.List = *cmp.Or(list, &PodList{}) })
 }
 
 // SkipRefused has PlanRelease go on past a pod that it must refuse, and put that pod in Kept.

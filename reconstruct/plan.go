@@ -43,17 +43,21 @@ type Step struct {
 }
 
 // Kept is something that a plan leaves in place.
-type Kept struct {
-	Path string `json:"path"`
-	// Reason is one line that is safe to print.
-	Reason string     `json:"reason"`
-	Code   codes.Kept `json:"code"`
-}
+//
+//	type Kept struct {
+//		Path string `json:"path"`
+//		// Reason is one line that is safe to print.
+//		Reason string     `json:"reason"`
+//		Code   codes.Kept `json:"code"`
+//	}
+type Kept = plan.Kept
 
 // Warning is something to know before applying a plan.
-type Warning struct {
-	Path string `json:"path"`
-	// Reason is one line that is safe to print.
-	Reason string        `json:"reason"`
-	Code   codes.Warning `json:"code"`
-}
+//
+//	type Warning struct {
+//		Path string `json:"path"`
+//		// Reason is one line that is safe to print.
+//		Reason string        `json:"reason"`
+//		Code   codes.Warning `json:"code"`
+//	}
+type Warning = plan.Warning

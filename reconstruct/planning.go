@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/plan"
 )
 
@@ -49,9 +48,9 @@ type Prune struct {
 // PlanPrune is PlanRemoval for the pods that are not listed. It refuses a list that cannot be this node's whole list.
 func (n *Node) PlanPrune(prune Prune, opts ...PlanOption) (*Plan, error) {
 	return n.plan(forPrune, opts, func(options plan.Options) (*plan.Plan, error) {
-		options.List = diagnose.List{At: prune.ListedAt, Pods: map[string]diagnose.Listed{}, Namespaces: prune.Namespaces}
+		options.List = PodList{At: prune.ListedAt, Pods: map[types.UID]ListedPod{}, Namespaces: prune.Namespaces}
 		for _, uid := range prune.Listed {
-			options.List.Pods[string(uid)] = diagnose.Listed{}
+			options.List.Pods[uid] = ListedPod{}
 		}
 		return plan.Prune(n.survey, prune.MinAge, asStrings(prune.Only), options)
 	}).orError()
@@ -86,15 +85,9 @@ func (n *Node) plan(kind planner, opts []PlanOption, makePlan func(plan.Options)
 	for _, step := range p.plan.Steps {
 		p.Steps = append(p.Steps, publicStep(step))
 	}
-	for _, kept := range p.plan.Kept {
-		p.Kept = append(p.Kept, Kept{Path: kept.Path, Reason: kept.Reason, Code: kept.Code})
-	}
-	for _, spared := range p.plan.Spared {
-		p.Spared = append(p.Spared, Kept{Path: spared.Path, Reason: spared.Reason, Code: spared.Code})
-	}
-	for _, warning := range p.plan.Warnings {
-		p.Warnings = append(p.Warnings, Warning{Path: warning.Path, Reason: warning.Reason, Code: warning.Code})
-	}
+	p.Kept = append(p.Kept, p.plan.Kept...)
+	p.Spared = append(p.Spared, p.plan.Spared...)
+	p.Warnings = append(p.Warnings, p.plan.Warnings...)
 	return p
 }
 

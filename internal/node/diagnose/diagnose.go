@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
@@ -45,7 +47,7 @@ type Diagnosis struct {
 // Judge answers questions about one survey.
 type Judge struct {
 	node *survey.Node
-	list List
+	list PodList
 	// mounting holds the CSI drivers that are seen to mount their volumes.
 	mounting map[string]bool
 	// staged holds the staged volumes by their paths.
@@ -57,11 +59,11 @@ type Judge struct {
 	logsDoubt error
 }
 
-// New takes the zero List if there is none.
-func New(node *survey.Node, list List) *Judge {
+// New takes the zero PodList if there is none.
+func New(node *survey.Node, list PodList) *Judge {
 	j := &Judge{node: node, list: list, mounting: map[string]bool{}, staged: map[string]*survey.Staged{}}
 	for _, p := range node.Pods {
-		_, listed := list.Pods[p.UID]
+		_, listed := list.Pods[types.UID(p.UID)]
 		j.vouched = j.vouched || listed && p.Running() && !p.Static()
 		for _, v := range p.Volumes {
 			j.mounting[v.Metadata.Driver] = j.mounting[v.Metadata.Driver] || v.Point != nil

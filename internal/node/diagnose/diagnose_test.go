@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
@@ -16,23 +17,23 @@ import (
 )
 
 // life is a state of a pod, on the node and in the list.
-type life func(p *survey.Pod, list *diagnose.List)
+type life func(p *survey.Pod, list *diagnose.PodList)
 
-func listedAs(listed diagnose.Listed) life {
-	return func(p *survey.Pod, list *diagnose.List) { list.At, list.Pods[p.UID] = st.Now, listed }
+func listedAs(listed diagnose.ListedPod) life {
+	return func(p *survey.Pod, list *diagnose.PodList) { list.At, list.Pods[types.UID(p.UID)] = st.Now, listed }
 }
 
 var lives = map[string]life{
-	"running":  func(p *survey.Pod, _ *diagnose.List) { st.Run(p) },
-	"idle":     func(*survey.Pod, *diagnose.List) {},
-	"new":      func(p *survey.Pod, _ *diagnose.List) { p.Birth.Time, p.HasRun = st.Now.Add(-time.Second), false },
-	"released": func(p *survey.Pod, _ *diagnose.List) { p.ReleasedAt = st.Now.Add(-time.Minute) },
-	"killed":   func(p *survey.Pod, _ *diagnose.List) { st.Run(p).Processes[0].Killed = true },
-	"alive":    listedAs(diagnose.Listed{}),
-	"finished": listedAs(diagnose.Listed{Finished: true}),
-	"deleted":  listedAs(diagnose.Listed{DeletedAt: st.Now.Add(-time.Minute)}),
-	"overdue":  listedAs(diagnose.Listed{DeletedAt: st.LongAgo}),
-	"gone":     func(_ *survey.Pod, list *diagnose.List) { list.At = st.Now },
+	"running":  func(p *survey.Pod, _ *diagnose.PodList) { st.Run(p) },
+	"idle":     func(*survey.Pod, *diagnose.PodList) {},
+	"new":      func(p *survey.Pod, _ *diagnose.PodList) { p.Birth.Time, p.HasRun = st.Now.Add(-time.Second), false },
+	"released": func(p *survey.Pod, _ *diagnose.PodList) { p.ReleasedAt = st.Now.Add(-time.Minute) },
+	"killed":   func(p *survey.Pod, _ *diagnose.PodList) { st.Run(p).Processes[0].Killed = true },
+	"alive":    listedAs(diagnose.ListedPod{}),
+	"finished": listedAs(diagnose.ListedPod{Finished: true}),
+	"deleted":  listedAs(diagnose.ListedPod{DeletedAt: st.Now.Add(-time.Minute)}),
+	"overdue":  listedAs(diagnose.ListedPod{DeletedAt: st.LongAgo}),
+	"gone":     func(_ *survey.Pod, list *diagnose.PodList) { list.At = st.Now },
 }
 
 func with(fs st.FS, change func(*st.FS)) st.FS {
@@ -184,12 +185,12 @@ func verdict(findings []diagnose.Finding) string {
 func diagnoseWith(live life, gives ...func(*st.Node, *survey.Pod)) (*survey.Pod, diagnose.Diagnosis) {
 	n := st.New()
 	p := n.AddPod()
-	list := diagnose.List{Pods: map[string]diagnose.Listed{st.Run(n.AddPod()).UID: {}}}
+	list := diagnose.PodList{Pods: map[types.UID]diagnose.ListedPod{types.UID(st.Run(n.AddPod()).UID): {}}}
 	for _, give := range gives {
 		give(n, p)
 	}
 	if live(p, &list); list.At.IsZero() {
-		list = diagnose.List{}
+		list = diagnose.PodList{}
 	}
 	return p, diagnose.New(n.Done(), list).Diagnose()
 }
@@ -257,7 +258,7 @@ func TestPodsOfOneFileSystemShareAFinding(t *testing.T) {
 	n.AddVolume(second, "nfs", st.Hung)
 	n.AddVolume(other, "nfs", with(st.Hung, func(fs *st.FS) { fs.Minor = 0 }))
 
-	d := diagnose.New(n.Done(), diagnose.List{}).Diagnose()
+	d := diagnose.New(n.Done(), diagnose.PodList{}).Diagnose()
 
 	require.Len(t, d.Findings, 2)
 	require.Equal(t, []*survey.Pod{first, second}, d.Findings[0].Pods)

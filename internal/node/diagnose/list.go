@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -14,24 +16,20 @@ import (
 // MinAge is how much older than a list a pod's directory must be for a diagnosis to call it an orphan.
 const MinAge = 10 * time.Minute
 
-// List is what the API server said of the node's pods.
-type List struct {
-	At   time.Time
-	Pods map[string]Listed
-	// Namespaces holds those of all its pods, on any node. If it is empty, the caller knows that it covers them all.
+// PodList is what the API server said of the node's pods. It is public as reconstruct.PodList, which describes its fields.
+type PodList struct {
+	At         time.Time
+	Pods       map[types.UID]ListedPod
 	Namespaces []string
-	// Partial says that it is known to lack pods.
-	Partial bool
+	Partial    bool
 }
 
-// Listed is one pod of a List.
-type Listed struct {
-	// DeletedAt is the deletion timestamp, or zero.
-	DeletedAt time.Time
-	// Finished and Pending are from the pod's phase.
+// ListedPod is one pod of a PodList. It is public as reconstruct.ListedPod, which describes its fields.
+type ListedPod struct {
+	Namespace, Name   string
+	DeletedAt         time.Time
 	Finished, Pending bool
-	// Finalizers holds their names, with commas between them.
-	Finalizers string
+	Finalizers        string
 }
 
 // fate is what the list says of a pod.
@@ -48,7 +46,7 @@ const (
 )
 
 func (j *Judge) fate(p *survey.Pod) fate {
-	switch listed, has := j.list.Pods[p.UID]; {
+	switch listed, has := j.list.Pods[types.UID(p.UID)]; {
 	case has && !listed.DeletedAt.IsZero() && j.recent(listed.DeletedAt):
 		return deleted
 	case has && !listed.DeletedAt.IsZero():
@@ -109,7 +107,7 @@ func checkLogs(node *survey.Node) error {
 func (j *Judge) Doubt() error { return j.doubt }
 
 func (j *Judge) checkList() error {
-	listed := func(p *survey.Pod) bool { _, has := j.list.Pods[p.UID]; return has }
+	listed := func(p *survey.Pod) bool { _, has := j.list.Pods[types.UID(p.UID)]; return has }
 	switch {
 	case j.list.Partial:
 		return errors.New("the list is not the node's whole list")
@@ -132,7 +130,7 @@ func (j *Judge) gap() string {
 		return j.doubt.Error()
 	}
 	for _, p := range j.node.Pods {
-		if _, listed := j.list.Pods[p.UID]; !listed && j.MayBeUnlisted(p) && j.mayBeOrphan(p) {
+		if _, listed := j.list.Pods[types.UID(p.UID)]; !listed && j.MayBeUnlisted(p) && j.mayBeOrphan(p) {
 			return j.OneNamespace() + ", and pod " + p.String() + " may be another namespace's"
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -88,7 +90,7 @@ func (c podCase) passes(o Obstacle) bool {
 func (c podCase) awaitsDaemon(p *survey.Point) bool {
 	young := c.recent(c.pod.Birth.Time)
 	// A sandbox or an init container runs before the sidecar does. Without a list, only the mount can show that.
-	pending := c.fate == live && c.list.Pods[c.pod.UID].Pending || c.fate == unknown && c.pod.Running() && p.NeverAnswered
+	pending := c.fate == live && c.list.Pods[types.UID(c.pod.UID)].Pending || c.fate == unknown && c.pod.Running() && p.NeverAnswered
 	notStarted := !c.pod.HasRun && (c.fate == live || c.fate == unknown && young) || young && pending
 	ofCSI := slices.ContainsFunc(c.pod.Volumes, func(v *survey.Volume) bool { return v.Point == p && v.Plugin == layout.CSIPlugin })
 	return notStarted && (c.pod.Idle() || c.pod.Running()) && ofCSI && p.SilentFUSE()
@@ -204,7 +206,7 @@ func (c podCase) doubtfulLoops() []Finding {
 func (c podCase) withoutCause(passing, starting bool) []Finding {
 	f := Finding{Severity: codes.Stuck, Path: c.pod.Path}
 	hasVolumes := len(c.pod.Volumes)+len(c.pod.Maps) > 0
-	switch listed := c.list.Pods[c.pod.UID]; {
+	switch listed := c.list.Pods[types.UID(c.pod.UID)]; {
 	case !listed.DeletedAt.IsZero() && listed.Finalizers != "" && !hasVolumes && c.pod.Idle():
 		f.Code, f.Severity = codes.WaitingForFinalizer, codes.Note
 		f.Detail = "the node has finished with it, and it stays for its finalizer " + report.Quote(listed.Finalizers)

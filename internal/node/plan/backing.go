@@ -3,6 +3,8 @@ package plan
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
@@ -62,7 +64,7 @@ func (p *Plan) mayBeGone(pod *survey.Pod) bool {
 	if pod == nil {
 		return false
 	}
-	_, listed := p.List.Pods[pod.UID]
+	_, listed := p.List.Pods[types.UID(pod.UID)]
 	return !listed && !pod.Running()
 }
 

@@ -39,7 +39,7 @@ type Options struct {
 	SkipRefused bool
 	// Staged holds the broken node-wide mounts that a release is to take.
 	Staged []string
-	List   diagnose.List
+	List   diagnose.PodList
 }
 
 // Step is one change.
@@ -70,16 +70,18 @@ type Step struct {
 	Users []*survey.Pod
 }
 
-// Kept is something that a plan leaves in place.
+// Kept is something that a plan leaves in place. It is public as reconstruct.Kept.
 type Kept struct {
-	Code         codes.Kept
-	Path, Reason string
+	Path   string     `json:"path"`
+	Reason string     `json:"reason"`
+	Code   codes.Kept `json:"code"`
 }
 
-// Warning is something to know before applying a plan.
+// Warning is something to know before applying a plan. It is public as reconstruct.Warning.
 type Warning struct {
-	Code         codes.Warning
-	Path, Reason string
+	Path   string        `json:"path"`
+	Reason string        `json:"reason"`
+	Code   codes.Warning `json:"code"`
 }
 
 // Phase orders one pod's steps: after a failure, those of later phases are not tried.

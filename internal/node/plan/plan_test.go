@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/node/survey"
@@ -37,8 +39,8 @@ func outline(p *plan.Plan, err error) string {
 // request makes a plan for a node's first pod.
 type request func(node *survey.Node, uid string) (*plan.Plan, error)
 
-func deleted(uid string) diagnose.List {
-	return diagnose.List{At: st.Now, Pods: map[string]diagnose.Listed{uid: {DeletedAt: st.LongAgo}}}
+func deleted(uid string) diagnose.PodList {
+	return diagnose.PodList{At: st.Now, Pods: map[types.UID]diagnose.ListedPod{types.UID(uid): {DeletedAt: st.LongAgo}}}
 }
 
 func removal(options plan.Options) request {
@@ -220,7 +222,7 @@ func TestPrune(t *testing.T) {
 		n := st.New()
 		listed, orphan := n.AddPod(), n.AddPod()
 		c.change(listed, orphan)
-		options := plan.Options{List: diagnose.List{At: st.Now, Pods: map[string]diagnose.Listed{listed.UID: {}}, Namespaces: strings.Fields(c.namespaces)}}
+		options := plan.Options{List: diagnose.PodList{At: st.Now, Pods: map[types.UID]diagnose.ListedPod{types.UID(listed.UID): {}}, Namespaces: strings.Fields(c.namespaces)}}
 		node := n.Done()
 		assert.Regexp(t, "^"+c.want+"$", outline(plan.Prune(node, time.Minute, nil, options)), name)
 		assert.Regexp(t, "^"+c.ifNamed+"$", outline(plan.Prune(node, time.Minute, []string{orphan.UID}, options)), name)

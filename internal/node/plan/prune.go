@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -63,7 +65,7 @@ func (p *Plan) findOrphans(minAge time.Duration, only []string) []*survey.Pod {
 		if named {
 			leave = p.keep
 		}
-		switch _, listed := p.List.Pods[pod.UID]; {
+		switch _, listed := p.List.Pods[types.UID(pod.UID)]; {
 		case only != nil && !named, listed && !named:
 		case listed:
 			leave(codes.Listed, pod.Path, "the pod is in the list")

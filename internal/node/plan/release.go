@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
@@ -71,7 +73,7 @@ func (pp podPlanner) refusal() error {
 		return nil
 	case pod.Running() && diagnose.MayLoseData(pod):
 		return fmt.Errorf("pod %s has processes: %s; %s", pod, processes, diagnose.SafeWay(pod, false))
-	case pod.Running() && !pp.List.Pods[pod.UID].DeletedAt.IsZero():
+	case pod.Running() && !pp.List.Pods[types.UID(pod.UID)].DeletedAt.IsZero():
 		return fmt.Errorf("pod %s has processes: %s; wait for them to end", pod, processes)
 	case pod.Running():
 		return fmt.Errorf("pod %s has processes: %s; delete the pod, and wait for them to end", pod, processes)
@@ -192,7 +194,7 @@ func (pp podPlanner) releaseMount(point *survey.Point, reasons []string) {
 }
 
 func (pp podPlanner) warnOfDrivers() {
-	deleted := !pp.List.Pods[pp.pod.UID].DeletedAt.IsZero()
+	deleted := !pp.List.Pods[types.UID(pp.pod.UID)].DeletedAt.IsZero()
 	for _, v := range pp.pod.Volumes {
 		if v.Metadata.Fault != "" && !v.Metadata.Doubtful {
 			pp.warn(codes.StillNeedsMetadata, v.Path, "the kubelet cannot call the driver, and a release does not change that: "+v.Metadata.Fault)
@@ -213,7 +215,7 @@ func (p *Plan) warnOfRestarts(judge *diagnose.Judge) {
 		}
 		warned[pod] = true
 		reason := "pod " + pod.String() + " is not known to be deleted"
-		if _, listed := p.List.Pods[pod.UID]; listed {
+		if _, listed := p.List.Pods[types.UID(pod.UID)]; listed {
 			reason = "the list shows pod " + pod.String() + " as alive"
 		}
 		p.warn(codes.MayBeRestarting, pod.Path, reason+"; under CRI-O a pod between restarts has no processes either, and would start again without these mounts")
