@@ -92,7 +92,7 @@ type Advice struct {
 // deleted, and so that a release is safe. After OnlyPods it cannot tell which pods run, and finds nothing but that.
 func (n *Node) Diagnose(list *PodList) Diagnosis {
 	d := Diagnosis{Findings: []Finding{}, Next: map[types.UID]Advice{}}
-	if n == nil || n.survey == nil || n.survey.Partial {
+	if n == nil || n.survey == nil || !n.survey.KnowsUsers() {
 		d.Findings = append(d.Findings, Finding{
 			Code: codes.Unreadable, Severity: codes.Degraded, Detail: "a diagnosis needs a scan of the whole node", Pods: []PodRef{},
 			Advice: Advice{Remedy: codes.Inspect, Text: "scan without OnlyPods"},

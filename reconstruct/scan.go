@@ -22,6 +22,12 @@ func OnlyPods(uids ...types.UID) Option {
 	return func(o *options) { o.Partial, o.Only = true, append(o.Only, asStrings(uids)...) }
 }
 
+// OnePod has Scan look at this pod alone, with its processes and holders, and ask no other pod's volume anything.
+// That is enough for Diagnose and PlanRelease, which then leave out staged mounts and all else that belongs to the whole node.
+func OnePod(uid types.UID) Option {
+	return func(o *options) { o.Partial, o.WithUsers, o.Only = true, true, []string{string(uid)} }
+}
+
 // WithPodLogs has Scan take the pods' names from the kubelet's log directory, which is usually /var/log/pods.
 // Only with it can PlanPrune tell that a pod which the list lacks is still alive. If the directory is missing, or has the
 // logs of no running pod, PlanPrune removes only the pods in Prune.Only.

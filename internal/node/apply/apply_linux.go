@@ -140,7 +140,7 @@ func (a *applier) checkUnchanged(step plan.Step) error {
 }
 
 func (a *applier) checkIdle(pod *survey.Pod) error {
-	if a.Node.Partial {
+	if !a.Node.KnowsUsers() {
 		return nil // the caller knows what runs
 	}
 	processes, err := a.processes.get(a.findProcesses)

@@ -63,7 +63,7 @@ func (a *applier) removeLink(v *survey.Volume) error {
 
 // checkNotNeeded refuses to delete what has become a volume's data since the survey.
 func (a *applier) checkNotNeeded(ctx context.Context, step plan.Step) error {
-	if step.Action != plan.ActionDelete || a.Node.Partial {
+	if step.Action != plan.ActionDelete || !a.Node.KnowsUsers() {
 		return nil // the kubelet applies its plan at once
 	}
 	now, err := a.beforeDeletion.get(func() (*survey.Node, error) { return survey.Take(ctx, a.Node.Root, survey.Options{LayoutOnly: true}) })

@@ -88,7 +88,9 @@ func (j *Judge) Diagnose() Diagnosis {
 		}
 		findings = append(findings, own...)
 	}
-	d.Findings = slices.Concat(j.group(findings), j.unusedStaged(d.Next), j.buriedStaged(), j.unmountedStaged(), j.nodeFindings())
+	if d.Findings = j.group(findings); !j.node.Partial {
+		d.Findings = slices.Concat(d.Findings, j.unusedStaged(d.Next), j.buriedStaged(), j.unmountedStaged(), j.nodeFindings())
+	}
 	sortFindings(d.Findings)
 	for _, f := range d.Findings {
 		for _, p := range f.Pods {

@@ -21,7 +21,7 @@ var ErrNeedsForce = errors.New("killed processes that a hung mount keeps from en
 
 // Release plans to take away what blocks the kubelet's teardown of these pods, and of options.Staged.
 func Release(node *survey.Node, uids []string, options Options) (*Plan, error) {
-	if node.Partial {
+	if !node.KnowsUsers() || node.Partial && len(options.Staged) > 0 {
 		return nil, errPartial
 	}
 	p, judge := &Plan{Node: node, Options: options}, diagnose.New(node, options.List)

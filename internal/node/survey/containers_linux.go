@@ -23,6 +23,11 @@ func (n *Node) FindProcesses(table *mounttable.Table) (map[string][]podprocs.Pro
 		return nil, err
 	}
 	placed := map[int]bool{}
+	for _, uid := range n.leftOut {
+		for _, process := range found[uid] {
+			placed[process.PID] = true
+		}
+	}
 	owners := fileOwners{Node: n, own: table, inMemory: map[mounttable.Device]string{}}
 	for _, p := range n.Pods {
 		for _, process := range found[p.UID] {

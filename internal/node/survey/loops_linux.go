@@ -90,7 +90,7 @@ func (s *surveyor) tieLoop(l Loop, device loop.Device, status loop.Status) bool 
 }
 
 func (s *surveyor) addLoop(m *Map, l Loop) {
-	if node, err := dirfd.StatTarget(l.Device); err == nil && !s.Partial && (l.Lost || m.Volume == nil) {
+	if node, err := dirfd.StatTarget(l.Device); err == nil && s.KnowsUsers() && (l.Lost || m.Volume == nil) {
 		l.Holders = holders.OfDevice(node.Rdev)
 	}
 	m.Loops = append(m.Loops, l)

@@ -15,6 +15,8 @@ type Options struct {
 	// Partial limits the survey to the pods in Only, and leaves out processes and all that belongs to the whole node.
 	Partial bool
 	Only    []string
+	// WithUsers has a Partial survey look for its pods' processes, holders and drivers after all.
+	WithUsers bool
 	// PodLogs is the kubelet's log directory, which has the pods' names.
 	PodLogs string
 	// ProbeLimit is the silence after which a mount is hung.
@@ -22,6 +24,9 @@ type Options struct {
 	// LayoutOnly leaves out all that can wait: probes, processes, the status of loop devices, and sockets.
 	LayoutOnly bool
 }
+
+// KnowsUsers reports whether the survey looks for processes and holders, and so can tell that a pod is idle.
+func (o Options) KnowsUsers() bool { return !o.Partial || o.WithUsers }
 
 // Node is what a survey found. Its paths have their symlinks resolved.
 type Node struct {
@@ -68,6 +73,8 @@ type Node struct {
 	// ReadOnly says why the file system of the pods directory takes no writes, or is empty.
 	ReadOnly string
 
+	// leftOut holds the entries of the pods directory that a Partial survey has not read.
+	leftOut []string
 	// podsPlace and pluginsPlace are where those directories are on their file systems.
 	podsPlace, pluginsPlace mounttable.Place
 }

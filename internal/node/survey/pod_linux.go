@@ -21,7 +21,7 @@ func (s *surveyor) findPods() error {
 		return fmt.Errorf("list pods: %w", err)
 	}
 	if s.Partial {
-		names = s.Only
+		s.leftOut, names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(s.Only, name) }), s.Only
 	}
 	for _, name := range names {
 		path := dirfd.Join(s.PodsDir, name)

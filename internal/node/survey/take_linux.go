@@ -130,9 +130,12 @@ func (s *surveyor) look(ctx context.Context) (err error) {
 	s.findLoops(ctx)
 	s.sortPods() // a loop device can be all that is left of a pod
 	s.findNames()
-	if s.Partial {
+	if !s.KnowsUsers() {
 		s.probe(ctx, toProbe)
 		return nil
+	}
+	if s.Partial {
+		s.Staged = slices.DeleteFunc(s.Staged, func(st *Staged) bool { return len(st.Pods) == 0 })
 	}
 	// Before the probes, which can take seconds: a pod that started meanwhile would seem to run without its volumes.
 	processes, err := s.FindProcesses(s.Table)
@@ -150,7 +153,7 @@ func (s *surveyor) look(ctx context.Context) (err error) {
 	if err := s.findKubelet(); err != nil {
 		return err
 	}
-	if s.Kubelet == "" && !slices.ContainsFunc(s.Pods, (*Pod).Running) {
+	if !s.Partial && s.Kubelet == "" && !slices.ContainsFunc(s.Pods, (*Pod).Running) {
 		s.findUnknownFiles()
 	}
 	return nil
