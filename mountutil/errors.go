@@ -27,7 +27,7 @@ type BusyError struct {
 
 // Error contains "target is busy", which CSI drivers look for in upstream's errors.
 func (e *BusyError) Error() string {
-	return (&report.BusyError{Path: e.Path, What: e.What, Holders: report.ConvertHolders[report.Holder](e.Holders)}).Error()
+	return (&report.BusyError{Path: e.Path, What: e.What, Holders: e.Holders}).Error()
 }
 
 // Unwrap returns syscall.EBUSY.
@@ -37,21 +37,23 @@ func init() {
 	report.AsPublic = func(busy *report.BusyError, target any) bool {
 		public, wanted := target.(**BusyError)
 		if wanted {
-			*public = &BusyError{Path: busy.Path, What: busy.What, Holders: report.ConvertHolders[Holder](busy.Holders)}
+			*public = &BusyError{Path: busy.Path, What: busy.What, Holders: busy.Holders}
 		}
 		return wanted
 	}
 }
 
 // Holder is a process, or a part of the kernel, that keeps a mount or a device in use.
-type Holder struct {
-	// PID is 0 when the holder is no process.
-	PID int `json:"pid,omitempty"`
-	// Name is the process's command name, or names the device or mount that is the holder.
-	Name string `json:"name"`
-	// Use says how it holds on, such as "working directory" or "open file".
-	Use string `json:"use"`
-}
-
-// String gives a form such as "pid 4312 (backup, working directory)".
-func (h Holder) String() string { return report.Holder(h).String() }
+//
+//	type Holder struct {
+//		// PID is 0 when the holder is no process.
+//		PID int `json:"pid,omitempty"`
+//		// Name is the process's command name, or names the device or mount that is the holder.
+//		Name string `json:"name"`
+//		// Use says how it holds on, such as "working directory" or "open file".
+//		Use string `json:"use"`
+//	}
+//
+//	// String gives a form such as "pid 4312 (backup, working directory)".
+//	func (h Holder) String() string
+type Holder = report.Holder

@@ -7,8 +7,6 @@ import (
 
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/report"
-	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
@@ -57,7 +55,7 @@ func publicPod(judge *diagnose.Judge, p *survey.Pod) Pod {
 			kind = UncertainVolume
 		}
 		pod.Obstacles = append(pod.Obstacles, Obstacle{
-			Kind: kind, Path: o.Path, Detail: o.Detail, Holders: report.ConvertHolders[mountutil.Holder](o.Holders),
+			Kind: kind, Path: o.Path, Detail: o.Detail, Holders: slices.Clone(o.Holders),
 			DataAtRisk: o.Code == codes.ExposedData, Failure: o.Failure, Persistent: o.Persistent,
 		})
 	}

@@ -6,8 +6,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/node/diagnose"
-	"github.com/unstick/unstick/internal/sys/report"
-	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
@@ -42,82 +40,69 @@ type PodList = diagnose.PodList
 type ListedPod = diagnose.ListedPod
 
 // Diagnosis says what matters on a node.
-type Diagnosis struct {
-	// Findings has the gravest first. The node is healthy if all have the severity codes.Note.
-	Findings []Finding
-	// Next holds, for each pod that has a problem, the advice to follow first.
-	Next map[types.UID]Advice
-}
+//
+//	type Diagnosis struct {
+//		// Findings has the gravest first. The node is healthy if all have the severity codes.Note.
+//		Findings []Finding
+//		// Next holds, for each pod that has a problem, the advice to follow first.
+//		Next map[types.UID]Advice
+//	}
+type Diagnosis = diagnose.Diagnosis
 
 // Finding is one cause, and the pods that it affects.
-type Finding struct {
-	Code     codes.Finding  `json:"code"`
-	Severity codes.Severity `json:"severity"`
-	// Path is where it was found. For a file system that several pods share and no driver has staged, it is in one of them.
-	Path string `json:"path,omitempty"`
-	// Detail is one line that is safe to print.
-	Detail string `json:"detail"`
-	// Driver is the name of a CSI driver that is missing, or that has staged the volume.
-	Driver  string             `json:"driver,omitempty"`
-	Pods    []PodRef           `json:"pods"`
-	Holders []mountutil.Holder `json:"holders,omitempty"`
-	Advice  Advice             `json:"advice"`
-	// Failure and Persistent are as in Obstacle.
-	Failure    codes.Failure `json:"failure,omitempty"`
-	Persistent bool          `json:"persistent,omitempty"`
-}
+//
+//	type Finding struct {
+//		Code     codes.Finding  `json:"code"`
+//		Severity codes.Severity `json:"severity"`
+//		// Path is where it was found. For a file system that several pods share and no driver has staged, it is in one of them.
+//		Path string `json:"path,omitempty"`
+//		// Detail is one line that is safe to print.
+//		Detail string `json:"detail"`
+//		// Driver is the name of a CSI driver that is missing, or that has staged the volume.
+//		Driver  string             `json:"driver,omitempty"`
+//		Pods    []PodRef           `json:"pods"`
+//		Holders []mountutil.Holder `json:"holders,omitempty"`
+//		Advice  Advice             `json:"advice"`
+//		// Failure and Persistent are as in Obstacle.
+//		Failure    codes.Failure `json:"failure,omitempty"`
+//		Persistent bool          `json:"persistent,omitempty"`
+//	}
+type Finding = diagnose.Finding
 
 // PodRef names a pod as far as the node or the list can.
-type PodRef struct {
-	UID       types.UID `json:"uid"`
-	Namespace string    `json:"namespace,omitempty"`
-	Name      string    `json:"name,omitempty"`
-}
+//
+//	type PodRef struct {
+//		UID       types.UID `json:"uid"`
+//		Namespace string    `json:"namespace,omitempty"`
+//		Name      string    `json:"name,omitempty"`
+//	}
+type PodRef = diagnose.PodRef
 
 // Advice is what to do about a finding.
-type Advice struct {
-	Remedy codes.Remedy `json:"remedy"`
-	// Text says what to do, and what must hold before that. It is one line that is safe to print.
-	Text string `json:"text"`
-	// Safe says that a program can apply the remedy now, with nothing more to check.
-	Safe bool `json:"safe"`
-	// Pods and Staged are what to apply it to. Staged is a path for WithStaged.
-	Pods   []types.UID `json:"pods,omitempty"`
-	Staged string      `json:"staged,omitempty"`
-	// Frozen is the mount point to thaw.
-	Frozen string `json:"frozen,omitempty"`
-}
+//
+//	type Advice struct {
+//		Remedy codes.Remedy `json:"remedy"`
+//		// Text says what to do, and what must hold before that. It is one line that is safe to print.
+//		Text string `json:"text"`
+//		// Safe says that a program can apply the remedy now, with nothing more to check.
+//		Safe bool `json:"safe"`
+//		// Pods and Staged are what to apply it to. Staged is a path for WithStaged.
+//		Pods   []types.UID `json:"pods,omitempty"`
+//		Staged string      `json:"staged,omitempty"`
+//		// Frozen is the mount point to thaw.
+//		Frozen string `json:"frozen,omitempty"`
+//	}
+type Advice = diagnose.Advice
 
 // Diagnose tells the node's problems from its passing states. list may be nil, but only a list shows that a pod is
 // deleted, and so that a release is safe. After OnlyPods it cannot tell which pods run, and finds nothing but that.
 func (n *Node) Diagnose(list *PodList) Diagnosis {
-	d := Diagnosis{Findings: []Finding{}, Next: map[types.UID]Advice{}}
 	if n == nil || n.survey == nil || !n.survey.KnowsUsers() {
-		d.Findings = append(d.Findings, Finding{
+		needsWholeScan := Finding{
 			Code: codes.Unreadable, Severity: codes.Degraded, Detail: "a diagnosis needs a scan of the whole node", Pods: []PodRef{},
 			Advice: Advice{Remedy: codes.Inspect, Text: "scan without OnlyPods"},
-		})
-		return d
-	}
-	list = cmp.Or(list, &PodList{})
-	found := diagnose.New(n.survey, *list).Diagnose()
-	for _, f := range found.Findings {
-		public := Finding{
-			Code: f.Code, Severity: f.Severity, Path: f.Path, Detail: f.Detail, Driver: f.Driver, Failure: f.Failure, Persistent: f.Persistent,
-			Pods: []PodRef{}, Holders: report.ConvertHolders[mountutil.Holder](f.Holders), Advice: publicAdvice(f.Advice),
 		}
-		for _, p := range f.Pods {
-			listed := list.Pods[types.UID(p.UID)]
-			public.Pods = append(public.Pods, PodRef{UID: types.UID(p.UID), Namespace: cmp.Or(listed.Namespace, p.Namespace), Name: cmp.Or(listed.Name, p.Name)})
-		}
-		d.Findings = append(d.Findings, public)
+		return Diagnosis{Findings: []Finding{needsWholeScan}, Next: map[types.UID]Advice{}}
 	}
-	for p, advice := range found.Next {
-		d.Next[types.UID(p.UID)] = publicAdvice(advice)
-	}
-	return d
-}
-
-func publicAdvice(a diagnose.Advice) Advice {
-	return Advice{Remedy: a.Remedy, Text: a.Text, Safe: a.Safe, Pods: uidsOf(a.Pods), Staged: a.Staged, Frozen: a.Frozen}
+	return diagnose.New(n.survey, *cmp.Or(list, &PodList{})).Diagnose()
 }

@@ -4,23 +4,13 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
-
-// Advice is what to do about a finding.
-type Advice struct {
-	Remedy codes.Remedy
-	// Text is an order that can be followed by itself, as in an Event, with what must hold before that.
-	Text string
-	// Safe says that the remedy can be applied now, by a program, with nothing more to check.
-	Safe bool
-	// Pods, Staged and Frozen are what the remedy is applied to.
-	Pods           []*survey.Pod
-	Staged, Frozen string
-}
 
 func wait(text string) Advice    { return Advice{Remedy: codes.Wait, Text: text} }
 func inspect(text string) Advice { return Advice{Remedy: codes.Inspect, Text: text} }
@@ -87,7 +77,7 @@ func (a Advice) after(caution string) Advice {
 }
 
 func (c podCase) advise(remedy codes.Remedy, text string) Advice {
-	return Advice{Remedy: remedy, Text: text, Pods: []*survey.Pod{c.pod}}
+	return Advice{Remedy: remedy, Text: text, Pods: []types.UID{types.UID(c.pod.UID)}}
 }
 
 // SafeWay says how to get rid of a running pod that MayLoseData.

@@ -9,40 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 // Patience is how long a state counts as passing. The kubelet waits up to 122 s between two tries.
 const Patience = 5 * time.Minute
-
-// Finding is one cause, and the pods that it affects.
-type Finding struct {
-	Code         codes.Finding
-	Severity     codes.Severity
-	Path, Detail string
-	Driver       string
-	Pods         []*survey.Pod
-	Holders      []report.Holder
-	Advice       Advice
-	// Failure and Persistent are as in Obstacle.
-	Failure    codes.Failure
-	Persistent bool
-
-	// point is the pod's mount point that the finding is about, if there is one.
-	point *survey.Point
-}
-
-// IsProblem reports whether the finding is more than a note.
-func (f Finding) IsProblem() bool { return f.Severity != codes.Note }
-
-// Diagnosis is all that there is to say of a node.
-type Diagnosis struct {
-	// Findings has the gravest first.
-	Findings []Finding
-	// Next holds, for each pod that has a problem, the advice to follow first.
-	Next map[*survey.Pod]Advice
-}
 
 // Judge answers questions about one survey.
 type Judge struct {
@@ -79,23 +50,28 @@ func New(node *survey.Node, list PodList) *Judge {
 
 // Diagnose judges the whole node.
 func (j *Judge) Diagnose() Diagnosis {
-	d := Diagnosis{Next: map[*survey.Pod]Advice{}}
+	d := Diagnosis{Next: map[types.UID]Advice{}}
 	var findings []Finding
 	for _, p := range j.node.Pods {
 		own := j.podFindings(p)
-		if len(own) > 0 && own[0].IsProblem() {
-			d.Next[p] = own[0].Advice
+		if len(own) > 0 && own[0].isProblem() {
+			d.Next[types.UID(p.UID)] = own[0].Advice
 		}
 		findings = append(findings, own...)
 	}
 	if d.Findings = j.group(findings); !j.node.Partial {
 		d.Findings = slices.Concat(d.Findings, j.unusedStaged(d.Next), j.buriedStaged(), j.unmountedStaged(), j.nodeFindings())
 	}
+	// JSON shows the difference between a nil list and an empty one.
+	d.Findings = append([]Finding{}, d.Findings...)
+	for i, f := range d.Findings {
+		d.Findings[i].Pods = append([]PodRef{}, f.Pods...)
+	}
 	sortFindings(d.Findings)
 	for _, f := range d.Findings {
 		for _, p := range f.Pods {
-			if _, has := d.Next[p]; !has && f.IsProblem() {
-				d.Next[p] = f.Advice
+			if _, has := d.Next[p.UID]; !has && f.isProblem() {
+				d.Next[p.UID] = f.Advice
 			}
 		}
 	}

@@ -208,7 +208,7 @@ func TestWhateverElseIsWrongFilesBehindAMountComeFirst(t *testing.T) {
 	for name, c := range cases {
 		for life, live := range lives {
 			p, d := diagnoseWith(live, c.give, inEmptyDir(st.HostDir))
-			assert.Contains(t, []codes.Remedy{codes.StopThenRelease, codes.Release, codes.ForceRelease}, d.Next[p].Remedy, "%s, %s", name, life)
+			assert.Contains(t, []codes.Remedy{codes.StopThenRelease, codes.Release, codes.ForceRelease}, d.Next[types.UID(p.UID)].Remedy, "%s, %s", name, life)
 			for _, f := range d.Findings {
 				assert.NotContains(t, []codes.Remedy{codes.DeleteThenRelease, codes.RecreatePod, codes.RestartKubelet}, f.Advice.Remedy, "%s, %s", name, life)
 				assert.NotRegexp(t, "^(delete|bring)", f.Advice.Text, "%s, %s", name, life)
@@ -261,7 +261,8 @@ func TestPodsOfOneFileSystemShareAFinding(t *testing.T) {
 	d := diagnose.New(n.Done(), diagnose.PodList{}).Diagnose()
 
 	require.Len(t, d.Findings, 2)
-	require.Equal(t, []*survey.Pod{first, second}, d.Findings[0].Pods)
-	require.Equal(t, d.Findings[0].Pods, d.Findings[0].Advice.Pods)
-	require.Equal(t, []*survey.Pod{second}, d.Next[second].Pods)
+	firstUID, secondUID := types.UID(first.UID), types.UID(second.UID)
+	require.Equal(t, []diagnose.PodRef{{UID: firstUID}, {UID: secondUID}}, d.Findings[0].Pods)
+	require.Equal(t, []types.UID{firstUID, secondUID}, d.Findings[0].Advice.Pods)
+	require.Equal(t, []types.UID{secondUID}, d.Next[secondUID].Pods)
 }

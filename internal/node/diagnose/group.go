@@ -1,8 +1,8 @@
 package diagnose
 
 import (
+	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
@@ -74,14 +74,15 @@ func (j *Judge) group(own []Finding) []Finding {
 	var order []cause
 	shared := map[cause][]Finding{}
 	for _, f := range own {
+		point := j.node.Points[f.Path]
 		key := cause{code: f.Code, driver: f.Driver, failure: f.Failure}
 		switch {
 		case f.Code == codes.DriverMissing:
 		// The advice to a pod that has files behind the mount must not drown among the others'.
-		case (f.Code == codes.DeadMount || f.Code == codes.HungMount) && !mayLoseData(f.point):
-			key.device, key.deleted = f.point.Top().Device, deletedDirectoryOf(f.point)
+		case (f.Code == codes.DeadMount || f.Code == codes.HungMount) && !mayLoseData(point):
+			key.device, key.deleted = point.Top().Device, deletedDirectoryOf(point)
 		case f.Code == codes.ReadOnlyMount, f.Code == codes.SlowMount:
-			key.device = f.point.Top().Device
+			key.device = point.Top().Device
 		default:
 			findings = append(findings, f)
 			continue
@@ -98,7 +99,7 @@ func (j *Judge) group(own []Finding) []Finding {
 			f.Code, key.code = codes.HungStagedMount, codes.HungMount
 		}
 		shared[key] = slices.DeleteFunc(shared[key], func(member Finding) bool {
-			explained := slices.Contains(source.Pods, member.Pods[0])
+			explained := slices.Contains(f.Pods, member.Pods[0])
 			if explained {
 				f.absorb(member)
 			}
@@ -133,7 +134,7 @@ func merge(members []Finding) []Finding {
 	f := members[0]
 	f.Pods, f.Advice.Pods, f.Holders = nil, nil, nil
 	for _, member := range members {
-		if member.IsProblem() != f.IsProblem() {
+		if member.isProblem() != f.isProblem() {
 			continue
 		}
 		f.absorb(member)
@@ -143,18 +144,15 @@ func merge(members []Finding) []Finding {
 			f.Advice.Pods = append(f.Advice.Pods, member.Advice.Pods...)
 		}
 	}
-	f.Pods, f.Advice.Pods = eachOnce(f.Pods), eachOnce(f.Advice.Pods)
+	slices.SortFunc(f.Pods, func(a, b PodRef) int { return cmp.Compare(a.UID, b.UID) })
+	slices.Sort(f.Advice.Pods)
+	f.Pods, f.Advice.Pods = slices.Compact(f.Pods), slices.Compact(f.Advice.Pods)
 	return []Finding{f}
-}
-
-func eachOnce(pods []*survey.Pod) []*survey.Pod {
-	slices.SortFunc(pods, func(a, b *survey.Pod) int { return strings.Compare(a.UID, b.UID) })
-	return slices.Compact(pods)
 }
 
 func (j *Judge) sourceFinding(s Source) Finding {
 	f := Finding{
-		Code: codes.DeadStagedMount, Severity: codes.Stuck, Path: s.Path, Detail: describeBroken(s.Point), Pods: s.Pods,
+		Code: codes.DeadStagedMount, Severity: codes.Stuck, Path: s.Path, Detail: describeBroken(s.Point), Pods: j.podRefs(s.Pods...),
 		Holders: slices.Clone(s.Holders), Advice: Advice{Remedy: codes.ReleaseStaged, Staged: s.Path},
 		Failure: failureOf(s.Point), Persistent: true,
 	}

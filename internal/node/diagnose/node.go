@@ -4,18 +4,20 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 // unusedStaged judges the staged volumes that no pod refers to. troubled holds the pods that have a problem.
-func (j *Judge) unusedStaged(troubled map[*survey.Pod]Advice) []Finding {
+func (j *Judge) unusedStaged(troubled map[types.UID]Advice) []Finding {
 	// The kubelet stages a volume before it makes the pod's directory for it, and unstages it after it has removed that.
 	// A pod that the list shows alive may have been trying to start for any length of time.
 	starting, expected := false, false
 	for _, p := range j.node.Pods {
-		if _, has := troubled[p]; !has && p.Idle() {
+		if _, has := troubled[types.UID(p.UID)]; !has && p.Idle() {
 			c := podCase{Judge: j, pod: p, fate: j.fate(p)}
 			starting = starting || c.settingUp() && !p.HasRun
 			expected = expected || j.recent(p.EmptiedAt) || c.fate == live && !p.HasRun || c.settingUp() && j.recent(j.node.KubeletStarted)
@@ -66,7 +68,7 @@ func (j *Judge) buriedStaged() []Finding {
 				severity = codes.Note
 			}
 			findings = append(findings, Finding{
-				Code: fault.Code, Severity: severity, Path: p.Path, Detail: fault.Detail, Driver: st.Metadata.Driver, Pods: st.Pods,
+				Code: fault.Code, Severity: severity, Path: p.Path, Detail: fault.Detail, Driver: st.Metadata.Driver, Pods: j.podRefs(st.Pods...),
 				Advice: inspect("scan again once its pods have gone; they keep working, but the driver may fail to unstage it"),
 			})
 		}

@@ -57,7 +57,7 @@ func (j *Judge) Obstacles(p *survey.Pod) []Obstacle {
 			if l.Lost {
 				detail = l.Device + " is attached, and its map file or device is gone"
 			}
-			all = append(all, Obstacle{Code: codes.LeakedLoop, Path: m.Path, Detail: detail, Holders: l.Holders})
+			all = append(all, Obstacle{Code: codes.LeakedLoop, Path: m.Path, Detail: detail, Holders: slices.Clone(l.Holders)})
 		}
 		if m.Volume == nil && len(m.Loops) == 0 && !p.HasDir {
 			all = append(all, Obstacle{Code: codes.BrokenBlockVolume, Path: m.Path, Detail: "a device is still mapped for a pod that has no directory"})

@@ -32,19 +32,19 @@ func (j *Judge) podFindings(p *survey.Pod) []Finding {
 		severity, advice := c.weigh(o)
 		findings = append(findings, Finding{
 			Code: o.Code, Severity: severity, Path: o.Path, Detail: o.Detail, Holders: o.Holders, Advice: advice,
-			Failure: o.Failure, Persistent: o.Persistent, point: o.point,
+			Failure: o.Failure, Persistent: o.Persistent,
 		})
 	}
 	findings = slices.Concat(findings, c.missingDrivers(), c.doubtfulLoops(), c.impairedVolumes())
-	if !slices.ContainsFunc(findings, Finding.IsProblem) {
+	if !slices.ContainsFunc(findings, Finding.isProblem) {
 		findings = append(findings, c.withoutCause(passing, starting)...)
 	}
 	for i := range findings {
 		f := &findings[i]
 		// Any other advice could end in the kubelet's teardown.
-		if f.Pods = []*survey.Pod{p}; f.IsProblem() && f.Code != codes.DriverMissing && f.Code != codes.FrozenDisk && MayLoseData(p) {
+		if f.Pods = j.podRefs(p); f.isProblem() && f.Code != codes.DriverMissing && f.Code != codes.FrozenDisk && MayLoseData(p) {
 			f.Advice = c.releaseAdvice()
-		} else if f.IsProblem() {
+		} else if f.isProblem() {
 			c.guardBackings(f)
 		}
 	}
@@ -99,7 +99,7 @@ func (c podCase) awaitsDaemon(p *survey.Point) bool {
 // impairedVolumes finds the volumes that work badly, and are in no teardown's way.
 func (c podCase) impairedVolumes() (findings []Finding) {
 	for _, point := range c.pod.Points {
-		f := Finding{Path: point.Path, Persistent: true, point: point}
+		f := Finding{Path: point.Path, Persistent: true}
 		switch {
 		case point.Role != layout.OnPersistent, c.fate > live:
 			continue

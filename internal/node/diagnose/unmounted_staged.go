@@ -29,7 +29,7 @@ func (j *Judge) unmountedStaged() []Finding {
 	for _, st := range j.node.Staged {
 		f := Finding{Path: st.Path, Driver: st.Metadata.Driver, Persistent: true}
 		if st.Claim != nil {
-			f.Code, f.Severity, f.Detail, f.Pods, f.Advice = codes.ClaimedDisk, codes.Stuck, st.Claim.Error(), st.Pods, freeDisk
+			f.Code, f.Severity, f.Detail, f.Pods, f.Advice = codes.ClaimedDisk, codes.Stuck, st.Claim.Error(), j.podRefs(st.Pods...), freeDisk
 			findings = append(findings, f)
 			continue
 		}
@@ -38,7 +38,7 @@ func (j *Judge) unmountedStaged() []Finding {
 			continue
 		}
 		m := published.First()
-		f.Code, f.Pods = codes.UnmountedStagedVolume, pods
+		f.Code, f.Pods = codes.UnmountedStagedVolume, j.podRefs(pods...)
 		f.Detail = m.String() + " is mounted in a pod, and not on its staging point"
 		switch kind := (stagingKind{st.Metadata.Driver, m.Type}); {
 		case st.Plugin != layout.CSIPlugin, mounted[kind]:

@@ -24,21 +24,11 @@ func (Pending) Unwrap() error { return ErrPending }
 // ErrNotEmpty means that the mounts are gone, and that the files beneath the mount point were kept.
 var ErrNotEmpty = fmt.Errorf("%w: what lies beneath the mount point was kept", syscall.ENOTEMPTY)
 
-// Holder keeps a mount or a device in use. Callers get it as a mountutil.Holder, which describes the fields.
-type Holder holderFields
-
-type holderFields = struct {
+// Holder keeps a mount or a device in use. It is public as mountutil.Holder, which describes the fields.
+type Holder struct {
 	PID  int    `json:"pid,omitempty"`
 	Name string `json:"name"`
 	Use  string `json:"use"`
-}
-
-// ConvertHolders copies holders between this package's type and the public one.
-func ConvertHolders[To, From ~holderFields](holders []From) (converted []To) {
-	for _, h := range holders {
-		converted = append(converted, To(h))
-	}
-	return converted
 }
 
 func (h Holder) String() string {
