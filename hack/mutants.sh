@@ -65,7 +65,7 @@ mutant "the unmount as stock" $rules/next.go '	(*situation).unmountAsStock,' '' 
 	test/promises TestAStackThatStockWouldClearGoesWhateverIsDenied
 mutant "the regard for a layer that is served from beneath" $rules/situation.go 'return i >= 0 &&' 'return false &&' \
 	test/promises TestALayerThatIsServedFromTheOneBeneathGoes
-mutant "the exemption of a directory's bind" internal/teardown/unmount/released_linux.go '!isLast && isBindOfADirectory(m)' 'false' \
+mutant "the exemption of a directory's bind" internal/teardown/unmount/released_linux.go '!isLast && isBindOfADirectory(l.eng, m)' 'false' \
 	test/promises TestABindOfADirectoryDoesNotWaitForItsDisk
 mutant "a layer's turn before a holder's" $rules/next.go '	(*situation).unmountLayerFromItsSource,' '' \
 	test/promises TestALayerGoesFromItsSourceWhateverKeepsTheRest
@@ -89,7 +89,7 @@ mutant "the rule that unknown is not broken" $rules/lazy.go 'case result.IsDead(
 	test/promises TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt
 mutant "the rule that failing is not dead" $rules/lazy.go 'case result.IsDead():' 'case result.Health == report.Dead:' \
 	test/promises TestAServerThatAnswersWithAnErrorKeepsItsBusyMount
-mutant "the silence before a lazy removal" $rules/lazy.go 'case result.Silent < deadline.Silence:' 'case false:' \
+mutant "the silence before a lazy removal" $rules/lazy.go 'case result.Silent < s.silence():' 'case false:' \
 	test/promises TestABusyMountWithoutAHolderGoesAfterItsServersSilence
 mutant "the whole timeout of a force" $rules/lazy.go 'result.Silent >= s.forceAfter()' 'result.Silent > 0' \
 	test/promises TestForceSparesTheConnectionOfASlowServer
@@ -101,7 +101,7 @@ mutant "the question to a covered daemon" internal/teardown/unmount/ask_linux.go
 	test/promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
 mutant "the regard for other calls' mounts" $rules/daemon.go 'placed && s.Leaving[other.Point]' 'placed && false' \
 	internal/teardown/decide TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon
-mutant "the wait for a disk's release" internal/teardown/unmount/released_linux.go 'return !isStillInUse(ctx, note)' 'return true' \
+mutant "the wait for a disk's release" internal/teardown/unmount/released_linux.go 'return !isStillInUse(ctx, l.eng, note)' 'return true' \
 	test/promises TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt
 mutant "the note on the disk" internal/teardown/unmount/disknote_linux.go 'if len(notes) == 0 {' 'if true {' \
 	test/promises TestAnEvictedDiskIsBusyForANewProcess
@@ -115,7 +115,7 @@ mutant "the check of where a link lies" internal/teardown/unmount/remove_linux.g
 	mountutil TestCleanupFollowsNoSymlinkAmongAPodsOwnFiles
 mutant "the stop at a linked tree" $rules/next.go '	(*situation).leaveLinkedTreeWhole,' '' \
 	mountutil TestCleanupStopsAtTheMountsInsideWhatASymlinkLeadsTo
-mutant "the hand-over of a panic" internal/sys/deadline/group.go '	c.caught.Resume()' '' \
+mutant "the hand-over of a panic" internal/sys/deadline/call.go '	c.caught.Resume()' '' \
 	test/promises TestAPanicInTheCallersCodeReachesTheCallersGoroutine
 mutant "the shared readings of a walk" internal/teardown/unmount/recent_linux.go 'f.asked <= freshMountPoints' 'true' \
 	test/promises TestThousandsOfMountsShareTheirReadsOfTheTable
@@ -123,7 +123,7 @@ mutant "the look for files among empty directories" internal/teardown/unmount/be
 	test/promises TestEmptyDirectoriesStayBesideAFile
 mutant "the check of where a loop's file lies" internal/teardown/unmount/loops_linux.go 'dirfd.Within(device.Backing, r.volume) && ' '' \
 	test/promises TestALoopWhoseFileLiesElsewhereStaysAttached
-mutant "the wait for a flush" internal/teardown/unmount/flushing_linux.go 'f.running[entry] = struct{}{}' '' \
+mutant "the wait for a flush" internal/sys/ledger/flushes.go 'f.running[entry] = struct{}{}' '' \
 	mountutil TestAnUnmountThatIsStillFlushingIsPending
 mutant "the check for covered mounts" internal/teardown/unmount/confirm_linux.go '; !may {' '; !may || true {' \
 	test/promises TestAMountThatAnotherFileSystemCoversIsNoSuccess

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -14,5 +15,5 @@ import (
 // A FUSE mount is dead afterwards. NFS only fails the requests that are under way. A path that is no mount point
 // gives an error, and a mount without a server, such as a disk, one that wraps errors.ErrUnsupported.
 func Abort(ctx context.Context, path string) error {
-	return report.PathError("abort", path, mounter.Abort(ctx, path))
+	return report.PathError("abort", path, mounter.Abort(ctx, engine.Default(), path))
 }

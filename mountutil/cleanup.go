@@ -1,8 +1,8 @@
 package mountutil
 
 import (
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
-	"github.com/unstick/unstick/internal/teardown/evict"
 )
 
 // Event is a step of a teardown.
@@ -72,4 +72,4 @@ func WithObserver(observe func(Event)) CleanupOption {
 
 // EvictionEnabled reports whether mounts that a plain unmount cannot safely take may be evicted.
 // UNSTICK_EVICT=off in the environment turns that off.
-func EvictionEnabled() bool { return evict.Enabled() }
+func EvictionEnabled() bool { return engine.Default().MayEvict() }

@@ -8,6 +8,7 @@ import (
 
 	own "github.com/unstick/unstick/internal/mount/mounter"
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
@@ -35,13 +36,13 @@ func Cleanup(ctx context.Context, path string, mounter Interface, opts ...Cleanu
 	if chosen.force {
 		options.ForceAfter = deadline.Share(ctx, forceAfter)
 	}
-	return own.Cleanup(ctx, path, mounter, options, func() error { return mount.CleanupMountPoint(path, mounter, true) })
+	return own.Cleanup(ctx, engine.Default(), path, mounter, options, func() error { return mount.CleanupMountPoint(path, mounter, true) })
 }
 
 // CleanupMountPoint is Cleanup with upstream's arguments. Binds are always recognised,
 // so extensiveMountPointCheck only decides what a fake mounter is asked.
 func CleanupMountPoint(mountPath string, mounter Interface, extensiveMountPointCheck bool) error {
-	return own.Cleanup(context.Background(), mountPath, mounter, unmount.Options{}, func() error {
+	return own.Cleanup(context.Background(), engine.Default(), mountPath, mounter, unmount.Options{}, func() error {
 		return mount.CleanupMountPoint(mountPath, mounter, extensiveMountPointCheck)
 	})
 }
@@ -55,7 +56,7 @@ func CleanupMountWithForce(mountPath string, mounter MounterForceUnmounter, exte
 			return func(path string) error { return mounter.UnmountWithForce(path, umountTimeout) }
 		}
 	}
-	return own.Cleanup(context.Background(), mountPath, mounter, options, func() error {
+	return own.Cleanup(context.Background(), engine.Default(), mountPath, mounter, options, func() error {
 		return mount.CleanupMountWithForce(mountPath, mounter, extensiveMountPointCheck, umountTimeout)
 	})
 }

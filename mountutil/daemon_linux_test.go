@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
@@ -183,9 +183,9 @@ func TestOnlyANewFileSystemCountsAsMadeByThisProcess(t *testing.T) {
 	node := scratchnode.NewNode(t)
 	madeHere := func(spec mountutil.Spec) bool {
 		require.NoError(t, mountutil.EnsureMounted(t.Context(), nil, spec))
-		m, err := mounttable.Of(unix.AT_FDCWD, spec.Target)
+		m, err := engine.Default().Mounts.Of(unix.AT_FDCWD, spec.Target)
 		require.NoError(t, err)
-		return mounttable.MadeHere(m)
+		return engine.Default().Mounts.MadeHere(m)
 	}
 	served, bound := node.MountPoint(), node.MountPoint()
 

@@ -9,13 +9,15 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
 func TestMain(m *testing.M) {
 	// The promises' tests wait out the real times.
-	deadline.Shorten(deadline.Silence, time.Second)
+	engine.SetDefault(engine.New(engine.Config{LastMountSilence: time.Second}))
 	scratchnode.Main(m)
 }
 
@@ -48,7 +50,5 @@ func within(t *testing.T, limit time.Duration) context.Context {
 
 // shortenSilence is for a test that runs alone.
 func shortenSilence(t *testing.T) {
-	silence := deadline.Silence
-	deadline.Shorten(deadline.Probe, deadline.LastMountSilence)
-	t.Cleanup(func() { deadline.Shorten(silence, deadline.LastMountSilence) })
+	testengine.Use(t, engine.Config{Silence: deadline.Probe, LastMountSilence: time.Second})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/unstick/unstick/internal/mount/ensuremount"
+	"github.com/unstick/unstick/internal/sys/engine"
 )
 
 // ErrMismatch means that EnsureMounted found another mount on the target, and left it. In CSI that is ALREADY_EXISTS.
@@ -36,7 +37,7 @@ type Spec struct {
 //
 // Like Mount, it needs the target to exist, and stacks on whatever is there. Most drivers want EnsureMounted.
 func MountContext(ctx context.Context, m Interface, spec Spec) error {
-	return ensuremount.Mount(ctx, orDefault(m), ensuremount.Spec(spec))
+	return ensuremount.Mount(ctx, engine.Default(), orDefault(m), ensuremount.Spec(spec))
 }
 
 // EnsureMounted is a MountContext that can be repeated, also by concurrent callers. It makes the target if that
@@ -56,7 +57,7 @@ func MountContext(ctx context.Context, m Interface, spec Spec) error {
 //
 // On Windows it compares only the source, makes no target, and replaces nothing.
 func EnsureMounted(ctx context.Context, m Interface, spec Spec) error {
-	return ensuremount.Mounted(ctx, orDefault(m), ensuremount.Spec(spec))
+	return ensuremount.Mounted(ctx, engine.Default(), orDefault(m), ensuremount.Spec(spec))
 }
 
 func orDefault(m Interface) Interface {

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/health"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -13,7 +13,7 @@ import (
 // The error is for bad input and for a probe that could not be made; a dead or hung mount is a result.
 // However often a hung mount is probed, it blocks two threads.
 func Probe(ctx context.Context, path string) (Health, error) {
-	result, err := health.ProbeMountPoint(ctx, path)
+	result, err := engine.Default().Health.ProbeMountPoint(ctx, path)
 	if err != nil {
 		return Unknown, report.PathError("probe", path, err)
 	}

@@ -4,16 +4,17 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/engine"
 )
 
 // PathExists reports whether path exists. On a broken mount it returns true and an error that IsCorruptedMnt
 // accepts. A slow or hung mount point gives true, after 2 s. For a path inside one it waits 20 s, and then
 // returns true and an error that wraps context.DeadlineExceeded.
-func PathExists(path string) (bool, error) { return mounter.PathExists(path) }
+func PathExists(path string) (bool, error) { return mounter.PathExists(engine.Default(), path) }
 
 // Exists reports whether path names a directory entry. It neither enters nor waits for a mount there,
 // and does not follow a symlink.
-func Exists(path string) (bool, error) { return mounter.Exists(path) }
+func Exists(path string) (bool, error) { return mounter.Exists(engine.Default(), path) }
 
 // ListProcMounts reads a file in the format of /proc/mounts, and decodes its escapes.
 func ListProcMounts(mountFilePath string) ([]MountPoint, error) {
@@ -34,7 +35,7 @@ func GetDeviceNameFromMount(m Interface, mountPath string) (string, int, error) 
 	if err != nil {
 		return "", 0, err
 	}
-	if resolved, err := mounter.Resolve(mountPath); err == nil {
+	if resolved, err := mounter.Resolve(engine.Default(), mountPath); err == nil {
 		mountPath = resolved
 	}
 	for _, point := range points {

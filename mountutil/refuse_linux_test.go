@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/teardown/evict"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
@@ -208,7 +209,7 @@ func TestAnImmutableMountPointIsNamed(t *testing.T) {
 	assert.NoError(t, mountutil.EnsureMounted(t.Context(), nil, bindSpec(node.HostDir(), path)), "a replacement needs no new mount point")
 	entry, err := dirfd.Open(path)
 	node.Must(err)
-	assert.ErrorContains(t, evict.Remove(entry), "it is immutable (chattr -i")
+	assert.ErrorContains(t, evict.Remove(engine.Default(), entry), "it is immutable (chattr -i")
 	entry.Close()
 	assert.ErrorContains(t, mountutil.Cleanup(t.Context(), path, nil), "it is immutable (chattr -i")
 	assert.ErrorContains(t, mountutil.Cleanup(t.Context(), file, nil), "it is immutable (chattr -i")

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/unstick/unstick/internal/mount/volumestats"
+	"github.com/unstick/unstick/internal/sys/engine"
 )
 
 // Stats measures the volume that is mounted at path, for NodeGetVolumeStats. A sick volume is an answer and not
@@ -13,6 +14,6 @@ import (
 // A volume is hung after 10 s of silence, or shortly before ctx's deadline, so that the answer still reaches the kubelet.
 // However often that is asked, it blocks no more threads. A missing path gives an error that os.IsNotExist accepts.
 func Stats(ctx context.Context, path string) (Usage, error) {
-	found, err := volumestats.Of(ctx, path)
+	found, err := volumestats.Of(ctx, engine.Default(), path)
 	return Usage(found), err
 }

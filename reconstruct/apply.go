@@ -7,6 +7,7 @@ import (
 
 	"github.com/unstick/unstick/internal/node/apply"
 	"github.com/unstick/unstick/internal/node/plan"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -23,7 +24,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 	}
 	observer := report.NewObserver(p.options.observe)
 	defer observer.Stop()
-	return apply.Plan(ctx, chosen, p.options.mounter, observer, func(index int, err error) {
+	return apply.Plan(ctx, engine.Default(), chosen, p.options.mounter, observer, func(index int, err error) {
 		if p.options.observeStep != nil {
 			p.options.observeStep(publicStep(chosen.Steps[index]), err)
 		}

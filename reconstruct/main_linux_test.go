@@ -8,13 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/reconstruct"
 )
 
 func TestMain(m *testing.M) {
-	deadline.Shorten(2*time.Second, deadline.LastMountSilence)
+	engine.SetDefault(engine.New(engine.Config{Silence: 2 * time.Second}))
 	scratchnode.Main(m)
 }
 

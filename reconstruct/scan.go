@@ -8,6 +8,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -47,7 +48,7 @@ func Scan(ctx context.Context, kubeletRoot string, opts ...Option) (*Node, error
 	for _, opt := range opts {
 		opt(&chosen)
 	}
-	found, err := survey.Take(ctx, kubeletRoot, chosen.Options)
+	found, err := survey.Take(ctx, engine.Default(), kubeletRoot, chosen.Options)
 	if err != nil {
 		return nil, report.PathError("scan", kubeletRoot, err)
 	}

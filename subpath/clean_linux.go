@@ -13,12 +13,13 @@ import (
 	"github.com/unstick/unstick/internal/mount/mounter"
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
 
-// The pod's directory can itself be on a hung mount.
-var cleanings deadline.Supervisor
+// The pod's directory can itself be on a hung mount, so a cleanup runs where it can be abandoned.
+const opClean deadline.Op = "subpath.Clean"
 
 func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 	clean, err := dirfd.Clean(podDir)
@@ -29,12 +30,12 @@ func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 	target := dirfd.Join(clean, inPod)
 	if invalid := checkVolumeName(volumeName); invalid != nil {
 		// The kubelet asks before every unmount, so where there is nothing to refuse, an error would only keep the pod.
-		if exists, err := mounter.Exists(target); !exists && err == nil {
+		if exists, err := mounter.Exists(engine.Default(), target); !exists && err == nil {
 			return nil
 		}
 		return invalid
 	}
-	abandoned, err := cleanings.Do(context.Background(), target, deadline.Unmount, func(ctx context.Context) error {
+	abandoned, err := engine.Default().Supervise(context.Background(), opClean, target, deadline.Unmount, func(ctx context.Context) error {
 		return s.clean(ctx, clean, inPod)
 	})
 	if abandoned {
@@ -46,7 +47,7 @@ func (s *subpather) CleanSubPaths(podDir, volumeName string) error {
 func (s *subpather) clean(ctx context.Context, podDir, inPod string) error {
 	pod, err := dirfd.OpenRoot(podDir)
 	if errors.Is(err, unix.ENOENT) {
-		return report.PathError("remove", dirfd.Join(podDir, inPod), unmount.ConfirmGone(dirfd.Join(podDir, inPod)))
+		return report.PathError("remove", dirfd.Join(podDir, inPod), unmount.ConfirmGone(engine.Default(), dirfd.Join(podDir, inPod)))
 	}
 	if err != nil {
 		return report.PathError("open", podDir, err)
@@ -57,7 +58,7 @@ func (s *subpather) clean(ctx context.Context, podDir, inPod string) error {
 		return err
 	}
 	target := dirfd.Join(pod.Path, inPod)
-	return report.PathError("remove", target, unmount.ConfirmUncovered(pod, target))
+	return report.PathError("remove", target, unmount.ConfirmUncovered(engine.Default(), pod, target))
 }
 
 // removeVolumeDir removes a volume's directory, at a relative path, and the directories on the way that this leaves empty.
@@ -124,9 +125,9 @@ func (s *subpather) inside(ctx context.Context, e dirfd.Entry, visit func(dirfd.
 }
 
 func (s *subpather) removeMountPoint(ctx context.Context, e dirfd.Entry) error {
-	options := unmount.Options{DelegateFor: mounter.DelegateFor(s.mounter), SubPath: true}
+	options := unmount.Options{DelegateFor: mounter.DelegateFor(engine.Default(), s.mounter), SubPath: true}
 	if _, own := mounter.Own(s.mounter); own {
-		return unmount.RemoveEntry(ctx, e, options)
+		return unmount.RemoveEntry(ctx, engine.Default(), e, options)
 	}
-	return mounter.Cleanup(ctx, e.Path, s.mounter, options, func() error { return mount.CleanupMountPoint(e.Path, s.mounter, true) })
+	return mounter.Cleanup(ctx, engine.Default(), e.Path, s.mounter, options, func() error { return mount.CleanupMountPoint(e.Path, s.mounter, true) })
 }

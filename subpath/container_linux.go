@@ -11,6 +11,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -23,7 +24,7 @@ func (s *subpather) CleanContainerSubPaths(podDir, containerName string) error {
 		return err
 	}
 	target := dirfd.Join(clean, layout.SubPathsDir+"/*/"+containerName)
-	abandoned, err := cleanings.Do(context.Background(), target, deadline.Unmount, func(ctx context.Context) error {
+	abandoned, err := engine.Default().Supervise(context.Background(), opClean, target, deadline.Unmount, func(ctx context.Context) error {
 		pod, err := dirfd.OpenRoot(clean)
 		if errors.Is(err, unix.ENOENT) {
 			return nil

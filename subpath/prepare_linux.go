@@ -15,7 +15,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/mount/mounter"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/evict"
 	"github.com/unstick/unstick/internal/teardown/unmount"
@@ -98,7 +98,7 @@ func (s *subpather) bind(ctx context.Context, source int, target string) error {
 	link := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), source)
 	if err := s.mounter.MountSensitiveWithoutSystemdWithMountFlags(link, target, "", []string{"bind"}, nil, []string{"--no-canonicalize"}); err != nil {
 		// Whatever is left here, CleanSubPaths removes or reports.
-		_ = unmount.RemoveEntry(ctx, e, unmount.Options{SubPath: true})
+		_ = unmount.RemoveEntry(ctx, engine.Default(), e, unmount.Options{SubPath: true})
 		return err
 	}
 	klog.FromContext(ctx).V(3).Info("Bound a subPath", "target", target)
@@ -118,21 +118,21 @@ func (s *subpather) clearTarget(ctx context.Context, e dirfd.Entry, source dirfd
 	showsSource := func() bool {
 		current, err := dirfd.Stat(e.Dir, e.Name)
 		// A directory that was made again on a server can have its old inode number, and only the server knows.
-		return err == nil && current.Dev == source.Dev && current.Ino == source.Ino && mounter.CauseOfDeath(ctx, e.Path) == nil
+		return err == nil && current.Dev == source.Dev && current.Ino == source.Ino && mounter.CauseOfDeath(ctx, engine.Default(), e.Path) == nil
 	}
 	if showsSource() {
-		if m, err := mounttable.Recall(e); err == nil && m.ParentID == e.DirMount {
+		if m, err := engine.Default().Mounts.Recall(e); err == nil && m.ParentID == e.DirMount {
 			return true, nil
 		}
 	}
-	err = unmount.RemoveEntry(ctx, e, unmount.Options{DelegateFor: mounter.DelegateFor(s.mounter), SubPath: true})
+	err = unmount.RemoveEntry(ctx, engine.Default(), e, unmount.Options{DelegateFor: mounter.DelegateFor(engine.Default(), s.mounter), SubPath: true})
 	if err == nil || showsSource() {
 		return err != nil, nil
 	}
 	// The container must start, and a lazy unmount would hide that a disk is in use. Under another name,
 	// the old mount or the files in its place stay on record, and CleanSubPaths deals with them.
 	aside := e.Name + ".stale-" + strconv.FormatInt(time.Now().UnixNano(), 36)
-	if renameErr := evict.Rename(e, aside); renameErr != nil {
+	if renameErr := evict.Rename(engine.Default(), e, aside); renameErr != nil {
 		return false, fmt.Errorf("%w; it cannot be moved aside: %w", err, renameErr)
 	}
 	klog.FromContext(ctx).Info("Moved a stale subPath aside", "target", e.Path, "name", aside, "reason", err)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -34,8 +34,6 @@ func typeOf(path string) (fs.FileMode, error) {
 	return 0, nil
 }
 
-var listings = deadline.Group[[]os.DirEntry]{ReadOnly: true}
-
 // GetDeviceBindMountRefs returns the map files in mapPath. Like upstream, it does not compare them with the device:
 // a pod that maps an earlier device of the volume still uses the volume.
 func (v VolumePathHandler) GetDeviceBindMountRefs(_, mapPath string) ([]string, error) {
@@ -47,9 +45,9 @@ func (v VolumePathHandler) GetDeviceBindMountRefs(_, mapPath string) ([]string, 
 	if err != nil {
 		return nil, report.PathError("list", mapPath, err)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), deadline.Unmount)
+	ctx, cancel := engine.Default().WithTimeout(context.Background(), deadline.Unmount)
 	defer cancel()
-	entries, err := listings.Do(ctx, clean, func() ([]os.DirEntry, error) { return os.ReadDir(clean) })
+	entries, err := deadline.Ask(ctx, engine.Default().Guard, "volumepathhandler.list", clean, func() ([]os.DirEntry, error) { return os.ReadDir(clean) })
 	if deadline.Passed(err) {
 		return nil, report.PathError("list", clean, err)
 	}
@@ -131,7 +129,7 @@ func shows(e dirfd.Entry, device string) bool {
 		return err == nil && node.Type == mapped.Type && node.Rdev == mapped.Rdev
 	}
 	// The node has vanished, and the table still has its name.
-	m, err := mounttable.Of(e.Dir, e.Name)
+	m, err := engine.Default().Mounts.Of(e.Dir, e.Name)
 	if err != nil {
 		return false
 	}

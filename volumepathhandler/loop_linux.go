@@ -9,12 +9,10 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/loop"
 	"github.com/unstick/unstick/internal/sys/report"
 )
-
-// Calls for one file take turns, or two attaches would each find no loop and make one.
-var loopCalls deadline.Group[string]
 
 // loops is what is known of one file's loop devices.
 type loops struct {
@@ -28,12 +26,13 @@ func withLoops(op, path string, work func(context.Context, loops) (string, error
 	if err != nil {
 		return "", report.PathError(op, path, err)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), deadline.Unmount)
+	ctx, cancel := engine.Default().WithTimeout(context.Background(), deadline.Unmount)
 	defer cancel()
-	device, err := loopCalls.Do(ctx, clean, func() (string, error) {
+	// Calls for one file take turns, or two attaches would each find no loop and make one.
+	device, err := deadline.Do(ctx, engine.Default().Guard, "volumepathhandler.withLoops", clean, func() (string, error) {
 		var found loops
 		var err error
-		if found.file, err = loop.Locate(clean); err != nil {
+		if found.file, err = engine.Default().Loops.Locate(clean); err != nil {
 			return "", err
 		}
 		if found.matches, found.unclaimed, err = found.file.Find(ctx); err != nil {

@@ -12,8 +12,10 @@ import (
 
 	"github.com/unstick/unstick/internal/mount/mounter"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
+	"github.com/unstick/unstick/mountutil"
 )
 
 func linkPath(mapPath, linkName string) (string, error) {
@@ -61,7 +63,7 @@ func bind(device, link string) error {
 	if err := unix.Mknod(link, unix.S_IFREG|0o750, 0); err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	if err := new(mounter.Mounter).Mount(device, link, "", []string{"bind"}); err != nil {
+	if err := mountutil.NewWithoutSystemd("").Mount(device, link, "", []string{"bind"}); err != nil {
 		return err
 	}
 	klog.Background().V(4).Info("Mapped a device", "device", device, "path", link)
@@ -91,7 +93,7 @@ func (v VolumePathHandler) UnmapDevice(mapPath, linkName string, bindMount bool)
 			return err
 		}
 	}
-	return unmount.Remove(context.Background(), link, unmount.Options{DelegateFor: mounter.DelegateFor(nil)})
+	return unmount.Remove(context.Background(), engine.Default(), link, unmount.Options{DelegateFor: mounter.DelegateFor(engine.Default(), nil)})
 }
 
 // RemoveMapPath removes a map directory with the plugin's files in it, and deletes nothing through a mount.
@@ -102,7 +104,7 @@ func (v VolumePathHandler) RemoveMapPath(mapPath string) error {
 		return report.PathError("remove", mapPath, err)
 	}
 	// A listing through a mount could block, and keep it busy. If the directory cannot be listed, the walk says why.
-	if bare, err := new(mounter.Mounter).IsLikelyNotMountPoint(dir); bare && err == nil {
+	if bare, err := mountutil.NewWithoutSystemd("").IsLikelyNotMountPoint(dir); bare && err == nil {
 		if refs, _ := v.GetDeviceBindMountRefs("", dir); len(refs) > 0 {
 			return errStillMapped(refs[0])
 		}
@@ -113,7 +115,7 @@ func (v VolumePathHandler) RemoveMapPath(mapPath string) error {
 		}
 		return nil
 	}
-	return unmount.RemoveTree(context.Background(), dir, unmount.TreeOptions{Keep: keepMaps})
+	return unmount.RemoveTree(context.Background(), engine.Default(), dir, unmount.TreeOptions{Keep: keepMaps})
 }
 
 func errStillMapped(path string) error {

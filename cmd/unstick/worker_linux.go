@@ -11,7 +11,7 @@ import (
 
 	"github.com/unstick/unstick/cmd/unstick/internal/worker"
 	"github.com/unstick/unstick/internal/kubelet/kubeletns"
-	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/engine"
 )
 
 // noteFormat passes an assignment to the worker. Unlike JSON, it keeps a path's bytes.
@@ -24,7 +24,7 @@ func serveAsWorker() {
 			say(os.Stderr, "unstick: this process was started as a worker, and given no work: %s", err.Error())
 			return exitFailed
 		}
-		survey.TakeTurnsAtProbes()
+		engine.Default().Health.TakeTurns()
 		return (&app{work: work}).execute(ctx)
 	})
 }

@@ -5,10 +5,11 @@ import (
 	"testing"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
 func TestMain(m *testing.M) {
-	deadline.Shorten(deadline.Silence, deadline.Silence)
+	engine.SetDefault(engine.New(engine.Config{LastMountSilence: deadline.Silence}))
 	scratchnode.Main(m)
 }

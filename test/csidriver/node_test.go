@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/test/csidriver"
@@ -20,7 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// A silent daemon keeps its last mount for minutes, which the library's own tests wait out.
-	deadline.Shorten(deadline.Silence, time.Second)
+	engine.SetDefault(engine.New(engine.Config{LastMountSilence: time.Second}))
 	scratchnode.Main(m)
 }
 

@@ -13,7 +13,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/subpath"
 	"github.com/unstick/unstick/volumepathhandler"
 )
@@ -26,7 +28,7 @@ var (
 
 func TestMain(m *testing.M) {
 	if os.Getenv(shortSilences) != "" {
-		deadline.Shorten(deadline.Probe, time.Millisecond)
+		engine.SetDefault(engine.New(engine.Config{Silence: deadline.Probe, LastMountSilence: time.Millisecond}))
 	}
 	scratchnode.Register("call", callRole)
 	scratchnode.Register("confined", confinedRole)
@@ -49,9 +51,7 @@ func shortenSilences(t *testing.T) {
 }
 
 func setSilences(t *testing.T, silence, lastMountSilence time.Duration) {
-	before, lastMountBefore := deadline.Silence, deadline.LastMountSilence
-	t.Cleanup(func() { deadline.Shorten(before, lastMountBefore) })
-	deadline.Shorten(silence, lastMountSilence)
+	testengine.Use(t, engine.Config{Silence: silence, LastMountSilence: lastMountSilence})
 }
 
 var givenFlags = sync.OnceValue(func() map[string]bool {

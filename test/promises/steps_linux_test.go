@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 )
@@ -89,7 +89,7 @@ var steps = map[string]func(w *world, spot string){
 		}
 	},
 	"the library reads the table": func(w *world, _ string) {
-		_, err := mounttable.Read()
+		_, err := engine.Default().Mounts.Read()
 		w.Must(err)
 		w.noteWhatIsRemembered()
 	},

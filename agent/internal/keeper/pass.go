@@ -15,6 +15,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -72,7 +73,7 @@ func (k *Keeper) readMounts(pods deletionhold.Pods) (err error) {
 		v.asked = asked
 	}
 	if k.foreign == nil {
-		k.foreign, err = survey.VolumesWithForeignMounts(pods)
+		k.foreign, err = survey.VolumesWithForeignMounts(engine.Default(), pods)
 	}
 	return err
 }
@@ -104,7 +105,7 @@ func (t tending) tend() error {
 	state := t.pods.Look(t.id)
 	if t.held && !state.Held {
 		// A release takes the mounts first, so an older table would have the volume held again for mounts that are gone.
-		foreign, err := survey.VolumesWithForeignMounts(t.pods)
+		foreign, err := survey.VolumesWithForeignMounts(engine.Default(), t.pods)
 		if err != nil {
 			return err
 		}

@@ -43,7 +43,7 @@ type sighting struct {
 // and so is one that exists nowhere: the scan says what is wrong with it. While no kubelet runs on it, the namespace
 // in which one has left its mounts comes before both.
 func Find(root string) (Owner, error) {
-	own, err := mounttable.Read()
+	own, err := mounttable.ReadOwn()
 	if err != nil {
 		return Owner{}, err
 	}

@@ -26,12 +26,12 @@ func (s Spec) flags() uintptr {
 }
 
 // listed returns the table, and its entry for the mount that path leads to.
-func listed(path string) (*mounttable.Table, *mounttable.Mount, error) {
+func (c call) listed(path string) (*mounttable.Table, *mounttable.Mount, error) {
 	id, err := dirfd.TargetMountID(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	table, err := mounttable.Read()
+	table, err := c.eng.Mounts.Read()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -43,8 +43,8 @@ func listed(path string) (*mounttable.Table, *mounttable.Mount, error) {
 
 // compare returns nil if shown, which is on top at the target, is the mount that the call asks for.
 func (c call) compare(table *mounttable.Table, shown *mounttable.Mount) error {
-	made, ours := recall(shown)
-	same := ours && made.request == c.request()
+	made, ours := c.eng.Requests.Recall(shown)
+	same := ours && made.Request == c.request()
 	if same && !c.sourceIsPath() {
 		return nil
 	}
@@ -52,7 +52,7 @@ func (c call) compare(table *mounttable.Table, shown *mounttable.Mount) error {
 		return err
 	}
 	// What this process remembers of a daemon's mount says more than the table does.
-	byDaemon := c.mayBeNamedByDaemon(shown) && (!ours || made.source == c.Source)
+	byDaemon := c.mayBeNamedByDaemon(shown) && (!ours || made.Source == c.Source)
 	if !byDaemon && !c.isSourceOf(shown) {
 		return fmt.Errorf("%w: it is %s, and not %s; clean it up first", ErrMismatch, describe(shown), c.describe())
 	}

@@ -40,12 +40,12 @@ func (c call) believedMounted() bool {
 		return slices.ContainsFunc(points, func(p mount.MountPoint) bool { return p.Path == c.point })
 	}
 	// A real mounter lists a hidden mount, and so does the kernel.
-	return lists(c.mounter) && !lists(new(mounter.Mounter))
+	return lists(c.mounter) && !lists(&mounter.Mounter{Engine: c.eng})
 }
 
 // keepOrReplace replaces a mount that gives errors. Any other stays, and the error is nil if it is the right one.
 func (c call) keepOrReplace(ctx context.Context) (undo, error) {
-	result, err := mounter.ProbePatiently(ctx, c.point)
+	result, err := mounter.ProbePatiently(ctx, c.eng, c.point)
 	switch {
 	case err != nil:
 		return nil, err
@@ -55,7 +55,7 @@ func (c call) keepOrReplace(ctx context.Context) (undo, error) {
 		// A successor that lands late is not undone, since that would leave the target bare.
 		return nil, c.replace(ctx, result.IsDead())
 	}
-	table, shown, err := listed(c.point)
+	table, shown, err := c.listed(c.point)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +71,7 @@ func (c call) keepOrReplace(ctx context.Context) (undo, error) {
 	if err := c.checkWritable(); err != nil {
 		return nil, err
 	}
-	if made, _ := recall(shown); made.unfinished {
+	if made, _ := c.eng.Requests.Recall(shown); made.Unfinished {
 		err = c.finish(ctx)
 		c.remember(err != nil)
 	}
@@ -118,7 +118,7 @@ func (c call) mountAndVerify(ctx context.Context) (undo, error) {
 		return nil, c.explainNothingMounted()
 	}
 	// While any mount of a failed disk is left, mounting the disk again gives the same dead file system.
-	if cause := mounter.CauseOfDeath(ctx, c.point); cause != nil {
+	if cause := mounter.CauseOfDeath(ctx, c.eng, c.point); cause != nil {
 		return nil, undone(fmt.Errorf("the new mount is dead (%w); if its source is still mounted elsewhere, unmount that first", cause), takeBack)
 	}
 	if err := cmp.Or(c.checkWritable(), c.checkDaemonIsReadOnly()); err != nil {

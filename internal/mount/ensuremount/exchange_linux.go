@@ -62,7 +62,7 @@ func (c call) detachTop(top *mounttable.Mount) error {
 	if id, _, err := c.top(); err != nil || id != top.ID {
 		return fmt.Errorf("%s is no longer the top mount there; try again", top)
 	}
-	defer mounttable.Forget(top)
+	defer c.eng.Mounts.Forget(top)
 	return os.NewSyscallError("umount", unix.Unmount(c.point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW))
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"time"
-
-	"github.com/unstick/unstick/internal/sys/deadline"
 )
 
 const (
@@ -17,25 +15,25 @@ const (
 
 // await waits for the mount that Spec.Mount has set off.
 func (c call) await(ctx context.Context, landed func() bool) error {
-	ctx, cancel := deadline.Default(ctx, daemonStart)
+	ctx, cancel := c.eng.WithDefaultTimeout(ctx, daemonStart)
 	defer cancel()
-	if poll(ctx, landed) {
+	if c.poll(ctx, landed) {
 		return nil
 	}
 	// The target of a replacement is bare meanwhile, which must not last longer than anybody waits.
 	if !c.replaces {
-		late, cancel := context.WithTimeout(context.WithoutCancel(ctx), lateDaemon)
+		late, cancel := c.eng.WithTimeout(context.WithoutCancel(ctx), lateDaemon)
 		defer cancel()
-		if poll(late, landed) {
+		if c.poll(late, landed) {
 			return nil
 		}
 	}
 	return fmt.Errorf("Spec.Mount succeeded, and no mount has appeared; see its daemon's log: %w", context.Cause(ctx))
 }
 
-func poll(ctx context.Context, done func() bool) bool {
+func (c call) poll(ctx context.Context, done func() bool) bool {
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
-		if !deadline.Sleep(ctx, pause) {
+		if !c.eng.Sleep(ctx, pause) {
 			return false
 		}
 	}
@@ -50,7 +48,7 @@ func (c call) finish(ctx context.Context) error {
 	if ctx.Err() != nil {
 		// The mount has landed late, and a retry may be waiting to adopt it.
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), daemonStart)
+		ctx, cancel = c.eng.WithTimeout(context.WithoutCancel(ctx), daemonStart)
 		defer cancel()
 	}
 	if err := c.Mounted(ctx); err != nil {

@@ -12,7 +12,6 @@ import (
 	"github.com/unstick/unstick/internal/mount/mounter"
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
@@ -22,18 +21,16 @@ func checkTarget(target string) error {
 	return err
 }
 
-var resolutions = deadline.Group[string]{ReadOnly: true}
-
 // resolve gives all spellings of a target one name, whether or not it exists yet.
-func resolve(ctx context.Context, target string) (string, error) {
+func (c call) resolve(ctx context.Context, target string) (string, error) {
 	clean, err := dirfd.Clean(target)
 	if err != nil {
 		return "", err
 	}
 	// A target that lies inside a hung mount must not keep a caller who has no deadline.
-	ctx, cancel := deadline.Default(ctx, deadline.Unmount)
+	ctx, cancel := c.eng.WithDefaultTimeout(ctx, deadline.Unmount)
 	defer cancel()
-	return resolutions.Do(ctx, clean, func() (string, error) {
+	return deadline.Ask(ctx, c.eng.Guard, "ensuremount.resolve", clean, func() (string, error) {
 		if resolved, err := dirfd.Follow(clean); err == nil {
 			return dirfd.Clean(resolved)
 		}
@@ -105,14 +102,14 @@ func (c call) mount(ctx context.Context) (undo, error) {
 	case c.hasLayerOver(beneath):
 		return nil, undone(err, takeBack)
 	}
-	return nil, mounter.ExplainFailure(c.Source, err)
+	return nil, mounter.ExplainFailure(c.eng, c.Source, err)
 }
 
 // noteMade tells the cleanup that the file system on the target began there, where the mounter cannot have told it.
 // Spec.Mount may have made a bind without saying so, and then the file system has another mount.
 func (c call) noteMade() {
-	if table, top, err := listed(c.point); err == nil && !c.isBind() && top.Point == c.point && len(table.Of(top.Device)) == 1 {
-		mounttable.NoteMade(c.point)
+	if table, top, err := c.listed(c.point); err == nil && !c.isBind() && top.Point == c.point && len(table.Of(top.Device)) == 1 {
+		c.eng.Mounts.NoteMade(c.point)
 	}
 }
 
@@ -123,7 +120,7 @@ func (c call) mountByMounter() error {
 	if _, own := mounter.Own(c.mounter); own {
 		return mount(c.Options, c.SensitiveOptions)
 	}
-	return mounter.Attempt{Source: c.Source, Target: c.Target, Options: c.Options, Sensitive: c.SensitiveOptions}.Make(mount)
+	return mounter.Attempt{Source: c.Source, Target: c.Target, Options: c.Options, Sensitive: c.SensitiveOptions}.Make(c.eng, mount)
 }
 
 // hasLayerOver reports whether the target has a mount other than the one that it led to before.
@@ -141,7 +138,7 @@ func (c call) takeBack(ctx context.Context, beneath int, stacked bool) error {
 	if !mounted || id == beneath {
 		return err // it has been cleaned up already, or was a remount
 	}
-	top, err := mounttable.Of(unix.AT_FDCWD, c.point)
+	top, err := c.eng.Mounts.Of(unix.AT_FDCWD, c.point)
 	if err != nil {
 		return err
 	}
@@ -161,7 +158,7 @@ func (c call) takeBack(ctx context.Context, beneath int, stacked bool) error {
 // The removal also takes the mount point, which is the caller's, so that is made again as it was.
 func (c call) clear(ctx context.Context) error {
 	before, known := c.mountPointBeneath()
-	err := unmount.Remove(ctx, c.point, unmount.Options{DelegateFor: mounter.DelegateFor(c.mounter)})
+	err := unmount.Remove(ctx, c.eng, c.point, unmount.Options{DelegateFor: mounter.DelegateFor(c.eng, c.mounter)})
 	if _, mounted, _ := c.top(); !mounted && (errors.Is(err, report.ErrNotEmpty) || errors.Is(err, unix.EPERM)) {
 		return nil // only the mount point could not go, and it is wanted
 	}

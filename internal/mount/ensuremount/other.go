@@ -22,7 +22,9 @@ func checkTarget(target string) error {
 	return nil
 }
 
-func resolve(_ context.Context, target string) (string, error) { return filepath.Clean(target), nil }
+func (call) resolve(_ context.Context, target string) (string, error) {
+	return filepath.Clean(target), nil
+}
 
 func (c call) mount(ctx context.Context) (undo, error) {
 	if runtime.GOOS != "windows" {

@@ -28,12 +28,12 @@ func (c call) checkKubeletSeesTarget() error {
 	}
 	// A kubelet makes its directory shared when it starts. Only a pod's mount has to reach it: a staged one serves the driver.
 	dir, _ := dirfd.Split(c.point)
-	_, holder, _ := listed(dir) // without the table, the mount is tried
+	_, holder, _ := c.listed(dir) // without the table, the mount is tried
 	if holder == nil || holder.PeerGroup() != 0 || layout.StagingPointOf(c.point) != "" || !hasKubeletsMetadata(dir) {
 		return nil
 	}
 	// A helper or a foreign mounter may mount in the host's namespace, and a slave receives that.
-	if own, _ := mounter.Own(c.mounter); strings.Contains(holder.Tags, "master:") && (own == nil || own.Config.CommandsOnly || c.Mount != nil || !c.isBind()) {
+	if config, own := mounter.Own(c.mounter); strings.Contains(holder.Tags, "master:") && (!own || config.CommandsOnly || c.Mount != nil || !c.isBind()) {
 		return nil
 	}
 	return fmt.Errorf("%s is not a shared mount, so the kubelet would not see the volume; %s", report.Quote(holder.Point), remedy)
@@ -50,7 +50,7 @@ func (c call) checkBindSource(ctx context.Context) error {
 	if !c.isBind() {
 		return nil
 	}
-	if cause := mounter.CauseOfDeath(ctx, c.Source); cause != nil {
+	if cause := mounter.CauseOfDeath(ctx, c.eng, c.Source); cause != nil {
 		return fmt.Errorf("the source is dead, and has to be mounted again first: %w", cause)
 	}
 	if staging := c.bareStagingPath(); staging != "" {
@@ -67,11 +67,11 @@ func (c call) bareStagingPath() string {
 		return ""
 	}
 	// Some drivers mount on a directory or a file inside the staging path.
-	if _, holder, err := listed(source); err != nil || dirfd.Within(holder.Point, staging) {
+	if _, holder, err := c.listed(source); err != nil || dirfd.Within(holder.Point, staging) {
 		return ""
 	}
 	for point := source; dirfd.Within(point, staging); point, _ = dirfd.Split(point) {
-		if (call{mounter: c.mounter, point: point}).believedMounted() {
+		if (call{eng: c.eng, mounter: c.mounter, point: point}).believedMounted() {
 			return ""
 		}
 	}
@@ -92,7 +92,7 @@ func (c call) checkWritable() error {
 	if c.isBind() {
 		path = c.Source
 	}
-	table, shown, _ := listed(path) // a fake's source need not exist, and neither does its mount
+	table, shown, _ := c.listed(path) // a fake's source need not exist, and neither does its mount
 	if shown == nil || !c.isBind() && shown.Point != c.point {
 		return nil
 	}
@@ -118,7 +118,7 @@ func (c call) checkDaemonIsReadOnly() error {
 	if c.Mount == nil || c.flags()&unix.MS_RDONLY == 0 {
 		return nil
 	}
-	_, shown, err := listed(c.point)
+	_, shown, err := c.listed(c.point)
 	if err != nil || shown.Point != c.point {
 		return nil //nolint:nilerr // a fake has mounted nothing
 	}

@@ -59,7 +59,7 @@ func (c call) replace(ctx context.Context, dead bool) error {
 
 // topMount returns the mount that the target leads to, if it can be told, and whether there is no other at or under the target.
 func (c call) topMount() (top *mounttable.Mount, alone bool) {
-	table, top, err := listed(c.point)
+	table, top, err := c.listed(c.point)
 	if err != nil || top.Point != c.point {
 		return nil, false
 	}
@@ -91,7 +91,7 @@ func (c call) vacate(ctx context.Context, old *mounttable.Mount, alone, dead boo
 		return c.detachTop(old)
 	case alone && own:
 		// This keeps the mount point itself. A wrapper's Unmount may lead to Layer too, and would wait for this one.
-		err = unmount.Layer(ctx, c.point, unmount.Options{DelegateFor: mounter.DelegateFor(c.mounter)})
+		err = unmount.Layer(ctx, c.eng, c.point, unmount.Options{DelegateFor: mounter.DelegateFor(c.eng, c.mounter)})
 	default:
 		err = c.clear(ctx)
 	}
@@ -106,7 +106,7 @@ func (c call) vacate(ctx context.Context, old *mounttable.Mount, alone, dead boo
 
 // dropStandIn moves the successor down to the place of the stand-in, if it lies on one.
 func (c call) dropStandIn() error {
-	table, successor, err := listed(c.point)
+	table, successor, err := c.listed(c.point)
 	if err != nil {
 		return err
 	}

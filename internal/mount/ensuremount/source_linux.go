@@ -61,7 +61,7 @@ func (c call) showsDeletedSource(shown *mounttable.Mount) bool {
 }
 
 func (c call) sourceIsAt(place mounttable.Place) bool {
-	_, holder, err := listed(c.Source)
+	_, holder, err := c.listed(c.Source)
 	resolved, _ := dirfd.Follow(c.Source) // it fails only where listed does
 	return err == nil && holder.PlaceOf(resolved) == place
 }

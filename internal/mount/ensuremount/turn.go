@@ -3,30 +3,31 @@ package ensuremount
 import (
 	"context"
 	"fmt"
-	"slices"
-	"sync"
+	"strings"
 	"sync/atomic"
 
 	"k8s.io/klog/v2"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
+	"github.com/unstick/unstick/internal/sys/ledger"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // Mount is mountutil.MountContext.
-func Mount(ctx context.Context, m mount.Interface, spec Spec) error {
-	return inTurn(ctx, call{Spec: spec.copied(), mounter: m}, call.mountAndFinish)
+func Mount(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec) error {
+	return inTurn(ctx, call{eng: eng, Spec: spec.copied(), mounter: m}, call.mountAndFinish)
 }
 
 // Mounted is mountutil.EnsureMounted.
-func Mounted(ctx context.Context, m mount.Interface, spec Spec) error {
-	return inTurn(ctx, call{Spec: spec.copied(), mounter: m, adopts: true}, call.ensure)
+func Mounted(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec) error {
+	return inTurn(ctx, call{eng: eng, Spec: spec.copied(), mounter: m, adopts: true}, call.ensure)
 }
 
 // call is one request for a mount.
 type call struct {
 	Spec
+	eng     *engine.Engine
 	mounter mount.Interface
 	// point is the target as the mount table would list it.
 	point string
@@ -39,46 +40,37 @@ type call struct {
 // undo takes back what a call did. It is nil if that was nothing.
 type undo func() error
 
-// Calls for one mount point take turns. So two cannot both find it bare, and a retry
-// waits until the mount that it gave up on has landed.
-var turns deadline.Group[struct{}]
-
-// adopters holds the calls that wait for their turn, and would accept a late mount of their own spec.
-// Were that undone, a volume that mounts more slowly than its callers' deadline would never be mounted.
-var adopters sync.Map
-
-func (c call) isAwaited() (awaited bool) {
-	for key := range adopters.Range {
-		other := key.(*call)
-		awaited = awaited || other.point == c.point && other.Source == c.Source && other.FSType == c.FSType && slices.Equal(other.options(), c.options())
-	}
-	return awaited
+func (c call) wanted() ledger.Wanted {
+	return ledger.Wanted{Point: c.point, Source: c.Source, FSType: c.FSType, Options: strings.Join(c.options(), ",")}
 }
 
+// inTurn has the calls for one mount point take turns. So two cannot both find it bare, and a retry
+// waits until the mount that it gave up on has landed.
 func inTurn(ctx context.Context, c call, work func(call, context.Context) (undo, error)) error {
 	spec := c.Spec
 	err := spec.check(ctx)
 	if err == nil {
-		c.point, err = resolve(ctx, spec.Target)
+		c.point, err = c.resolve(ctx, spec.Target)
 	}
 	if err != nil {
 		return report.PathError("mount", spec.Target, err)
 	}
+	stopWaiting := func() {}
 	if c.adopts {
-		adopters.Store(&c, struct{}{})
-		defer adopters.Delete(&c)
+		stopWaiting = c.eng.Waiters.Join(c.wanted())
+		defer stopWaiting()
 	}
 	// Whichever of the caller and the work sets this first decides whether the work counts.
 	var settled atomic.Bool
 	outcome := make(chan error, 1)
-	_, err = turns.Do(ctx, c.point, func() (struct{}, error) {
-		adopters.Delete(&c)
+	err = c.eng.Run(ctx, "ensuremount.inTurn", c.point, func() error {
+		stopWaiting()
 		takeBack, err := work(c, ctx)
 		outcome <- err
-		if !settled.CompareAndSwap(false, true) && takeBack != nil && !c.isAwaited() {
+		if !settled.CompareAndSwap(false, true) && takeBack != nil && !c.eng.Waiters.Want(c.wanted()) {
 			logLateMount(ctx, c.point, c.masked(takeBack()))
 		}
-		return struct{}{}, err
+		return err
 	})
 	if settled.CompareAndSwap(false, true) {
 		err = fmt.Errorf("a mount there has not returned or has not appeared, and will be undone if it lands while no retry waits for it: %w", err)

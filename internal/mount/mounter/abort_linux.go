@@ -8,27 +8,24 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/health"
-	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
 
-var aborts deadline.Group[struct{}]
-
 // Abort cuts the connection of the mount that path leads to.
-func Abort(ctx context.Context, path string) error {
+func Abort(ctx context.Context, eng *engine.Engine, path string) error {
 	clean, err := dirfd.Clean(path)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := deadline.Default(ctx, deadline.Unmount)
+	ctx, cancel := eng.WithDefaultTimeout(ctx, deadline.Unmount)
 	defer cancel()
-	_, err = aborts.Do(ctx, clean, func() (struct{}, error) { return struct{}{}, abort(ctx, clean) })
-	return err
+	return eng.Run(ctx, "mounter.Abort", clean, func() error { return abort(ctx, eng, clean) })
 }
 
-func abort(ctx context.Context, path string) error {
+func abort(ctx context.Context, eng *engine.Engine, path string) error {
 	found, err := look(path)
 	if err != nil {
 		return err
@@ -42,7 +39,7 @@ func abort(ctx context.Context, path string) error {
 		return err
 	}
 	defer e.Close()
-	m, err := mounttable.Of(e.Dir, e.Name)
+	m, err := eng.Mounts.Of(e.Dir, e.Name)
 	switch {
 	case err != nil:
 		return err
@@ -57,8 +54,8 @@ func abort(ctx context.Context, path string) error {
 		return err
 	}
 	// Until our own blocked questions have returned, the caller's next step would still find the mount hung.
-	var pause deadline.Backoff
-	for m.IsFUSE() && health.Probe(ctx, e, m, health.Wait{Limit: time.Millisecond}).Health == report.Hung && pause.Wait(ctx, deadline.Probe) {
+	pause := eng.Backoff()
+	for m.IsFUSE() && eng.Health.Probe(ctx, e, m, health.Wait{Limit: time.Millisecond}).Health == report.Hung && pause.Wait(ctx, deadline.Probe) {
 		continue
 	}
 	return nil

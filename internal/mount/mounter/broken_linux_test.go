@@ -8,14 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/mount/mounter"
-	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
-func TestMain(m *testing.M) {
-	deadline.Shorten(time.Second, 4*time.Second)
-	scratchnode.Main(m)
-}
+func TestMain(m *testing.M) { scratchnode.Main(m) }
 
 func TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent(t *testing.T) {
 	stalled := func(n *scratchnode.Node, path ...string) string {
@@ -46,7 +43,7 @@ func TestCleanupBrokenTakesOnlyWhatIsDeadOrStaysSilent(t *testing.T) {
 			path := node.MountPoint()
 			c.mount(node, path)
 
-			took, err := mounter.CleanupBroken(path, nil)
+			took, err := mounter.CleanupBroken(engine.New(engine.Config{Silence: time.Second, LastMountSilence: 4 * time.Second}), path, nil)
 
 			require.NoError(t, err)
 			require.Equal(t, c.took, took)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -17,31 +18,29 @@ import (
 
 const causeHeading = "Likely cause: "
 
-var diagnoses = deadline.Group[string]{ReadOnly: true}
-
 // ExplainFailure adds what mount(8) does not say to the failure of a disk's mount. Any other passes unchanged.
-func ExplainFailure(source string, failure error) error {
+func ExplainFailure(eng *engine.Engine, source string, failure error) error {
 	info, err := dirfd.StatTarget(source)
 	// A wrapper around our mounter passes on an error that has its explanation, perhaps only as text.
 	if err != nil || info.Type != unix.S_IFBLK || strings.Contains(failure.Error(), causeHeading) {
 		return failure
 	}
 	// A disk that has lost its paths blocks a read, and the failure must still reach the caller.
-	ctx, cancel := context.WithTimeout(context.Background(), deadline.Probe)
+	ctx, cancel := eng.WithTimeout(context.Background(), deadline.Probe)
 	defer cancel()
-	cause, _ := diagnoses.Do(ctx, source, func() (string, error) { return diagnose(source, info.Rdev), nil })
+	cause, _ := deadline.Ask(ctx, eng.Guard, "mounter.ExplainFailure", source, func() (string, error) { return diagnose(eng, source, info.Rdev), nil })
 	if cause == "" {
 		return failure
 	}
 	return fmt.Errorf("%w\n%s%s", failure, causeHeading, cause)
 }
 
-func diagnose(source string, device uint64) string {
-	if mounts := mountsOfDisk(source); len(mounts) > 0 {
+func diagnose(eng *engine.Engine, source string, device uint64) string {
+	if mounts := mountsOfDisk(eng, source); len(mounts) > 0 {
 		return "" // a file system can be mounted again, so the fault lies elsewhere
 	}
 	if claimed, _ := holders.Claimed(source); claimed {
-		who := cmp.Or(report.NameSome(holders.OfDevice(device)), "a mount or a process that cannot be seen from here")
+		who := cmp.Or(report.NameSome(eng.Holders.OfDevice(device)), "a mount or a process that cannot be seen from here")
 		return fmt.Sprintf("%s is in use by %s; release it there, or if multipathd has it, mount the multipath device", report.Quote(source), who)
 	}
 	if twin := mountedTwinOfXFS(source); twin != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -22,10 +23,10 @@ const serverTime = 20 * time.Second
 
 // within waits for a question about path. Its timeout is no *os.PathError, so that it
 // satisfies neither os.IsNotExist nor IsCorruptedMnt: a slow server is not a broken one.
-func within[T bool | lookup](ctx context.Context, limit time.Duration, group *deadline.Group[T], path string, ask func() (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+func within[T bool | lookup](ctx context.Context, eng *engine.Engine, limit time.Duration, op deadline.Op, path string, ask func() (T, error)) (T, error) {
+	ctx, cancel := eng.WithTimeout(ctx, limit)
 	defer cancel()
-	answer, err := group.Do(ctx, path, ask)
+	answer, err := deadline.Ask(ctx, eng.Guard, op, path, ask)
 	if deadline.Passed(err) {
 		err = fmt.Errorf("%s gave no answer within %v; its file system may be hung: %w", report.Quote(path), limit, err)
 	}
@@ -40,7 +41,7 @@ type lookup struct {
 	refusal error
 }
 
-var lookups = deadline.Group[lookup]{ReadOnly: true}
+const opLook deadline.Op = "mounter.look"
 
 // look does not wait for a FUSE server that is mounted at path, only for one that the path leads through.
 func look(path string) (lookup, error) {
@@ -62,41 +63,41 @@ func look(path string) (lookup, error) {
 }
 
 // lookUp is look, for as long as a probe would wait.
-func lookUp(ctx context.Context, path string) (lookup, error) {
-	return within(ctx, deadline.Probe, &lookups, path, func() (lookup, error) { return look(path) })
+func lookUp(ctx context.Context, eng *engine.Engine, path string) (lookup, error) {
+	return within(ctx, eng, deadline.Probe, opLook, path, func() (lookup, error) { return look(path) })
 }
 
 // locate is lookUp for a caller who needs an answer. Where a server is slow, the table gives it if it can.
-func locate(path string) (lookup, error) {
-	found, err := lookUp(context.Background(), path)
+func locate(eng *engine.Engine, path string) (lookup, error) {
+	found, err := lookUp(context.Background(), eng, path)
 	if !deadline.Passed(err) {
 		return found, err
 	}
-	if resolved, unresolved := resolveDirectory(path); unresolved == nil && isListed(resolved) {
+	if resolved, unresolved := resolveDirectory(eng, path); unresolved == nil && isListed(eng, resolved) {
 		return lookup{resolved: resolved, mountPoint: true}, nil
 	}
-	if lookups.BlockedFor(path) > serverTime {
+	if eng.BlockedFor(opLook, path) > serverTime {
 		return found, err
 	}
-	return within(context.Background(), serverTime, &lookups, path, func() (lookup, error) { return look(path) })
+	return within(context.Background(), eng, serverTime, opLook, path, func() (lookup, error) { return look(path) })
 }
 
-func isListed(point string) bool {
-	table, err := mounttable.Read()
+func isListed(eng *engine.Engine, point string) bool {
+	table, err := eng.Mounts.Read()
 	return err == nil && slices.ContainsFunc(table.Under(point), func(m *mounttable.Mount) bool { return m.Point == point })
 }
 
 // Resolve returns path as the table would list it. Inside a dead or hung mount, symlinks are taken to be none.
-func Resolve(path string) (string, error) {
-	found, err := lookUp(context.Background(), path)
+func Resolve(eng *engine.Engine, path string) (string, error) {
+	found, err := lookUp(context.Background(), eng, path)
 	if (mount.IsCorruptedMnt(err) || deadline.Passed(err)) && filepath.Dir(path) != path {
-		return resolveDirectory(path)
+		return resolveDirectory(eng, path)
 	}
 	return found.resolved, err
 }
 
-func resolveDirectory(path string) (string, error) {
+func resolveDirectory(eng *engine.Engine, path string) (string, error) {
 	path = filepath.Clean(path)
-	dir, err := Resolve(filepath.Dir(path))
+	dir, err := Resolve(eng, filepath.Dir(path))
 	return filepath.Join(dir, filepath.Base(path)), err
 }

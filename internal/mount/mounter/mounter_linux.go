@@ -3,13 +3,13 @@
 package mounter
 
 import (
-	"os"
 	"slices"
 	"strings"
 
 	"k8s.io/klog/v2"
 	mount "k8s.io/mount-utils"
 
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -23,15 +23,16 @@ type Config struct {
 	CommandsOnly bool
 }
 
-// Mounter mounts and unmounts on Linux. The zero value is ready for use, without systemd.
+// Mounter mounts and unmounts on Linux.
 type Mounter struct {
+	Engine *engine.Engine
 	Config Config
 }
 
 var _ mount.MounterForceUnmounter = (*Mounter)(nil)
 
 func (m *Mounter) commandsOnly() bool {
-	return m.Config.CommandsOnly || os.Getenv("UNSTICK_MOUNT") == "exec"
+	return m.Config.CommandsOnly || m.Engine.CommandsOnly()
 }
 
 // Mount mounts source on target. The options must hold no secret, since they are logged.
@@ -69,17 +70,17 @@ func (m *Mounter) mount(r request) error {
 	if slices.Contains(r.options, "bind") {
 		fstype = mounttable.Bind
 	}
-	err := mounttable.Remember(r.target, fstype, func() error { return m.mountOrView(r) })
+	err := m.Engine.Mounts.Remember(r.target, fstype, func() error { return m.mountOrView(r) })
 	reusesAMount := func(option string) bool { return slices.Contains([]string{"bind", "rbind", "move", "remount"}, option) }
 	if err == nil && !slices.ContainsFunc(mounttable.SplitOptions(strings.Join(r.allOptions(), ",")), reusesAMount) {
-		mounttable.NoteMade(r.target)
+		m.Engine.Mounts.NoteMade(r.target)
 	}
 	return err
 }
 
 func (m *Mounter) mountOrView(r request) error {
 	attempt := Attempt{Source: r.source, Target: r.target, Options: r.options, Sensitive: r.sensitive}
-	return attempt.Make(func(options, sensitive []string) error {
+	return attempt.Make(m.Engine, func(options, sensitive []string) error {
 		r.options, r.sensitive = options, sensitive
 		return m.mountOnce(r)
 	})

@@ -12,13 +12,9 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/report"
-)
-
-var (
-	existenceChecks = deadline.Group[bool]{ReadOnly: true}
-	entryChecks     = deadline.Group[bool]{ReadOnly: true}
 )
 
 // status is all that the queries ask about a path.
@@ -31,8 +27,8 @@ type status struct {
 }
 
 // statusOf gives the errors of upstream's PathExists. A mount point whose server is slow or hung simply exists.
-func statusOf(path string) (status, error) {
-	found, err := locate(path)
+func statusOf(eng *engine.Engine, path string) (status, error) {
+	found, err := locate(eng, path)
 	switch {
 	case os.IsNotExist(err):
 		return status{}, nil
@@ -43,11 +39,11 @@ func statusOf(path string) (status, error) {
 	s, limit := status{exists: true, mountPoint: found.mountPoint, unlocated: err}, serverTime
 	if s.mountPoint {
 		// All binds of a file system share one probe, whereas a stat would block a thread for each.
-		if s.probed, limit = probe(context.Background(), found), deadline.Probe; s.probed.Health == report.Hung {
+		if s.probed, limit = probe(context.Background(), eng, found), deadline.Probe; s.probed.Health == report.Hung {
 			return s, nil
 		}
 	}
-	exists, err := within(context.Background(), limit, &existenceChecks, path, func() (bool, error) { return mount.PathExists(path) })
+	exists, err := within(context.Background(), eng, limit, "mounter.PathExists", path, func() (bool, error) { return mount.PathExists(path) })
 	if !deadline.Passed(err) {
 		s.exists = exists
 	} else if s.mountPoint {
@@ -57,14 +53,14 @@ func statusOf(path string) (status, error) {
 }
 
 // PathExists is upstream's, with a deadline.
-func PathExists(path string) (bool, error) {
-	s, err := statusOf(path)
+func PathExists(eng *engine.Engine, path string) (bool, error) {
+	s, err := statusOf(eng, path)
 	return s.exists, err
 }
 
 // IsLikelyNotMountPoint reports whether file is no mount point. It also recognises binds, and asks no server.
-func (*Mounter) IsLikelyNotMountPoint(file string) (bool, error) {
-	found, err := locate(file)
+func (m *Mounter) IsLikelyNotMountPoint(file string) (bool, error) {
+	found, err := locate(m.Engine, file)
 	if err == nil && found.refusal != nil {
 		return true, found.refusal
 	}
@@ -73,8 +69,8 @@ func (*Mounter) IsLikelyNotMountPoint(file string) (bool, error) {
 
 // IsMountPoint reports whether file is a mount point. It asks the mounted file system too,
 // because drivers remount when that gives an error which IsCorruptedMnt accepts.
-func (*Mounter) IsMountPoint(file string) (bool, error) {
-	s, err := statusOf(file)
+func (m *Mounter) IsMountPoint(file string) (bool, error) {
+	s, err := statusOf(m.Engine, file)
 	switch {
 	case err != nil:
 		return false, err
@@ -87,8 +83,8 @@ func (*Mounter) IsMountPoint(file string) (bool, error) {
 }
 
 // Exists reports whether path names a directory entry, without entering or waiting for a mount on it.
-func Exists(path string) (bool, error) {
-	return within(context.Background(), deadline.Probe, &entryChecks, path, func() (bool, error) {
+func Exists(eng *engine.Engine, path string) (bool, error) {
+	return within(context.Background(), eng, deadline.Probe, "mounter.Exists", path, func() (bool, error) {
 		_, err := dirfd.MountID(unix.AT_FDCWD, filepath.Clean(path))
 		switch {
 		case path == "", errors.Is(err, unix.ENOENT):

@@ -51,11 +51,11 @@ func ParseMountInfo(path string) ([]mount.MountInfo, error) {
 }
 
 // GetMountRefs returns the other mount points that show the same directory as pathname.
-func (*Mounter) GetMountRefs(pathname string) ([]string, error) {
-	resolved, err := Resolve(pathname)
+func (m *Mounter) GetMountRefs(pathname string) ([]string, error) {
+	resolved, err := Resolve(m.Engine, pathname)
 	if err != nil {
 		// As upstream has it, a path that cannot exist, such as one below a file, is no error.
-		if exists, _ := PathExists(pathname); !exists {
+		if exists, _ := PathExists(m.Engine, pathname); !exists {
 			return []string{}, nil
 		}
 		return nil, fmt.Errorf("look up %s: %w", pathname, err)
@@ -65,7 +65,7 @@ func (*Mounter) GetMountRefs(pathname string) ([]string, error) {
 		return refs, err
 	}
 	// The kubelet does not unstage a path that has references, so two paths of one dead file system would keep each other.
-	if exists, err := PathExists(pathname); !exists || mount.IsCorruptedMnt(err) {
+	if exists, err := PathExists(m.Engine, pathname); !exists || mount.IsCorruptedMnt(err) {
 		return []string{}, nil
 	}
 	return refs, nil

@@ -10,6 +10,7 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
@@ -30,7 +31,7 @@ func (m *Mounter) UnmountWithForce(target string, umountTimeout time.Duration) e
 
 func (m *Mounter) unmount(target string, options unmount.Options) error {
 	options.DelegateFor = m.delegateFor
-	err := unmount.Layer(context.Background(), target, options)
+	err := unmount.Layer(context.Background(), m.Engine, target, options)
 	switch {
 	case errors.Is(err, unmount.ErrNotMounted):
 		if info, _ := dirfd.StatTarget(target); info.Type == unix.S_IFBLK && isSourceOfMount(target) {
@@ -57,35 +58,36 @@ func isSourceOfMount(device string) bool {
 
 // delegateFor picks umount(8) where it does more than the system call.
 func (m *Mounter) delegateFor(mounted *mounttable.Mount) unmount.Delegate {
-	if !m.commandsOnly() && !HasHelper("umount", mounted.Type) && !inUtab(mounted.Point) {
+	if !m.commandsOnly() && !HasHelper("umount", mounted.Type) && !m.Engine.Mounts.InUtab(mounted.Point) {
 		return nil
 	}
 	return func(path string) error { return runUmount(path) }
 }
 
-// FromPublic returns the Mounter behind a *mountutil.Mounter, and nil for any other type. mountutil sets it:
-// the public type is declared there so that go doc shows it, and this package cannot import that one.
-var FromPublic = func(mount.Interface) *Mounter { return nil }
-
-// Own returns our Mounter if that is what mounter is, bare or in a SafeFormatAndMount, or if mounter is nil.
+// Own returns the Config of our mounter if that is what m is, bare or in a SafeFormatAndMount, or if m is nil.
 // Any other wrapper may have its own Unmount, and counts as foreign.
-func Own(mounter mount.Interface) (*Mounter, bool) {
-	switch m := mounter.(type) {
+func Own(m mount.Interface) (config Config, own bool) {
+	switch m := m.(type) {
 	case nil:
-		return &Mounter{}, true
+		return Config{}, true
 	case *Mounter:
-		return m, true
+		return m.Config, true
 	case *mount.SafeFormatAndMount:
 		return Own(m.Interface)
 	}
-	own := FromPublic(mounter)
-	return own, own != nil
+	if inner := FromPublic(m); inner != nil {
+		return Own(inner)
+	}
+	return Config{}, false
 }
 
+// FromPublic returns what is inside one of mountutil's mounters, and nil for any other type. mountutil sets it.
+var FromPublic = func(mount.Interface) mount.Interface { return nil }
+
 // DelegateFor returns the unmount.Options.DelegateFor that unmounts through mounter.
-func DelegateFor(mounter mount.Interface) func(*mounttable.Mount) unmount.Delegate {
-	if own, ok := Own(mounter); ok {
-		return own.delegateFor
+func DelegateFor(eng *engine.Engine, mounter mount.Interface) func(*mounttable.Mount) unmount.Delegate {
+	if config, own := Own(mounter); own {
+		return (&Mounter{Engine: eng, Config: config}).delegateFor
 	}
 	return func(*mounttable.Mount) unmount.Delegate { return mounter.Unmount }
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -23,7 +24,7 @@ type Attempt struct {
 //
 // The kernel refuses to mount read-only a disk whose file system is writable elsewhere. Then Make
 // mounts it as it is, and makes only the new mount read-only.
-func (a Attempt) Make(mount func(options, sensitive []string) error) error {
+func (a Attempt) Make(eng *engine.Engine, mount func(options, sensitive []string) error) error {
 	failure := mount(a.Options, a.Sensitive)
 	if failure == nil {
 		return nil
@@ -32,8 +33,8 @@ func (a Attempt) Make(mount func(options, sensitive []string) error) error {
 	if slices.ContainsFunc(all, func(option string) bool { return slices.Contains([]string{"bind", "rbind", "remount", "move"}, option) }) {
 		return failure
 	}
-	if FlagsOf(all...)&unix.MS_RDONLY == 0 || !isMountedWritable(a.Source) {
-		return ExplainFailure(a.Source, failure)
+	if FlagsOf(all...)&unix.MS_RDONLY == 0 || !isMountedWritable(eng, a.Source) {
+		return ExplainFailure(eng, a.Source, failure)
 	}
 	before, err := dirfd.TargetMountID(a.Target)
 	if err != nil || mount(withoutReadOnly(a.Options), withoutReadOnly(a.Sensitive)) != nil {
@@ -84,19 +85,19 @@ func withoutReadOnly(options []string) (rest []string) {
 	return rest
 }
 
-func isMountedWritable(source string) bool {
-	return slices.ContainsFunc(mountsOfDisk(source), func(m *mounttable.Mount) bool {
+func isMountedWritable(eng *engine.Engine, source string) bool {
+	return slices.ContainsFunc(mountsOfDisk(eng, source), func(m *mounttable.Mount) bool {
 		return slices.Contains(mounttable.SplitOptions(m.SuperOptions), "rw")
 	})
 }
 
 // mountsOfDisk returns the mounts in sight of the block device at that path. What cannot be looked at has none.
-func mountsOfDisk(source string) []*mounttable.Mount {
+func mountsOfDisk(eng *engine.Engine, source string) []*mounttable.Mount {
 	info, err := dirfd.StatTarget(source)
 	if err != nil || info.Type != unix.S_IFBLK {
 		return nil
 	}
-	table, err := mounttable.Read()
+	table, err := eng.Mounts.Read()
 	if err != nil {
 		return nil
 	}

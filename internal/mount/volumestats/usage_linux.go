@@ -15,6 +15,7 @@ import (
 	"github.com/unstick/unstick/internal/mount/mounter"
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -28,22 +29,22 @@ type Usage struct {
 }
 
 // Of is mountutil.Stats.
-func Of(ctx context.Context, path string) (Usage, error) {
-	result, err := mounter.ProbePatiently(ctx, path)
+func Of(ctx context.Context, eng *engine.Engine, path string) (Usage, error) {
+	result, err := mounter.ProbePatiently(ctx, eng, path)
 	switch {
 	case err != nil:
 		return Usage{Health: report.Unknown}, report.PathError("measure", path, err)
 	case result.Health == report.NotMounted:
-		return ofBarePath(path)
+		return ofBarePath(eng, path)
 	case result.Health == report.Dead, result.Health == report.Hung:
 		return sick(result), nil
 	case result.Mount == nil:
 		return Usage{Health: report.Unknown}, nil // the path shows another file system than the hidden one
 	}
-	patient, cancel := mounter.Patiently(ctx)
+	patient, cancel := mounter.Patiently(ctx, eng)
 	defer cancel()
-	usage, err := measurements.Do(patient, strconv.Itoa(result.Mount.ID), func() (Usage, error) {
-		return measure(path, result.Mount)
+	usage, err := deadline.Ask(patient, eng.Guard, "volumestats.Of", strconv.Itoa(result.Mount.ID), func() (Usage, error) {
+		return measure(eng, path, result.Mount)
 	})
 	switch {
 	case deadline.Passed(err):
@@ -57,11 +58,9 @@ func Of(ctx context.Context, path string) (Usage, error) {
 	return usage, nil
 }
 
-var measurements = deadline.Group[Usage]{ReadOnly: true}
-
-func ofBarePath(path string) (Usage, error) {
+func ofBarePath(eng *engine.Engine, path string) (Usage, error) {
 	usage := Usage{Health: report.NotMounted, Cause: "nothing is mounted at " + report.Quote(path)}
-	exists, err := mounter.Exists(path)
+	exists, err := mounter.Exists(eng, path)
 	if err == nil && !exists {
 		err = &os.PathError{Op: "measure", Path: path, Err: unix.ENOENT}
 	}
@@ -81,8 +80,8 @@ func sick(result health.Result) Usage {
 }
 
 // measure leaves Health empty unless it finds more than the probe did.
-func measure(path string, mounted *mounttable.Mount) (Usage, error) {
-	table, err := mounttable.Read()
+func measure(eng *engine.Engine, path string, mounted *mounttable.Mount) (Usage, error) {
+	table, err := eng.Mounts.Read()
 	if err != nil {
 		return Usage{}, err
 	}

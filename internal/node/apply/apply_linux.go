@@ -15,24 +15,25 @@ import (
 	"github.com/unstick/unstick/internal/mount/mounter"
 	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
 // Plan takes the steps of p, and tells observe how each ended. Plain unmounts go through the mounter, unless it is nil.
-func Plan(ctx context.Context, p *plan.Plan, m mount.Interface, observer *report.Observer, observe func(index int, err error)) error {
-	a := &applier{Plan: p, lookups: &lookups{}, persistent: unmount.Options{DelegateFor: mounter.DelegateFor(m), Observer: observer}}
+func Plan(ctx context.Context, eng *engine.Engine, p *plan.Plan, m mount.Interface, observer *report.Observer, observe func(index int, err error)) error {
+	a := &applier{Plan: p, eng: eng, lookups: &lookups{}, persistent: unmount.Options{DelegateFor: mounter.DelegateFor(eng, m), Observer: observer}}
 	a.ephemeral = a.persistent
 	a.ephemeral.Ephemeral = true
-	return run(ctx, p.Steps, a, observe)
+	return run(ctx, eng.Guard, p.Steps, a, observe)
 }
 
 // applier is one call of Plan.
 type applier struct {
 	*plan.Plan
 	*lookups
+	eng *engine.Engine
 	// persistent is for a mount point of the layout, and ephemeral for the pod's own storage.
 	persistent, ephemeral unmount.Options
 }
@@ -75,7 +76,7 @@ func (a *applier) checkAndTake(ctx context.Context, step plan.Step) error {
 	case codes.ClearMountPoint:
 		return a.marked(step.Pod.Path, a.clearMountPoint(step.Path))
 	case codes.DetachLeakedLoop:
-		return a.marked(step.Pod.Path, detachLoop(ctx, step.Device.Path, step.Loop))
+		return a.marked(step.Pod.Path, a.detachLoop(ctx, step.Device.Path, step.Loop))
 	case codes.DropHold:
 		return a.marked(step.Pod.Path, a.dropHold(deletionhold.Volume{Pod: step.Pod.UID, Name: step.Hold.Volume}))
 	case codes.UncoverDirectory:
@@ -97,7 +98,7 @@ func (a *applier) checkAndTake(ctx context.Context, step plan.Step) error {
 	case codes.RemoveOtherMount:
 		return a.removeOther(ctx, step.Point)
 	case codes.DetachOtherLoop:
-		return detachLoop(ctx, step.Loop.File, step.Loop)
+		return a.detachLoop(ctx, step.Loop.File, step.Loop)
 	}
 	return fmt.Errorf("unknown step %q", step.Code)
 }
@@ -151,7 +152,7 @@ func (a *applier) checkIdle(pod *survey.Pod) error {
 }
 
 func (a *applier) findProcesses() (map[string][]podprocs.Process, error) {
-	table, err := mounttable.Read()
+	table, err := a.eng.Mounts.Read()
 	if err != nil {
 		return nil, err
 	}

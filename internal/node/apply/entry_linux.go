@@ -10,7 +10,6 @@ import (
 
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
@@ -48,7 +47,7 @@ func (a *applier) withEntry(path string, visit func(dirfd.Entry) error) error {
 		outer.Close()
 	}
 	if survey.Absent(err) {
-		return report.PathError("remove", path, unmount.ConfirmGone(path))
+		return report.PathError("remove", path, unmount.ConfirmGone(a.eng, path))
 	}
 	if err != nil {
 		return report.PathError("reach", path, err)
@@ -59,7 +58,7 @@ func (a *applier) withEntry(path string, visit func(dirfd.Entry) error) error {
 
 // removeMountPoint takes the mounts off a path and removes it, unless it holds data.
 func (a *applier) removeMountPoint(ctx context.Context, path string) error {
-	return a.withEntry(path, func(e dirfd.Entry) error { return unmount.RemoveEntry(ctx, e, a.persistent) })
+	return a.withEntry(path, func(e dirfd.Entry) error { return unmount.RemoveEntry(ctx, a.eng, e, a.persistent) })
 }
 
 // uncover takes the mounts off a path, and leaves what lies beneath them.
@@ -102,12 +101,12 @@ func (a *applier) removeWithMetadata(dir, name string) error {
 // deleteTree is for the pod's own files, at a path that only the kubelet can change.
 func (a *applier) deleteTree(ctx context.Context, path string) error {
 	return a.withEntry(path, func(e dirfd.Entry) error {
-		return unmount.RemoveTree(ctx, e.Path, unmount.TreeOptions{Options: a.ephemeral})
+		return unmount.RemoveTree(ctx, a.eng, e.Path, unmount.TreeOptions{Options: a.ephemeral})
 	})
 }
 
-func isUnmounted(path string) bool {
-	table, err := mounttable.Read()
+func (a *applier) isUnmounted(path string) bool {
+	table, err := a.eng.Mounts.Read()
 	return err == nil && len(table.Under(path)) == 0
 }
 

@@ -10,9 +10,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/node/survey"
-	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
@@ -38,7 +36,7 @@ func (a *applier) releaseMount(ctx context.Context, point *survey.Point) error {
 				return report.PathError(plan.ActionUnmount, e.Path, err)
 			}
 		}
-		if err := unmount.RemoveEntry(ctx, e, a.persistent); err != nil || point.Role != layout.OnPersistent {
+		if err := unmount.RemoveEntry(ctx, a.eng, e, a.persistent); err != nil || point.Role != layout.OnPersistent {
 			return err
 		}
 		// The plugin then finds what it finds after a reboot. Some CSI drivers take a missing target for an error.
@@ -57,10 +55,10 @@ func (a *applier) clearMountPoint(path string) error {
 
 // stillInTheWay keeps a release from taking a volume that has recovered, or that its driver has mounted again.
 func (a *applier) stillInTheWay(ctx context.Context, point *survey.Point, e dirfd.Entry) (bool, error) {
-	now, err := mounttable.Of(e.Dir, e.Name)
+	now, err := a.eng.Mounts.Of(e.Dir, e.Name)
 	switch top := point.Top(); {
 	case survey.Absent(err):
-		return false, unmount.ConfirmGone(e.Path)
+		return false, unmount.ConfirmGone(a.eng, e.Path)
 	case err != nil:
 		return true, nil //nolint:nilerr // a broken mount can fail any look, and the unmount has its own checks
 	case now.ID == e.DirMount:
@@ -70,7 +68,7 @@ func (a *applier) stillInTheWay(ctx context.Context, point *survey.Point, e dirf
 	case len(point.Layers) > 1 || len(point.Hidden) > 0 || len(point.Inner) > 0:
 		return true, nil
 	}
-	switch now := survey.Probe(ctx, e.Path, point.Top(), a.Node.ProbeLimit); {
+	switch now := a.eng.Health.ProbeInTurn(ctx, e.Path, point.Top(), a.Node.ProbeLimit); {
 	case now.Health == report.Healthy:
 		return false, errors.New("the mount answers again, and was left")
 	case now.IsFailing() && !point.Failing && !a.Force: // after an abort, the error is our own doing
@@ -85,12 +83,12 @@ func (a *applier) releaseOwn(ctx context.Context, point *survey.Point, e dirfd.E
 	if point.Role != layout.OnEphemeral {
 		options.DelegateFor = nil // the workload can make this path lead elsewhere
 	}
-	err := unmount.RemoveEntry(ctx, e, options)
+	err := unmount.RemoveEntry(ctx, a.eng, e, options)
 	switch {
-	case errors.Is(err, report.ErrNotEmpty) && isUnmounted(e.Path):
+	case errors.Is(err, report.ErrNotEmpty) && a.isUnmounted(e.Path):
 		return nil
 	case errors.Is(err, report.ErrNotEmpty), errors.Is(err, unmount.ErrFilesBeneath):
-		return unmount.RemoveTreeEntry(ctx, e, unmount.TreeOptions{Options: options})
+		return unmount.RemoveTreeEntry(ctx, a.eng, e, unmount.TreeOptions{Options: options})
 	}
 	return err
 }
@@ -101,7 +99,7 @@ func (a *applier) dropHold(v deletionhold.Volume) error {
 		return err
 	}
 	defer pods.Close()
-	foreign, err := survey.VolumesWithForeignMounts(pods)
+	foreign, err := survey.VolumesWithForeignMounts(a.eng, pods)
 	if err != nil {
 		return err
 	}
@@ -118,12 +116,12 @@ func (a *applier) abort(ctx context.Context, pod *survey.Pod, point *survey.Poin
 			return fmt.Errorf("the pod has processes now: %s", report.NameSome(now.Processes))
 		}
 		top := point.Top()
-		if now, err := mounttable.Of(e.Dir, e.Name); survey.Absent(err) || err == nil && now.ID == e.DirMount {
+		if now, err := a.eng.Mounts.Of(e.Dir, e.Name); survey.Absent(err) || err == nil && now.ID == e.DirMount {
 			return nil
 		} else if err != nil || !now.Shows(top) {
 			return survey.ErrChanged
 		}
-		if survey.Probe(ctx, e.Path, top, a.Node.ProbeLimit).Health != report.Hung || ctx.Err() != nil {
+		if a.eng.Health.ProbeInTurn(ctx, e.Path, top, a.Node.ProbeLimit).Health != report.Hung || ctx.Err() != nil {
 			return context.Cause(ctx) // it no longer holds anybody up
 		}
 		if err := unmount.Abort(e, top.ID); err != nil {
@@ -138,7 +136,7 @@ const exitPatience = 10 * time.Second
 
 func (a *applier) awaitProcesses(ctx context.Context, pod *survey.Pod) error {
 	defer a.processes.forget()
-	for backoff := (deadline.Backoff{}); ; {
+	for backoff := a.eng.Backoff(); ; {
 		processes, err := a.findProcesses()
 		left := processes[pod.UID]
 		if err != nil || len(left) == 0 {

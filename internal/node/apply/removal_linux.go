@@ -45,7 +45,7 @@ func (a *applier) checkNotStaged(v *survey.Volume) error {
 }
 
 func (a *applier) unmap(ctx context.Context, m *survey.Map) error {
-	if err := detachAll(ctx, m); err != nil {
+	if err := a.detachAll(ctx, m); err != nil {
 		return err
 	}
 	if err := a.removeMountPoint(ctx, m.Path); err != nil || m.Published == "" {
@@ -66,7 +66,9 @@ func (a *applier) checkNotNeeded(ctx context.Context, step plan.Step) error {
 	if step.Action != plan.ActionDelete || !a.Node.KnowsUsers() {
 		return nil // the kubelet applies its plan at once
 	}
-	now, err := a.beforeDeletion.get(func() (*survey.Node, error) { return survey.Take(ctx, a.Node.Root, survey.Options{LayoutOnly: true}) })
+	now, err := a.beforeDeletion.get(func() (*survey.Node, error) {
+		return survey.Take(ctx, a.eng, a.Node.Root, survey.Options{LayoutOnly: true})
+	})
 	if err != nil {
 		return err
 	}
@@ -106,7 +108,7 @@ func (a *applier) deletePodDirectory(ctx context.Context, pod *survey.Pod) error
 			return err
 		}
 		// A mount on a covered file system has no step, if the cover lacks its mount point.
-		return report.PathError("remove", pod.Path, unmount.ConfirmGone(pod.Path))
+		return report.PathError("remove", pod.Path, unmount.ConfirmGone(a.eng, pod.Path))
 	})
 }
 

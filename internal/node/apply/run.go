@@ -26,7 +26,7 @@ var (
 )
 
 // The kubelet's own directories can hang too, so each step runs where it can be abandoned.
-var supervisor deadline.Supervisor
+const opStep deadline.Op = "apply.step"
 
 // executor takes one step, having checked its reason again.
 type executor interface {
@@ -45,7 +45,7 @@ type outcome struct {
 }
 
 // run takes the steps. It tells observe of each in order, up to the last that was tried, and returns all failures.
-func run(ctx context.Context, steps []plan.Step, with executor, observe func(index int, err error)) error {
+func run(ctx context.Context, guard *deadline.Guard, steps []plan.Step, with executor, observe func(index int, err error)) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	outcomes := make(chan outcome)
@@ -53,7 +53,7 @@ func run(ctx context.Context, steps []plan.Step, with executor, observe func(ind
 	var caught *deadline.Panic
 	results, told, running, tried := map[int]error{}, 0, 0, 0
 	// await records outcomes until no batch is running, or until patience ends.
-	await := func(patience <-chan time.Time, batch int) {
+	await := func(patience <-chan struct{}, batch int) {
 		for running > 0 {
 			select {
 			case <-patience:
@@ -87,9 +87,11 @@ func run(ctx context.Context, steps []plan.Step, with executor, observe func(ind
 		}
 		running++
 		go func(batch []plan.Step, start int) {
-			outcomes <- outcome{index: start, last: true, caught: deadline.Catch(func() { takeBatch(ctx, stop, batch, start, with, outcomes) })}
+			outcomes <- outcome{index: start, last: true, caught: deadline.Catch(func() { takeBatch(ctx, guard, stop, batch, start, with, outcomes) })}
 		}(steps[:end], start)
-		await(time.After(headStart), start)
+		patience, cancel := guard.WithTimeout(context.Background(), headStart)
+		await(patience.Done(), start)
+		cancel()
 	}
 	await(nil, all)
 	caught.Resume()
@@ -107,13 +109,13 @@ func run(ctx context.Context, steps []plan.Step, with executor, observe func(ind
 }
 
 // takeBatch takes the steps from start on, which are one pod's, or one of the node's.
-func takeBatch(ctx context.Context, stop context.CancelCauseFunc, steps []plan.Step, start int, with executor, outcomes chan<- outcome) {
+func takeBatch(ctx context.Context, guard *deadline.Guard, stop context.CancelCauseFunc, steps []plan.Step, start int, with executor, outcomes chan<- outcome) {
 	var failed *plan.Step
 	abandoned := false
 	for i := start; i < len(steps) && ctx.Err() == nil; i++ {
 		step, err := steps[i], errNotTried
 		if failed == nil || !abandoned && step.Phase == failed.Phase {
-			abandoned, err = supervisor.Do(ctx, step.Path, deadline.Unmount, func(ctx context.Context) error { return with.take(ctx, step) })
+			abandoned, err = guard.Supervise(ctx, opStep, step.Path, deadline.Unmount, func(ctx context.Context) error { return with.take(ctx, step) })
 			if err == nil {
 				klog.FromContext(ctx).V(2).Info("Took a step", "code", step.Code, "path", step.Path)
 			} else {
@@ -121,7 +123,7 @@ func takeBatch(ctx context.Context, stop context.CancelCauseFunc, steps []plan.S
 			}
 			if abandoned {
 				err = report.PathError(step.Action, step.Path, err)
-				stopIfRootHangs(ctx, stop, with)
+				stopIfRootHangs(ctx, guard, stop, with)
 			}
 		}
 		outcomes <- outcome{index: i, err: err}
@@ -129,8 +131,8 @@ func takeBatch(ctx context.Context, stop context.CancelCauseFunc, steps []plan.S
 }
 
 // stopIfRootHangs spares the other pods a wait that would end as this one's did.
-func stopIfRootHangs(ctx context.Context, stop context.CancelCauseFunc, with executor) {
-	if abandoned, err := supervisor.Do(ctx, "", deadline.Probe, func(context.Context) error { return with.reachRoot() }); abandoned {
+func stopIfRootHangs(ctx context.Context, guard *deadline.Guard, stop context.CancelCauseFunc, with executor) {
+	if abandoned, err := guard.Supervise(ctx, opStep, "", deadline.Probe, func(context.Context) error { return with.reachRoot() }); abandoned {
 		stop(fmt.Errorf("the kubelet's directory: %w", err))
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/unstick/unstick/internal/node/plan"
 	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/deadline"
 )
 
 // script does what each step's path stands for.
@@ -29,7 +30,7 @@ func TestASlowOrFailingPodHoldsUpNoOther(t *testing.T) {
 	var slowDone atomic.Bool
 	var results []error
 
-	err := run(t.Context(), steps, script{
+	err := run(t.Context(), deadline.NewGuard(deadline.RealClock{}), steps, script{
 		"wait":    func() error { <-otherDone; return busy },
 		"nothing": func() error { slowDone.Store(true); return nil },
 		"signal":  func() error { close(otherDone); return nil },

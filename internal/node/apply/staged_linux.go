@@ -18,7 +18,9 @@ import (
 
 // usersNow returns the pods that refer to a staged volume by now.
 func (a *applier) usersNow(ctx context.Context, st *survey.Staged) ([]*survey.Pod, error) {
-	again := func() (*survey.Node, error) { return survey.Take(ctx, a.Node.Root, survey.Options{LayoutOnly: true}) }
+	again := func() (*survey.Node, error) {
+		return survey.Take(ctx, a.eng, a.Node.Root, survey.Options{LayoutOnly: true})
+	}
 	now, err := a.resurvey.get(again)
 	if err != nil {
 		return nil, err
@@ -101,7 +103,7 @@ func (a *applier) releaseStagedMount(ctx context.Context, step plan.Step) error 
 		if needed, err := a.stillInTheWay(ctx, step.Point, e); !needed {
 			return report.PathError(step.Action, e.Path, err)
 		}
-		return unmount.RemoveEntry(ctx, e, a.persistent)
+		return unmount.RemoveEntry(ctx, a.eng, e, a.persistent)
 	})
 	if step.Staged == nil {
 		return err

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
@@ -70,7 +69,7 @@ func (n *Node) Enter(e dirfd.Entry) (dirfd.Dir, error) {
 		return dirfd.Dir{}, err
 	}
 	// An ID is reused at once, so the file system has to agree too.
-	m, err := mounttable.Of(fd, "")
+	m, err := n.eng.Mounts.Of(fd, "")
 	if err != nil || !m.Shows(p.Top()) || p.Own && m.ID != p.Top().ID {
 		dirfd.Close(fd)
 		return dirfd.Dir{}, ErrChanged

@@ -2,8 +2,8 @@ package survey
 
 import (
 	"context"
-	"sync"
 
+	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/teardown/unmount"
 )
@@ -13,30 +13,20 @@ const claimsAtOnce = 64
 
 // findClaims looks at the bare mount points for a disk that an earlier cleanup has unmounted, and that is still in use.
 func (s *surveyor) findClaims(ctx context.Context) {
-	var running sync.WaitGroup
-	slots := make(chan struct{}, claimsAtOnce)
-	look := func(a Area, path string, claim *error) {
-		slots <- struct{}{}
-		running.Add(1)
-		go func() {
-			defer running.Done()
-			*claim = a.claimAt(ctx, path)
-			<-slots
-		}()
-	}
+	var looks []func()
 	for _, p := range s.Pods {
 		for _, v := range p.Volumes {
 			if v.Point == nil && v.Plugin != "" && !v.Block && !p.Running() {
-				look(s.pods, v.Path, &v.Claim)
+				looks = append(looks, func() { v.Claim = s.pods.claimAt(ctx, v.Path) })
 			}
 		}
 	}
 	for _, st := range s.Staged {
 		if st.Point() == nil && !st.Block {
-			look(s.plugins, st.Path, &st.Claim)
+			looks = append(looks, func() { st.Claim = s.plugins.claimAt(ctx, st.Path) })
 		}
 	}
-	running.Wait()
+	deadline.Each(looks, claimsAtOnce, func(look func()) { look() })
 }
 
 func (a Area) claimAt(ctx context.Context, path string) (claim error) {
@@ -44,7 +34,7 @@ func (a Area) claimAt(ctx context.Context, path string) (claim error) {
 	// A directory that cannot be opened has been reported by whoever listed it.
 	if dir, err := a.openDir(parent); err == nil {
 		defer dir.Close()
-		claim = unmount.StillClaimed(ctx, dir.Entry(name))
+		claim = unmount.StillClaimed(ctx, a.node.eng, dir.Entry(name))
 	}
 	return claim
 }

@@ -6,13 +6,13 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/engine"
 )
 
 // VolumesWithForeignMounts returns the ephemeral volumes that have a mount on or in them which the kubelet did not make.
 // Their holds must stay. It asks no mount anything.
-func VolumesWithForeignMounts(pods deletionhold.Pods) (map[deletionhold.Volume]bool, error) {
-	table, err := mounttable.Read()
+func VolumesWithForeignMounts(eng *engine.Engine, pods deletionhold.Pods) (map[deletionhold.Volume]bool, error) {
+	table, err := eng.Mounts.Read()
 	if err != nil {
 		return nil, err
 	}

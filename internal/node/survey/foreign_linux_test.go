@@ -8,6 +8,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/node/survey"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
@@ -32,7 +33,7 @@ func TestDropRefusesOnlyAVolumeWithAForeignMount(t *testing.T) {
 			t.Cleanup(pods.Close)
 			v := deletionhold.Volume{Pod: filepath.Base(pod), Name: "scratch"}
 			require.NoError(t, pods.Place(v))
-			foreign, err := survey.VolumesWithForeignMounts(pods)
+			foreign, err := survey.VolumesWithForeignMounts(engine.Default(), pods)
 			require.NoError(t, err)
 
 			require.ErrorIs(t, pods.Drop(v, foreign), c.want)

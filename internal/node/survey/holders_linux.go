@@ -35,7 +35,7 @@ func (s *surveyor) findHolders(ctx context.Context) {
 	if len(wanted) == 0 {
 		return
 	}
-	found := holders.OnEach(ctx, s.Table, wanted)
+	found := s.eng.Holders.OnEach(ctx, s.Table, wanted)
 	if found.Incomplete != nil {
 		s.Unread = append(s.Unread, "there may be more holders: "+found.Incomplete.Error())
 	}

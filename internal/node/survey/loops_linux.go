@@ -11,7 +11,6 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/loop"
 )
 
@@ -24,7 +23,7 @@ func (s *surveyor) findLoops(ctx context.Context) {
 		l := Loop{Device: device.Path(), File: device.Backing, Lost: device.Deleted || device.Backing == LostPath}
 		// Opening a device can delay its owner's detach, so only a candidate is asked.
 		if l.File == LostPath || s.asMapPath(l.File) != "" {
-			status, err := device.Status(ctx)
+			status, err := s.eng.Loops.Status(ctx, device)
 			if errors.Is(err, unix.ENXIO) || Absent(err) {
 				continue // it has just been detached
 			}
@@ -77,7 +76,7 @@ func (s *surveyor) tieLoop(l Loop, device loop.Device, status loop.Status) bool 
 		if candidate == "" || candidate != path.Clean(candidate) {
 			continue
 		}
-		if file, err := loop.Locate(candidate); err != nil || !file.Owns(device, status) {
+		if file, err := s.eng.Loops.Locate(candidate); err != nil || !file.Owns(device, status) {
 			continue
 		}
 		p := s.podNamed(path.Base(candidate))
@@ -91,7 +90,7 @@ func (s *surveyor) tieLoop(l Loop, device loop.Device, status loop.Status) bool 
 
 func (s *surveyor) addLoop(m *Map, l Loop) {
 	if node, err := dirfd.StatTarget(l.Device); err == nil && s.KnowsUsers() && (l.Lost || m.Volume == nil) {
-		l.Holders = holders.OfDevice(node.Rdev)
+		l.Holders = s.eng.Holders.OfDevice(node.Rdev)
 	}
 	m.Loops = append(m.Loops, l)
 }

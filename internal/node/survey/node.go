@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -77,6 +78,8 @@ type Node struct {
 	leftOut []string
 	// podsPlace and pluginsPlace are where those directories are on their file systems.
 	podsPlace, pluginsPlace mounttable.Place
+	// eng took the survey, and serves the methods that look at the node again.
+	eng *engine.Engine
 }
 
 // UnknownFiles are files under the root that the kubelet did not make, and that no mount covers.

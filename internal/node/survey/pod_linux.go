@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
+	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
@@ -60,19 +60,14 @@ const mostReaders = 4
 
 // readPods shares the pods out, since listing their directories is most of a survey. A reader changes only its own pods.
 func (s *surveyor) readPods(ctx context.Context) {
-	var running sync.WaitGroup
-	for share := range slices.Chunk(s.Pods, len(s.Pods)/min(runtime.GOMAXPROCS(0), mostReaders)+1) {
-		running.Add(1)
-		go func() {
-			defer running.Done()
-			for _, p := range share {
-				if ctx.Err() == nil {
-					s.readPod(p)
-				}
+	readers := min(runtime.GOMAXPROCS(0), mostReaders)
+	deadline.Each(slices.Collect(slices.Chunk(s.Pods, len(s.Pods)/readers+1)), readers, func(share []*Pod) {
+		for _, p := range share {
+			if ctx.Err() == nil {
+				s.readPod(p)
 			}
-		}()
-	}
-	running.Wait()
+		}
+	})
 }
 
 func (s *surveyor) readPod(p *Pod) {

@@ -2,9 +2,8 @@ package survey
 
 import (
 	"context"
-	"errors"
-	"sync"
-	"time"
+	"maps"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -34,37 +33,23 @@ func (s *surveyor) probe(ctx context.Context, points []*Point) {
 			byDevice[top.Device] = append(byDevice[top.Device], p)
 		}
 	}
-	var running sync.WaitGroup
-	slots := make(chan struct{}, probesAtOnce)
-	for _, binds := range byDevice {
-		slots <- struct{}{}
-		running.Add(1)
-		go func() {
-			defer running.Done()
-			probeBinds(ctx, binds, s.ProbeLimit)
-			<-slots
-		}()
-	}
-	running.Wait()
+	deadline.Each(slices.Collect(maps.Values(byDevice)), probesAtOnce, func(binds []*Point) { s.probeBinds(ctx, binds) })
 }
 
 // probeBinds takes the mounts of one file system. Silence is the whole file system's, but an error can be about one
 // directory, as when the server has removed it.
-func probeBinds(ctx context.Context, binds []*Point, limit time.Duration) {
-	var running sync.WaitGroup
-	first := Probe(ctx, binds[0].Path, binds[0].Top(), limit)
+func (n *Node) probeBinds(ctx context.Context, binds []*Point) {
+	probe := func(p *Point) health.Result { return n.eng.Health.ProbeInTurn(ctx, p.Path, p.Top(), n.ProbeLimit) }
+	first := probe(binds[0])
+	var others []*Point
 	for _, p := range binds {
 		if first.Health == report.Hung || first.Health != report.Unknown && p.Top().Shows(binds[0].Top()) {
 			p.record(first)
-			continue
+		} else {
+			others = append(others, p)
 		}
-		running.Add(1)
-		go func() {
-			defer running.Done()
-			p.record(Probe(ctx, p.Path, p.Top(), limit))
-		}()
 	}
-	running.Wait()
+	deadline.Each(others, len(others), func(p *Point) { p.record(probe(p)) })
 }
 
 func (p *Point) record(result health.Result) {
@@ -95,20 +80,4 @@ func (p *Point) noteType() {
 		info, err := dirfd.Stat(unix.AT_FDCWD, p.Path)
 		p.OnFile = err == nil && info.Type != unix.S_IFDIR
 	}
-}
-
-// Probe asks the mount at a path whether it answers. An answer that came late counts as Unanswered for that long.
-func Probe(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) health.Result {
-	if m.IsFUSE() && !takeTurn(ctx, m.Device, limit) {
-		return health.Result{Health: report.Hung, Cause: errors.New("no answer to an earlier probe, nor within " + limit.String() + " more")}
-	}
-	began := time.Now()
-	result := health.ProbePath(ctx, path, m, limit)
-	if took := time.Since(began); took >= deadline.Probe {
-		result.Unanswered = max(result.Unanswered, took)
-	}
-	if m.IsFUSE() && result.Health != report.Hung && ctx.Err() == nil {
-		endTurn(m.Device)
-	}
-	return result
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
@@ -16,13 +16,13 @@ func TestMain(m *testing.M) { scratchnode.Main(m) }
 func TestARefusalMeansDeathOnlyOnCephFS(t *testing.T) {
 	node := scratchnode.NewNode(t)
 	path := node.ErringFUSE(unix.EACCES, node.CSIVolume(node.Pod(), "pv")).Path
-	found, err := Take(t.Context(), node.Root, Options{})
+	found, err := Take(t.Context(), engine.Default(), node.Root, Options{})
 	require.NoError(t, err)
 	point := found.Points[path]
 	require.False(t, point.Broken())
 
 	point.Top().Type = "ceph"
-	probeBinds(t.Context(), []*Point{point}, deadline.Silence)
+	found.probeBinds(t.Context(), []*Point{point})
 
 	require.True(t, point.Dead())
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/sys/health"
-	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -30,11 +30,8 @@ type surveyor struct {
 	denied atomic.Pointer[error]
 }
 
-// The kubelet's own disk can hang too, so the whole survey runs where the caller can abandon it.
-var surveys deadline.Group[*Node]
-
 // Take reads the node under the kubelet's root. It changes nothing.
-func Take(ctx context.Context, kubeletRoot string, options Options) (*Node, error) {
+func Take(ctx context.Context, eng *engine.Engine, kubeletRoot string, options Options) (*Node, error) {
 	root, err := dirfd.Clean(kubeletRoot)
 	if err != nil {
 		return nil, err
@@ -44,12 +41,13 @@ func Take(ctx context.Context, kubeletRoot string, options Options) (*Node, erro
 			return nil, err
 		}
 	}
-	options.ProbeLimit = cmp.Or(options.ProbeLimit, deadline.Silence)
+	options.ProbeLimit = cmp.Or(options.ProbeLimit, eng.Silence)
 	// A probe may first wait for another process's.
-	ctx, cancel := deadline.Default(ctx, deadline.Unmount+2*options.ProbeLimit)
+	ctx, cancel := eng.WithDefaultTimeout(ctx, deadline.Unmount+2*options.ProbeLimit)
 	defer cancel()
-	return surveys.Do(ctx, fmt.Sprint(root, options.Only), func() (*Node, error) {
-		s := &surveyor{Node: &Node{Options: options, At: time.Now(), OwnPID: os.Getpid(), Points: map[string]*Point{}}, podsByUID: map[string]*Pod{}}
+	// The kubelet's own disk can hang too, so the whole survey runs where the caller can abandon it.
+	return deadline.Do(ctx, eng.Guard, "survey.Take", fmt.Sprint(root, options.Only), func() (*Node, error) {
+		s := &surveyor{Node: &Node{eng: eng, Options: options, At: time.Now(), OwnPID: os.Getpid(), Points: map[string]*Point{}}, podsByUID: map[string]*Pod{}}
 		if err := s.open(root); err != nil {
 			return nil, err
 		}
@@ -99,7 +97,7 @@ func hasPlugins(root string) bool {
 }
 
 func (s *surveyor) look(ctx context.Context) (err error) {
-	if s.Table, err = mounttable.Read(); err != nil {
+	if s.Table, err = s.eng.Mounts.Read(); err != nil {
 		return err
 	}
 	if s.Table.ByID(s.pods.Mount) == nil || s.Table.ByID(s.root.Mount) == nil {

@@ -13,12 +13,12 @@ import (
 )
 
 func TestWorkThatBlocksIsAbandonedAndRetriesBlockNoMore(t *testing.T) {
-	var supervisor deadline.Supervisor
+	guard := deadline.NewGuard(deadline.RealClock{})
 	started, release := make(chan context.Context, 3), make(chan struct{})
 	defer close(release)
 
 	for range cap(started) {
-		abandoned, err := supervisor.Do(t.Context(), "path", 100*time.Millisecond, func(ctx context.Context) error {
+		abandoned, err := guard.Supervise(t.Context(), "step", "path", 100*time.Millisecond, func(ctx context.Context) error {
 			started <- ctx
 			<-release
 			return nil
@@ -32,18 +32,16 @@ func TestWorkThatBlocksIsAbandonedAndRetriesBlockNoMore(t *testing.T) {
 	assert.Error(t, (<-started).Err(), "work that wakes up must find its context ended")
 }
 
-func TestTimeInAnotherGroupIsNotHeldAgainstTheWork(t *testing.T) {
-	var supervisor deadline.Supervisor
-	var deletions deadline.Group[struct{}]
+func TestTimeInAGuardedCallIsNotHeldAgainstTheWork(t *testing.T) {
+	guard := deadline.NewGuard(deadline.RealClock{})
 	const limit = 500 * time.Millisecond
 	own := errors.New("the work's own error")
 
-	abandoned, err := supervisor.Do(t.Context(), "path", limit, func(ctx context.Context) error {
-		_, err := deletions.Do(ctx, "path", func() (struct{}, error) {
+	abandoned, err := guard.Supervise(t.Context(), "step", "path", limit, func(ctx context.Context) error {
+		return guard.Run(ctx, "deletion", "path", func() error {
 			time.Sleep(2 * limit)
-			return struct{}{}, own
+			return own
 		})
-		return err
 	})
 
 	assert.False(t, abandoned)

@@ -143,20 +143,17 @@ func Unlink(dir int, name string, flags int) error {
 	}
 }
 
-// Guard runs work on the entry under the context's deadline. The work gets a descriptor of its own,
+// Guarded runs work on the entry as a guarded call. The work gets a descriptor of its own,
 // since the caller's may be closed and its number reused while the work is still blocked.
-func Guard[T any](ctx context.Context, group *deadline.Group[T], key string, e Entry, work func(Entry) (T, error)) (T, error) {
-	return group.DoPrepared(ctx, key, func() func() (T, error) {
-		own := e
+func (e Entry) Guarded(ctx context.Context, guard *deadline.Guard, op deadline.Op, work func(Entry) error) error {
+	return guard.RunPrepared(ctx, op, e.Path, func() func() error {
 		var err error
-		own.Dir, err = Dup(e.Dir)
-		return func() (T, error) {
-			if err != nil {
-				var none T
-				return none, err
-			}
-			defer own.Close()
-			return work(own)
+		if e.Dir, err = Dup(e.Dir); err != nil {
+			return func() error { return err }
+		}
+		return func() error {
+			defer e.Close()
+			return work(e)
 		}
 	})
 }

@@ -21,72 +21,73 @@ const (
 	answerKept = 5 * time.Minute
 )
 
-var backlogs = struct {
+// backlogs is what is remembered of FUSE daemons that were late.
+type backlogs struct {
 	sync.Mutex
 	// statfsAnswered has a key for each daemon whose statfs a caller has given up on, and says whether the answer has come since.
 	statfsAnswered map[mounttable.Device]bool
 	// caughtUp holds the end of each daemon's time to catch up.
 	caughtUp map[mounttable.Device]time.Time
-}{statfsAnswered: map[mounttable.Device]bool{}, caughtUp: map[mounttable.Device]time.Time{}}
+}
 
 // AskBacklog waits up to limit for the answer to a statfs of m, which is on top at the entry.
 // The question stays open for the next call.
-func AskBacklog(ctx context.Context, e dirfd.Entry, m *mounttable.Mount, limit time.Duration) Backlog {
-	backlogs.Lock()
-	answered := backlogs.statfsAnswered[m.Device]
-	backlogs.statfsAnswered[m.Device] = false
-	backlogs.Unlock()
+func (p *Prober) AskBacklog(ctx context.Context, e dirfd.Entry, m *mounttable.Mount, limit time.Duration) Backlog {
+	p.backlogs.Lock()
+	answered := p.backlogs.statfsAnswered[m.Device]
+	p.backlogs.statfsAnswered[m.Device] = false
+	p.backlogs.Unlock()
 
-	arrived, prompt := time.Now(), false
+	arrived, prompt := p.guard.Now(), false
 	if !answered {
-		ctx, cancel := context.WithTimeout(ctx, limit)
+		ctx, cancel := p.guard.WithTimeout(ctx, limit)
 		defer cancel()
-		heard := inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: statfs, by: byEntry(e, m)}.await(ctx, math.MaxInt64)
+		heard := p.await(ctx, inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: statfs, by: byEntry(e, m)}, math.MaxInt64)
 		if !heard.answered {
 			return Backlog{Unanswered: heard.took}
 		}
-		prompt = heard.took <= time.Since(arrived) && !errors.Is(heard.answer, errElsewhere)
+		prompt = heard.took <= p.guard.Since(arrived) && !errors.Is(heard.answer, errElsewhere)
 	}
-	forgetStatfs(m.Device)
-	backlog := KnownBacklog(m)
+	p.forgetStatfs(m.Device)
+	backlog := p.KnownBacklog(m)
 	backlog.Prompt = prompt && backlog.CatchUp == 0
 	return backlog
 }
 
 // KnownBacklog is AskBacklog for a mount that no path leads to. It asks nothing.
-func KnownBacklog(m *mounttable.Mount) Backlog {
-	backlogs.Lock()
-	defer backlogs.Unlock()
-	return Backlog{CatchUp: max(time.Until(backlogs.caughtUp[m.Device]), 0)}
+func (p *Prober) KnownBacklog(m *mounttable.Mount) Backlog {
+	p.backlogs.Lock()
+	defer p.backlogs.Unlock()
+	return Backlog{CatchUp: max(p.backlogs.caughtUp[m.Device].Sub(p.guard.Now()), 0)}
 }
 
-func forgetStatfs(device mounttable.Device) {
-	backlogs.Lock()
-	defer backlogs.Unlock()
-	delete(backlogs.statfsAnswered, device)
+func (p *Prober) forgetStatfs(device mounttable.Device) {
+	p.backlogs.Lock()
+	defer p.backlogs.Unlock()
+	delete(p.backlogs.statfsAnswered, device)
 }
 
 // noteAnswer is told of the end of each question.
-func noteAnswer(device mounttable.Device, t topic, asked time.Time, answer error) {
+func (p *Prober) noteAnswer(device mounttable.Device, t topic, asked time.Time, answer error) {
 	if isDisconnection(answer) {
-		forgetStatfs(device) // the device's number may soon be another file system's
+		p.forgetStatfs(device) // the device's number may soon be another file system's
 		return
 	}
-	if time.Since(asked) < lateAnswer {
+	if p.guard.Since(asked) < lateAnswer {
 		return
 	}
-	backlogs.Lock()
-	defer backlogs.Unlock()
-	if _, awaited := backlogs.statfsAnswered[device]; awaited && t.second {
-		backlogs.statfsAnswered[device] = true
-		time.AfterFunc(answerKept, func() { forgetStatfs(device) })
+	p.backlogs.Lock()
+	defer p.backlogs.Unlock()
+	if _, awaited := p.backlogs.statfsAnswered[device]; awaited && t.second {
+		p.backlogs.statfsAnswered[device] = true
+		p.guard.AfterFunc(answerKept, func() { p.forgetStatfs(device) })
 	}
-	backlogs.caughtUp[device] = time.Now().Add(catchUp)
-	time.AfterFunc(catchUp, func() {
-		backlogs.Lock()
-		defer backlogs.Unlock()
-		if !time.Now().Before(backlogs.caughtUp[device]) {
-			delete(backlogs.caughtUp, device)
+	p.backlogs.caughtUp[device] = p.guard.Now().Add(catchUp)
+	p.guard.AfterFunc(catchUp, func() {
+		p.backlogs.Lock()
+		defer p.backlogs.Unlock()
+		if !p.guard.Now().Before(p.backlogs.caughtUp[device]) {
+			delete(p.backlogs.caughtUp, device)
 		}
 	})
 }

@@ -3,7 +3,6 @@ package health
 import (
 	"context"
 	"errors"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,17 +19,15 @@ type found struct {
 	mount  *mounttable.Mount
 }
 
-var lookups = deadline.Group[found]{ReadOnly: true}
-
 // ProbeMountPoint probes whatever is mounted at a path, until the context's deadline or for deadline.Probe.
-func ProbeMountPoint(ctx context.Context, path string) (Result, error) {
+func (p *Prober) ProbeMountPoint(ctx context.Context, path string) (Result, error) {
 	clean, err := dirfd.Clean(path)
 	if err != nil {
 		return Result{Health: report.Unknown}, err
 	}
-	ctx, cancel := deadline.Default(ctx, deadline.Probe)
+	ctx, cancel := p.guard.WithDefaultTimeout(ctx, deadline.Probe)
 	defer cancel()
-	mount, err := lookups.Do(ctx, clean, func() (found, error) { return find(clean) })
+	mount, err := deadline.Ask(ctx, p.guard, "health.ProbeMountPoint", clean, func() (found, error) { return p.find(clean) })
 	switch {
 	case err != nil:
 		return Result{Health: report.Unknown}, err
@@ -39,15 +36,15 @@ func ProbeMountPoint(ctx context.Context, path string) (Result, error) {
 	case mount.health != "":
 		return Result{Health: mount.health}, nil
 	}
-	end, _ := ctx.Deadline()
-	result := probe(ctx, mount.mount, Wait{Limit: time.Until(end)}, byPath(mount.path, mount.mount))
+	left, _ := deadline.Left(ctx)
+	result := p.probe(ctx, mount.mount, Wait{Limit: left}, byPath(mount.path, mount.mount))
 	if errors.Is(result.Cause, context.Canceled) {
 		return result, result.Cause
 	}
 	return result, nil
 }
 
-func find(path string) (found, error) {
+func (p *Prober) find(path string) (found, error) {
 	if target, err := dirfd.Follow(path); err == nil && target != "/" {
 		path = target
 	}
@@ -57,7 +54,7 @@ func find(path string) (found, error) {
 		var mounted bool
 		if _, mounted, err = e.Mounted(); mounted {
 			// This fails for a mount that has just gone, and for another namespace's.
-			if m, err := mounttable.Recall(e); err == nil && m.ID != e.DirMount {
+			if m, err := p.mounts.Recall(e); err == nil && m.ID != e.DirMount {
 				return found{path: e.Path, mount: m}, nil
 			}
 			if _, mounted, err = e.Mounted(); mounted {
@@ -76,7 +73,7 @@ func find(path string) (found, error) {
 	if err != nil {
 		return found{}, err
 	}
-	table, err := mounttable.Read()
+	table, err := p.mounts.Read()
 	if err != nil {
 		return found{}, err
 	}

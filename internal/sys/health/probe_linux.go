@@ -28,8 +28,8 @@ type Wait struct {
 type route func(question) func() error
 
 // Probe probes m, which is on top at the entry.
-func Probe(ctx context.Context, e dirfd.Entry, m *mounttable.Mount, wait Wait) Result {
-	return probe(ctx, m, wait, byEntry(e, m))
+func (p *Prober) Probe(ctx context.Context, e dirfd.Entry, m *mounttable.Mount, wait Wait) Result {
+	return p.probe(ctx, m, wait, byEntry(e, m))
 }
 
 func byEntry(e dirfd.Entry, m *mounttable.Mount) route {
@@ -45,8 +45,8 @@ func byEntry(e dirfd.Entry, m *mounttable.Mount) route {
 }
 
 // ProbeOpened is Probe for a mount that no path leads to. open returns a descriptor of a copy of it.
-func ProbeOpened(ctx context.Context, open func() (int, error), m *mounttable.Mount, limit time.Duration) Result {
-	return probe(ctx, m, Wait{Limit: limit}, func(q question) func() error {
+func (p *Prober) ProbeOpened(ctx context.Context, open func() (int, error), m *mounttable.Mount, limit time.Duration) Result {
+	return p.probe(ctx, m, Wait{Limit: limit}, func(q question) func() error {
 		return func() error {
 			fd, err := open()
 			if err != nil {
@@ -58,20 +58,18 @@ func ProbeOpened(ctx context.Context, open func() (int, error), m *mounttable.Mo
 	})
 }
 
-var routes = deadline.Group[bool]{ReadOnly: true}
-
 // ProbePath is Probe for any path that leads into the mount.
-func ProbePath(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) Result {
+func (p *Prober) ProbePath(ctx context.Context, path string, m *mounttable.Mount, limit time.Duration) Result {
 	// A hung mount on the way must not count against this one's server.
-	limited, cancel := context.WithTimeout(ctx, max(limit, deadline.Probe))
+	limited, cancel := p.guard.WithTimeout(ctx, max(limit, deadline.Probe))
 	defer cancel()
-	switch leads, err := routes.Do(limited, path, func() (bool, error) { return leadsTo(path, m), nil }); {
+	switch leads, err := deadline.Ask(limited, p.guard, "health.ProbePath", path, func() (bool, error) { return leadsTo(path, m), nil }); {
 	case err != nil:
 		return Result{Health: report.Unknown, Cause: fmt.Errorf("the way to it gave no answer: %w", err), Mount: m}
 	case !leads:
 		return Result{Health: report.Unknown, Cause: errElsewhere, Mount: m}
 	}
-	return probe(ctx, m, Wait{Limit: limit}, byPath(path, m))
+	return p.probe(ctx, m, Wait{Limit: limit}, byPath(path, m))
 }
 
 func byPath(path string, m *mounttable.Mount) route {
@@ -82,25 +80,25 @@ func byPath(path string, m *mounttable.Mount) route {
 
 var errElsewhere = errors.New("the path no longer leads to the mount")
 
-func probe(ctx context.Context, m *mounttable.Mount, wait Wait, by route) (result Result) {
+func (p *Prober) probe(ctx context.Context, m *mounttable.Mount, wait Wait, by route) (result Result) {
 	defer func() { result.Mount = m }()
 	if IsStandIn(m) {
 		return Result{Health: report.Dead, Cause: errStandIn, Permanent: true}
 	}
-	all, began := questionsFor(m), time.Now()
+	all, began := questionsFor(m), p.guard.Now()
 	first := inquiry{device: m.Device, topic: topic{root: m.Root}, ask: all.first, by: by}
 	if all.secondReachesServer {
 		first.alternative = all.second
 	}
-	heard := first.await(ctx, wait.Limit)
+	heard := p.await(ctx, first, wait.Limit)
 	result = heard.judge(ctx, m, wait.Limit)
 	// A slow server is spared the second question, which would still be open when the probe ends.
 	if result.Health != report.Healthy || heard.took > slow || !all.secondFindsMore && !wait.EveryQuestion {
 		return result
 	}
-	ctx, cancel := context.WithDeadline(ctx, began.Add(wait.Limit))
+	ctx, cancel := p.guard.WithTimeout(ctx, wait.Limit-p.guard.Since(began))
 	defer cancel()
-	second := inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: all.second, by: by}.await(ctx, wait.Limit)
+	second := p.await(ctx, inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: all.second, by: by}, wait.Limit)
 	switch {
 	case !second.answered && (m.HasServer() || second.took < 2*heard.took):
 		return Result{Health: report.Healthy, Unanswered: second.took} // it has just answered the first

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/health"
-	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
@@ -24,9 +24,9 @@ const patient = time.Minute
 
 func probe(t *testing.T, path string, limit time.Duration) health.Result {
 	t.Helper()
-	m, err := mounttable.Of(unix.AT_FDCWD, path)
+	m, err := engine.Default().Mounts.Of(unix.AT_FDCWD, path)
 	assert.NoError(t, err)
-	return health.ProbePath(t.Context(), path, m, limit)
+	return engine.Default().Health.ProbePath(t.Context(), path, m, limit)
 }
 
 func TestAServerIsJudgedByWhetherItServes(t *testing.T) {
@@ -184,10 +184,10 @@ func TestAnOpenQuestionDoesNotKeepItsMountBusy(t *testing.T) {
 func TestAPathThatLostItsMountSaysNothingOfTheServer(t *testing.T) {
 	node := scratchnode.NewNode(t)
 	path := node.Bind(node.HealthyFUSE(node.MountPoint()).Path, node.MountPoint())
-	m, err := mounttable.Of(unix.AT_FDCWD, path)
+	m, err := engine.Default().Mounts.Of(unix.AT_FDCWD, path)
 	require.NoError(t, err)
 	require.NoError(t, unix.Unmount(path, 0))
 	require.NoError(t, unix.Rmdir(path))
 
-	assert.Equal(t, report.Unknown, health.ProbePath(context.Background(), path, m, patient).Health)
+	assert.Equal(t, report.Unknown, engine.Default().Health.ProbePath(context.Background(), path, m, patient).Health)
 }

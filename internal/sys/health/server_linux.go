@@ -10,12 +10,28 @@ import (
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
-// servers holds the file systems that have an open question. That question keeps its file system alive,
-// so the device number is not reused meanwhile.
-var servers = struct {
-	sync.Mutex
-	byDevice map[mounttable.Device]*server
-}{byDevice: map[mounttable.Device]*server{}}
+// Prober asks file systems whether they answer, and remembers the questions that are still open.
+type Prober struct {
+	guard  *deadline.Guard
+	mounts *mounttable.Reader
+
+	mu sync.Mutex
+	// servers holds the file systems that have an open question. That question keeps its file system alive,
+	// so the device number is not reused meanwhile.
+	servers map[mounttable.Device]*server
+
+	backlogs backlogs
+	turns    turns
+}
+
+// NewProber returns a Prober that has asked nothing yet.
+func NewProber(guard *deadline.Guard, mounts *mounttable.Reader) *Prober {
+	return &Prober{
+		guard: guard, mounts: mounts, servers: map[mounttable.Device]*server{},
+		backlogs: backlogs{statfsAnswered: map[mounttable.Device]bool{}, caughtUp: map[mounttable.Device]time.Time{}},
+		turns:    turns{fd: -1, probes: map[mounttable.Device]int{}},
+	}
+}
 
 type server struct {
 	open map[topic]*call
@@ -34,6 +50,7 @@ type call struct {
 	began  time.Time
 	ended  bool
 	answer error
+	caught *deadline.Panic
 }
 
 // One directory can hang while the server answers for the others, so a second one is asked. Any more wait for an answer.
@@ -68,84 +85,85 @@ type hearing struct {
 
 // await asks only if nobody else is asking. It gives up when the server has been silent for limit,
 // counting from whoever asked first, or when ctx ends.
-func (q inquiry) await(ctx context.Context, limit time.Duration) hearing {
-	for arrived := time.Now(); ; {
-		h, news := q.advance(arrived)
-		pause := limit - max(h.silent, time.Since(arrived))
+func (p *Prober) await(ctx context.Context, q inquiry, limit time.Duration) hearing {
+	for arrived := p.guard.Now(); ; {
+		h, news := p.advance(&q, arrived)
+		pause := limit - max(h.silent, p.guard.Since(arrived))
 		switch {
 		case h.answered, ctx.Err() != nil:
 			return h
 		case h.answersOtherwise:
 			// The answer itself may be about to come: when a connection ends, both questions fail.
-			pause = min(limit-time.Since(arrived), slow-h.silent)
+			pause = min(limit-p.guard.Since(arrived), slow-h.silent)
 		case q.alternative != nil && q.other == nil:
 			pause = min(pause, slow-h.took)
 		}
 		if pause <= 0 {
 			return h
 		}
-		timer := time.NewTimer(pause)
+		paused, cancel := p.guard.WithTimeout(ctx, pause)
 		select {
 		case <-news:
-		case <-timer.C:
-		case <-ctx.Done():
+		case <-paused.Done():
 		}
-		timer.Stop()
+		cancel()
 	}
 }
 
 // advance asks what is due, and says how things stand. The channel is closed at the server's next answer.
-func (q *inquiry) advance(arrived time.Time) (hearing, chan struct{}) {
-	servers.Lock()
-	defer servers.Unlock()
+func (p *Prober) advance(q *inquiry, arrived time.Time) (hearing, chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if q.own != nil && q.own.ended {
+		q.own.caught.Resume()
 		if q.asked || !errors.Is(q.own.answer, errElsewhere) {
-			return hearing{answered: true, answer: q.own.answer, took: time.Since(q.own.began)}, nil
+			return hearing{answered: true, answer: q.own.answer, took: p.guard.Since(q.own.began)}, nil
 		}
 		q.own = nil // the mount through which another caller asked has gone, and ours has not been asked
 	}
-	s := servers.byDevice[q.device]
+	s := p.servers[q.device]
 	if s == nil {
 		s = &server{open: map[topic]*call{}, news: make(chan struct{})}
-		servers.byDevice[q.device] = s
+		p.servers[q.device] = s
 	}
 	count, oldest := s.openOfKind(q.topic.second)
 	if q.own = s.open[q.topic]; q.own == nil && (count < openAtOnce || !q.topic.second && s.heard.After(arrived)) {
-		q.own, q.asked = s.start(q.device, q.topic, q.by(q.ask)), true
+		q.own, q.asked = p.start(s, q.device, q.topic, q.by(q.ask)), true
 	}
 	if q.own != nil {
 		oldest = q.own
 	}
-	h := hearing{took: time.Since(oldest.began)}
+	h := hearing{took: p.guard.Since(oldest.began)}
 	if h.silent = h.took; !q.topic.second {
-		h.silent, h.answersOtherwise = min(h.took, time.Since(s.heard)), q.own != nil && s.heard.After(arrived) && s.heard.After(q.own.began)
+		h.silent, h.answersOtherwise = min(h.took, p.guard.Since(s.heard)), q.own != nil && s.heard.After(arrived) && s.heard.After(q.own.began)
 	}
 	if q.alternative == nil || h.took < slow {
 		return h, s.news
 	}
 	if q.other == nil {
 		if _, q.other = s.openOfKind(true); q.other == nil {
-			q.other = s.start(q.device, topic{root: q.topic.root, second: true}, q.by(q.alternative))
+			q.other = p.start(s, q.device, topic{root: q.topic.root, second: true}, q.by(q.alternative))
 		}
 	}
 	// Time in which only one kind was open is no silence, apart from the short start of an inquiry.
-	h.silent = min(h.silent, time.Since(q.other.began)+slow)
+	h.silent = min(h.silent, p.guard.Since(q.other.began)+slow)
 	return h, s.news
 }
 
-func (s *server) start(device mounttable.Device, t topic, ask func() error) *call {
-	c := &call{began: time.Now()}
+func (p *Prober) start(s *server, device mounttable.Device, t topic, ask func() error) *call {
+	c := &call{began: p.guard.Now()}
 	s.open[t] = c
 	go func() {
-		answer := ask()
-		noteAnswer(device, t, c.began, answer)
-		servers.Lock()
-		defer servers.Unlock()
+		var answer error
+		caught := deadline.Catch(func() { answer = ask() })
+		p.noteAnswer(device, t, c.began, answer)
+		p.mu.Lock()
+		defer p.mu.Unlock()
 		if delete(s.open, t); len(s.open) == 0 {
-			delete(servers.byDevice, device)
+			delete(p.servers, device)
 		}
-		if c.ended, c.answer = true, answer; !errors.Is(answer, errElsewhere) {
-			s.heard = time.Now()
+		if c.ended, c.answer, c.caught = true, answer, caught; !errors.Is(answer, errElsewhere) {
+			s.heard = p.guard.Now()
 		}
 		close(s.news)
 		s.news = make(chan struct{})

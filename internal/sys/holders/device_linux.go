@@ -39,7 +39,7 @@ func Claimed(node string) (bool, error) {
 
 // OfDevice lists what can be seen to use a block device: processes, mounts, and devices built on it.
 // It explains a refusal by the kernel, and is no proof that a device is free, so it skips what it cannot read.
-func OfDevice(device uint64) []report.Holder {
+func (s *Scanner) OfDevice(device uint64) []report.Holder {
 	var found []report.Holder
 	all, _ := tasks()
 	for _, t := range all {
@@ -52,7 +52,7 @@ func OfDevice(device uint64) []report.Holder {
 		}
 	}
 	number := mounttable.Device{Major: unix.Major(device), Minor: unix.Minor(device)}
-	if table, err := mounttable.Read(); err == nil {
+	if table, err := s.mounts.Read(); err == nil {
 		for _, m := range table.Of(number) {
 			found = append(found, report.Holder{Name: m.Point, Use: "mount"})
 		}

@@ -30,13 +30,13 @@ func (t task) holder(use string) report.Holder {
 var errStuck = errors.New("it does not answer")
 
 // look runs work on a task that may be stuck in a hung mount, so that this task holds up no scan for long.
-func look[T references | view](looks *deadline.Group[T], t task, work func() (T, error)) (found T, err error) {
-	if looks.BlockedFor(t.dir) > deadline.Probe {
+func look[T references | view](guard *deadline.Guard, op deadline.Op, t task, work func() (T, error)) (found T, err error) {
+	if guard.BlockedFor(op, t.dir) > deadline.Probe {
 		return found, errStuck
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), deadline.Probe)
+	ctx, cancel := guard.WithTimeout(context.Background(), deadline.Probe)
 	defer cancel()
-	if found, err = looks.Do(ctx, t.dir, work); deadline.Passed(err) {
+	if found, err = deadline.Do(ctx, guard, op, t.dir, work); deadline.Passed(err) {
 		return found, errStuck
 	}
 	return found, err

@@ -8,8 +8,25 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
+
+// Scanner reads /proc for holders. Callers who come at the same time share one pass.
+type Scanner struct {
+	guard  *deadline.Guard
+	mounts *mounttable.Reader
+
+	mu sync.Mutex
+	// waiting holds the queries for the next pass. While serving is set, one goroutine answers them.
+	waiting []*query
+	serving bool
+}
+
+// NewScanner returns a Scanner.
+func NewScanner(guard *deadline.Guard, mounts *mounttable.Reader) *Scanner {
+	return &Scanner{guard: guard, mounts: mounts}
+}
 
 // Extent says how much a caller needs to know.
 type Extent int
@@ -23,14 +40,14 @@ const (
 
 // On finds who holds the mounts on the places, or their descendants, in every namespace. Those are the mounts that
 // evicting the places would drop. The scan begins after the call does, since an older one proves nothing.
-func On(ctx context.Context, places map[mounttable.Place]bool, extent Extent) Result {
+func (s *Scanner) On(ctx context.Context, places map[mounttable.Place]bool, extent Extent) Result {
 	q := &query{places: places, extent: extent, done: make(chan struct{})}
-	queue.Lock()
-	if queue.waiting = append(queue.waiting, q); !queue.running {
-		queue.running = true
-		go serve()
+	s.mu.Lock()
+	if s.waiting = append(s.waiting, q); !s.serving {
+		s.serving = true
+		go s.serve()
 	}
-	queue.Unlock()
+	s.mu.Unlock()
 	result := q.answer(ctx)
 	result.Incomplete = cmp.Or(BlindSpot(), result.Incomplete)
 	return result
@@ -38,9 +55,9 @@ func On(ctx context.Context, places map[mounttable.Place]bool, extent Extent) Re
 
 // OnEach is On for many places in a table that the caller has read. It is for a report, and no proof: processes that
 // /proc does not list go unmentioned, and so do mounts that are newer than the table.
-func OnEach(ctx context.Context, own *mounttable.Table, places map[mounttable.Place]bool) Result {
+func (s *Scanner) OnEach(ctx context.Context, own *mounttable.Table, places map[mounttable.Place]bool) Result {
 	q := &query{places: places, extent: EveryHolder, done: make(chan struct{})}
-	go scan([]*query{q}, func() (*views, error) { return viewsBeside(own) })
+	go s.scan([]*query{q}, func() (*views, error) { return s.viewsBeside(own) })
 	return q.answer(ctx)
 }
 
@@ -49,17 +66,11 @@ type query struct {
 	places map[mounttable.Place]bool
 	extent Extent
 	done   chan struct{}
-	// result belongs to the pass until done is closed.
+	// result and caught belong to the pass until done is closed.
 	result Result
+	caught *deadline.Panic
 	// abandoned says that the caller has stopped waiting.
 	abandoned atomic.Bool
-}
-
-// queue holds the queries that wait for the next pass. One goroutine answers them, all that have come at once.
-var queue struct {
-	sync.Mutex
-	waiting []*query
-	running bool
 }
 
 // A crowd of callers does not arrive in the same microsecond.
@@ -70,6 +81,7 @@ var errUnfinished = errors.New("the scan for holders has not finished")
 func (q *query) answer(ctx context.Context) Result {
 	select {
 	case <-q.done:
+		q.caught.Resume()
 		return q.result
 	case <-ctx.Done():
 		q.abandoned.Store(true)
@@ -77,17 +89,17 @@ func (q *query) answer(ctx context.Context) Result {
 	}
 }
 
-func serve() {
+func (s *Scanner) serve() {
 	for {
 		time.Sleep(gathering)
-		queue.Lock()
-		queries := queue.waiting
-		queue.waiting, queue.running = nil, len(queries) > 0
-		queue.Unlock()
+		s.mu.Lock()
+		queries := s.waiting
+		s.waiting, s.serving = nil, len(queries) > 0
+		s.mu.Unlock()
 		if len(queries) == 0 {
 			return
 		}
-		scan(queries, func() (*views, error) { return viewReads.Do(context.Background(), "", readViews) })
+		s.scan(queries, func() (*views, error) { return s.readViews(context.Background()) })
 	}
 }
 

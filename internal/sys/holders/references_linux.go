@@ -37,12 +37,10 @@ func (r *references) note(err error) (ok bool) {
 	return err == nil
 }
 
-// Reading a process's mappings waits for its memory lock, which it may hold while it is stuck in a hung mount.
-var linkLooks deadline.Group[references]
-
 // links lists all that a task holds but its descriptors. It looks up a mapped file only on a device that wanted accepts.
-func (t task) links(wanted func(mounttable.Device) bool) references {
-	r, err := look(&linkLooks, t, func() (references, error) {
+func (t task) links(guard *deadline.Guard, wanted func(mounttable.Device) bool) references {
+	// Reading a process's mappings waits for its memory lock, which it may hold while it is stuck in a hung mount.
+	r, err := look(guard, "holders.links", t, func() (references, error) {
 		var r references
 		add := func(use, name string) {
 			link := t.dir + "/" + name

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
@@ -18,26 +19,40 @@ var errStopped = errors.New("the scan stopped at its first holders")
 // pass is one reading of /proc, for all the queries that were open when it began.
 type pass struct {
 	*views
+	guard     *deadline.Guard
 	queries   []*query
 	mounts    map[int]placed
 	concerned map[*mounttable.Table][]mounttable.Place
 }
 
-func scan(queries []*query, read func() (*views, error)) {
+// scan answers the queries by one pass. It runs on no caller's goroutine, so it hands a panic to those that are still open.
+func (s *Scanner) scan(queries []*query, read func() (*views, error)) {
+	p := &pass{guard: s.guard, queries: queries}
+	caught := deadline.Catch(func() {
+		if p.begin(read) {
+			p.run()
+		}
+	})
+	finish(p.queries, func(q *query) bool { q.caught = caught; return true })
+}
+
+// begin finds the mounts that the queries are about. It reports false if the tables cannot be read.
+func (p *pass) begin(read func() (*views, error)) bool {
 	v, err := read()
 	if err != nil {
-		finish(queries, func(q *query) bool { q.result.Incomplete = err; return true })
-		return
+		for _, q := range p.queries {
+			q.result.Incomplete = err
+		}
+		return false
 	}
 	places := map[mounttable.Place]bool{}
-	for _, q := range queries {
+	for _, q := range p.queries {
 		maps.Copy(places, q.places)
 		q.result.Incomplete = v.failure
 	}
-	p := &pass{views: v, queries: queries}
+	p.views = v
 	p.mounts, p.concerned = v.mountsOn(places)
-	p.run()
-	finish(p.queries, func(*query) bool { return true })
+	return true
 }
 
 func (p *pass) run() {
@@ -52,7 +67,7 @@ func (p *pass) run() {
 	isWanted := func(mountID int) bool { return p.mounts[mountID].Mount != nil }
 	var large []task
 	for _, t := range p.tasks {
-		p.record(t, t.links(func(device mounttable.Device) bool { return anyDevice || devices[device] }))
+		p.record(t, t.links(p.guard, func(device mounttable.Device) bool { return anyDevice || devices[device] }))
 		open, more := t.descriptors(firstDescriptors, isWanted)
 		if p.record(t, open); more {
 			large = append(large, t)

@@ -28,14 +28,9 @@ type view struct {
 	rootMount int
 }
 
-var (
-	viewReads = deadline.Group[*views]{ReadOnly: true}
-	viewLooks deadline.Group[view]
-)
-
 // Elsewhere returns the mount tables of the other namespaces that have a process. If there may be more, unseen says why.
-func Elsewhere(ctx context.Context) (tables []*mounttable.Table, unseen error) {
-	v, err := viewReads.Do(ctx, "", readViews)
+func (s *Scanner) Elsewhere(ctx context.Context) (tables []*mounttable.Table, unseen error) {
+	v, err := s.readViews(ctx)
 	if err != nil {
 		// Without its cause, which the caller would take for its own deadline.
 		return nil, fmt.Errorf("the other mount namespaces could not be read: %s", err.Error())
@@ -43,15 +38,17 @@ func Elsewhere(ctx context.Context) (tables []*mounttable.Table, unseen error) {
 	return v.tables[1:], cmp.Or(BlindSpot(), v.failure)
 }
 
-func readViews() (*views, error) {
-	own, err := mounttable.Read()
-	if err != nil {
-		return nil, err
-	}
-	return viewsBeside(own)
+func (s *Scanner) readViews(ctx context.Context) (*views, error) {
+	return deadline.Ask(ctx, s.guard, "holders.readViews", "", func() (*views, error) {
+		own, err := s.mounts.Read()
+		if err != nil {
+			return nil, err
+		}
+		return s.viewsBeside(own)
+	})
 }
 
-func viewsBeside(own *mounttable.Table) (*views, error) {
+func (s *Scanner) viewsBeside(own *mounttable.Table) (*views, error) {
 	all, err := tasks()
 	if err != nil {
 		return nil, err
@@ -62,7 +59,7 @@ func viewsBeside(own *mounttable.Table) (*views, error) {
 		known[ours] = own
 	}
 	for _, t := range all {
-		key, keyErr := look(&viewLooks, t, func() (view, error) { return viewOf(t.dir) })
+		key, keyErr := look(s.guard, "holders.viewOf", t, func() (view, error) { return viewOf(t.dir) })
 		table := known[key]
 		if table == nil || keyErr != nil {
 			table = v.readTable(t)

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/features"
 )
@@ -47,7 +46,7 @@ func (f File) Attach(ctx context.Context) (Device, error) {
 		}
 		// The number is not reserved, so another caller may have taken it. Jitter keeps the two apart.
 		lostRace := errors.Is(err, unix.EBUSY) || detached(err)
-		if !lostRace || !deadline.Sleep(ctx, rand.N(time.Duration(try+1)*200*time.Microsecond)) {
+		if !lostRace || !f.loops.guard.Sleep(ctx, rand.N(time.Duration(try+1)*200*time.Microsecond)) {
 			break
 		}
 	}

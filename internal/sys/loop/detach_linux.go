@@ -7,9 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
@@ -19,7 +17,7 @@ const closePatience = 2 * time.Second
 // Detach detaches a loop that Find returned, and waits until the kernel has let go of the file.
 // A device that is open elsewhere gives a *report.BusyError, and detaches itself once it is closed.
 func (f File) Detach(ctx context.Context, match Match) error {
-	var backoff deadline.Backoff
+	backoff := f.loops.guard.Backoff()
 	for {
 		generation, ours, err := f.clear(match)
 		if err != nil {
@@ -35,7 +33,7 @@ func (f File) Detach(ctx context.Context, match Match) error {
 	}
 	busy := &report.BusyError{Path: f.Path, What: match.Path()}
 	if number, err := match.number(); err == nil {
-		busy.Holders = holders.OfDevice(number)
+		busy.Holders = f.loops.holders.OfDevice(number)
 	}
 	return busy
 }

@@ -9,9 +9,23 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
+
+// Manager does what needs more than sysfs: it finds a file's loop devices, and attaches and detaches them.
+type Manager struct {
+	guard   *deadline.Guard
+	mounts  *mounttable.Reader
+	holders *holders.Scanner
+}
+
+// NewManager returns a Manager.
+func NewManager(guard *deadline.Guard, mounts *mounttable.Reader, holders *holders.Scanner) *Manager {
+	return &Manager{guard: guard, mounts: mounts, holders: holders}
+}
 
 // File is a file that loops may be attached to, such as a pod's map file. It need not exist any more.
 type File struct {
@@ -19,10 +33,14 @@ type File struct {
 	Path  string
 	given string
 	stamp string
+	loops *Manager
 }
 
+// LostFile stands for the files of all loops that have lost their paths.
+func (l *Manager) LostFile() File { return File{Path: "/", loops: l} }
+
 // Locate identifies the file at a path that has been through dirfd.Clean. It follows symlinks, as losetup does.
-func Locate(path string) (File, error) {
+func (l *Manager) Locate(path string) (File, error) {
 	given := path
 	// EvalSymlinks alone would wait for a hung mount on the path.
 	if info, _ := dirfd.Stat(unix.AT_FDCWD, path); info.Type == unix.S_IFLNK {
@@ -35,14 +53,14 @@ func Locate(path string) (File, error) {
 		return File{}, err
 	}
 	dir, name := dirfd.Split(resolved)
-	place, err := placeOf(dir)
-	return File{Path: resolved, given: given, stamp: stamp(place, name)}, err
+	place, err := l.placeOf(dir)
+	return File{Path: resolved, given: given, stamp: stamp(place, name), loops: l}, err
 }
 
 // placeOf takes a resolved directory, which may be gone.
-func placeOf(dir string) (mounttable.Place, error) {
+func (l *Manager) placeOf(dir string) (mounttable.Place, error) {
 	for existing := dir; ; existing, _ = dirfd.Split(existing) {
-		m, err := mounttable.RecallAround(existing)
+		m, err := l.mounts.RecallAround(existing)
 		if err == nil {
 			return m.PlaceOf(dir), nil
 		}
@@ -71,7 +89,7 @@ func (f File) Find(ctx context.Context) (matches []Match, unclaimed []Device, er
 		if !f.mayOwn(device) {
 			continue
 		}
-		status, err := device.Status(ctx)
+		status, err := f.loops.Status(ctx, device)
 		switch {
 		case detached(err):
 		case err != nil && device.Backing == f.Path:
@@ -130,7 +148,7 @@ func (f File) isAlias(d Device, status Status) bool {
 		// That root is another namespace's. The volume, the pod and the device's node all agree.
 		return errors.Is(err, unix.ENOENT) && status.isFile(f.Path)
 	}
-	other, err := Locate(d.Backing)
+	other, err := f.loops.Locate(d.Backing)
 	return err == nil && other.stamp == f.stamp
 }
 

@@ -51,17 +51,16 @@ func detached(err error) bool {
 	return errors.Is(err, unix.ENXIO) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV)
 }
 
-// The ioctl asks the backing file's file system, and blocks if that is hung.
-var statusCalls = deadline.Group[Status]{ReadOnly: true}
-
 // Status asks the device for its status, and waits as long as a probe would.
-func (d Device) Status(ctx context.Context) (Status, error) {
-	if statusCalls.BlockedFor(d.Path()) > deadline.Probe {
+// The ioctl asks the backing file's file system, and blocks if that is hung.
+func (l *Manager) Status(ctx context.Context, d Device) (Status, error) {
+	const op = "loop.Status"
+	if l.guard.BlockedFor(op, d.Path()) > deadline.Probe {
 		return Status{}, context.DeadlineExceeded
 	}
-	ctx, cancel := context.WithTimeout(ctx, deadline.Probe)
+	ctx, cancel := l.guard.WithTimeout(ctx, deadline.Probe)
 	defer cancel()
-	return statusCalls.Do(ctx, d.Path(), func() (Status, error) {
+	return deadline.Ask(ctx, l.guard, op, d.Path(), func() (Status, error) {
 		fd, err := d.open(unix.O_RDONLY)
 		if err != nil {
 			return Status{}, err

@@ -6,27 +6,26 @@ import (
 	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/deadline"
 )
 
 // OnSpareThread runs work on a thread that has its own root and working directory, and ends with the work.
-func OnSpareThread(work func() error) error {
-	result := make(chan error, 1)
-	go func() {
+func OnSpareThread(work func() error) (err error) {
+	deadline.Go(func() {
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() {
 			// /proc/self shows the main thread, so that one must stay where it is.
 			// While it is locked here, the next goroutine gets another.
 			defer runtime.UnlockOSThread()
-			result <- OnSpareThread(work)
-			return
+			err = OnSpareThread(work)
+		} else if denied := unix.Unshare(unix.CLONE_FS); denied != nil {
+			err = fmt.Errorf("unshare is denied: %w", denied)
+		} else {
+			err = work()
 		}
-		if err := unix.Unshare(unix.CLONE_FS); err != nil {
-			result <- fmt.Errorf("unshare is denied: %w", err)
-			return
-		}
-		result <- work()
-	}()
-	return <-result
+	}).Wait()
+	return err
 }
 
 // Unshare gives the thread a copy of its mount namespace, which is still a peer of the original.

@@ -8,23 +8,16 @@ import (
 	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
-// covers remembers, for each mount, the mount points that it keeps out of reach.
-// No path leads there to add one, so a mount's list is made once, by the first of a crowd of callers.
-var covers struct {
-	sync.Mutex
-	lists map[identity]func() ([]string, error)
-}
-
 const coversRemembered = 256
 
 // MayCover reports whether the mount that holds dir may cover mounts at or under path, which lies under dir,
 // on directories other than those that it shows itself. Removing the path would leave those in the table.
-func MayCover(dir dirfd.Dir, path string) (bool, error) {
+func (r *Reader) MayCover(dir dirfd.Dir, path string) (bool, error) {
 	var points []string
 	var err error
 	if unique, ok := uniqueID(dir.FD, ""); ok {
-		points, err = remembered(identity{unique: unique}, func() ([]string, error) {
-			table, err := Read()
+		points, err = r.remembered(identity{unique: unique}, func() ([]string, error) {
+			table, err := r.Read()
 			if err != nil {
 				return nil, err
 			}
@@ -32,10 +25,10 @@ func MayCover(dir dirfd.Dir, path string) (bool, error) {
 		})
 	} else {
 		var table *Table
-		if table, err = tableWith(dir.Mount, dir.FD, "", path); err != nil {
+		if table, err = r.tableWith(dir.Mount, dir.FD, "", path); err != nil {
 			return false, err
 		}
-		points, err = remembered(identity{table: table.number, id: dir.Mount}, func() ([]string, error) { return table.coveredBy(table.ByID(dir.Mount)), nil })
+		points, err = r.remembered(identity{table: table.number, id: dir.Mount}, func() ([]string, error) { return table.coveredBy(table.ByID(dir.Mount)), nil })
 	}
 	return slices.ContainsFunc(points, func(point string) bool { return dirfd.Within(point, path) }), err
 }
@@ -47,22 +40,22 @@ type identity struct {
 }
 
 // remembered returns a mount's list, and makes it if nobody has. A failure is not kept.
-func remembered(mount identity, makeList func() ([]string, error)) ([]string, error) {
-	covers.Lock()
-	list := covers.lists[mount]
+func (r *Reader) remembered(mount identity, makeList func() ([]string, error)) ([]string, error) {
+	r.mu.Lock()
+	list := r.covered[mount]
 	if list == nil {
-		if covers.lists == nil || len(covers.lists) >= coversRemembered {
-			covers.lists = map[identity]func() ([]string, error){}
+		if len(r.covered) >= coversRemembered {
+			clear(r.covered)
 		}
 		list = sync.OnceValues(makeList)
-		covers.lists[mount] = list
+		r.covered[mount] = list
 	}
-	covers.Unlock()
+	r.mu.Unlock()
 	points, err := list()
 	if err != nil {
-		covers.Lock()
-		defer covers.Unlock()
-		delete(covers.lists, mount)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.covered, mount)
 	}
 	return points, err
 }

@@ -13,6 +13,7 @@ import (
 )
 
 func TestACrowdOfCallersMakesAMountsListOnce(t *testing.T) {
+	reader := NewReader(nil)
 	unique := identity{unique: rand.Uint64()}
 	var made atomic.Int32
 	var crowd sync.WaitGroup
@@ -20,7 +21,7 @@ func TestACrowdOfCallersMakesAMountsListOnce(t *testing.T) {
 		crowd.Add(1)
 		go func() {
 			defer crowd.Done()
-			points, err := remembered(unique, func() ([]string, error) {
+			points, err := reader.remembered(unique, func() ([]string, error) {
 				made.Add(1)
 				time.Sleep(10 * time.Millisecond)
 				return []string{"/covered"}, nil
@@ -35,11 +36,12 @@ func TestACrowdOfCallersMakesAMountsListOnce(t *testing.T) {
 }
 
 func TestAListThatCouldNotBeMadeIsTriedAgain(t *testing.T) {
+	reader := NewReader(nil)
 	unique, failure := identity{unique: rand.Uint64()}, errors.New("no table")
-	_, err := remembered(unique, func() ([]string, error) { return nil, failure })
+	_, err := reader.remembered(unique, func() ([]string, error) { return nil, failure })
 	require.ErrorIs(t, err, failure)
 
-	points, err := remembered(unique, func() ([]string, error) { return []string{"/covered"}, nil })
+	points, err := reader.remembered(unique, func() ([]string, error) { return []string{"/covered"}, nil })
 
 	require.NoError(t, err)
 	require.Equal(t, []string{"/covered"}, points)

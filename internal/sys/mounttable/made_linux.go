@@ -10,7 +10,7 @@ import (
 
 // NoteMade is told that this process has just mounted a file system on target, other than by a bind.
 // If that cannot be noted, the mount counts as somebody else's, which only makes its removal more careful.
-func NoteMade(target string) {
+func (r *Reader) NoteMade(target string) {
 	m, known := askKernel(unix.AT_FDCWD, target)
 	if !known {
 		point, err := dirfd.Follow(target)
@@ -27,24 +27,21 @@ func NoteMade(target string) {
 		}
 		m = &Mount{ID: id, Device: root.device, Point: point}
 	}
-	memory.Lock()
-	defer memory.Unlock()
-	if memory.made == nil {
-		memory.made = map[Device]change{}
-	}
-	memory.made[m.Device] = change{mount: m, reading: memory.readings}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.made[m.Device] = change{mount: m, reading: r.readings}
 }
 
 // MadeHere reports whether NoteMade was told of m.
-func MadeHere(m *Mount) bool {
-	made := madeOf(m.Device)
+func (r *Reader) MadeHere(m *Mount) bool {
+	made := r.madeOf(m.Device)
 	return made != nil && made.ID == m.ID && made.Point == m.Point
 }
 
-func madeOf(device Device) *Mount {
-	memory.Lock()
-	defer memory.Unlock()
-	return memory.made[device].mount
+func (r *Reader) madeOf(device Device) *Mount {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.made[device].mount
 }
 
 // The last table may be so old that none of its mounts of a disk is left, and then a new read is cheaper than a look at each.
@@ -52,7 +49,7 @@ const mountsTried = 4
 
 // IsKnownBeside reports whether the kernel confirms a remembered mount of the disk, other than at or under the entry.
 // It reads no table, so false only means that none is known.
-func IsKnownBeside(e dirfd.Entry, disk Device) bool {
+func (r *Reader) IsKnownBeside(e dirfd.Entry, disk Device) bool {
 	isThere := func(m *Mount) bool {
 		if dirfd.Within(m.Point, e.Path) {
 			return false
@@ -64,10 +61,10 @@ func IsKnownBeside(e dirfd.Entry, disk Device) bool {
 		id, err := dirfd.MountID(unix.AT_FDCWD, m.Point) // on btrfs the number says too little
 		return err == nil && id == m.ID
 	}
-	if made := madeOf(disk); made != nil && isThere(made) {
+	if made := r.madeOf(disk); made != nil && isThere(made) {
 		return true
 	}
-	_, _, table := lastSeen(0)
+	_, _, table := r.lastSeen(0)
 	if table == nil || table.ByID(e.DirMount) == nil {
 		return false
 	}

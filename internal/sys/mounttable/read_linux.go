@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/features"
 )
 
@@ -19,6 +20,20 @@ const (
 	OwnInfo = "/proc/thread-self/mountinfo"
 	OwnList = "/proc/thread-self/mounts"
 )
+
+// ReadOwn reads this thread's table, and neither shares nor remembers the result. Reader.Read does both.
+func ReadOwn() (*Table, error) {
+	mounts, err := ReadFile(OwnInfo)
+	if err != nil {
+		// Without its errno, so that a missing /proc never reads as "the path is already gone".
+		return nil, fmt.Errorf("read the mount table (/proc must be mounted and readable): %s", err.Error())
+	}
+	rootID, err := dirfd.MountID(unix.AT_FDCWD, "/")
+	if err != nil {
+		return nil, err
+	}
+	return NewTable(withRoot(mounts, rootID)), nil
+}
 
 // ReadFile reads a file in the format of mountinfo.
 func ReadFile(path string) ([]Mount, error) { return read(path, Parse) }

@@ -23,7 +23,7 @@ var (
 
 // Remember calls mount, which mounts a file system of that type on target, and notes the result for Recall.
 // A failure to note it only costs a pass over the table later.
-func Remember(target, fstype string, mount func() error) error {
+func (r *Reader) Remember(target, fstype string, mount func() error) error {
 	clean, err := dirfd.Clean(target)
 	if hasStatmount() || err != nil {
 		return mount()
@@ -43,7 +43,7 @@ func Remember(target, fstype string, mount func() error) error {
 	if failure == nil && lookErr == nil && !wasMounted {
 		c = describe(e, id, fstype)
 	}
-	note(id, c)
+	r.note(id, c)
 	return failure
 }
 

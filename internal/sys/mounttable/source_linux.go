@@ -3,9 +3,9 @@ package mounttable
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -13,36 +13,53 @@ import (
 	"github.com/unstick/unstick/internal/sys/dirfd"
 )
 
-// This file is the one source of this process's own mounts. Read and Of say what is true now. Recall and its kin may
+// Reader is the one source of this process's own mounts. Read and Of say what is true now. Recall and its kin may
 // instead say what was seen last, once the kernel has confirmed that it still shows the same mount.
+//
+// It remembers its last reading of the table, and what this process has mounted and unmounted since.
+// Before Linux 6.8, asking about one mount would otherwise cost a pass over all of them.
+type Reader struct {
+	guard *deadline.Guard
 
-// Each read holds a lock that every unmount needs, so a crowd of callers shares its reads.
-var ownReads = deadline.Group[*Table]{ReadOnly: true}
+	mu sync.Mutex
+	// readings counts the readings that have begun, and table is the last that has ended.
+	readings uint64
+	table    *Table
+	// changes is by mount ID.
+	changes map[int]change
+	// made holds the mount with which this process last mounted each file system, until a reading lacks it.
+	made map[Device]change
+	// covered holds, for each mount that was asked about, the mount points that it keeps out of reach.
+	// No path leads there to add one, so a mount's list is made once, by the first of a crowd of callers.
+	covered map[identity]func() ([]string, error)
+
+	utab atomic.Pointer[utab]
+}
+
+// NewReader returns a Reader that remembers nothing yet.
+func NewReader(guard *deadline.Guard) *Reader {
+	return &Reader{guard: guard, changes: map[int]change{}, made: map[Device]change{}, covered: map[identity]func() ([]string, error){}}
+}
 
 // Read returns this process's table, from a read that began after the call. The caller must not change it.
 // A thread that is in a namespace of its own has to use ReadFile.
-func Read() (*Table, error) {
-	return ownReads.Do(context.Background(), OwnInfo, func() (*Table, error) {
-		memory.Lock()
-		memory.readings++
-		number := memory.readings
-		memory.Unlock()
-		mounts, err := ReadFile(OwnInfo)
-		if err != nil {
-			// Without its errno, so that a missing /proc never reads as "the path is already gone".
-			return nil, fmt.Errorf("read the mount table (/proc must be mounted and readable): %s", err.Error())
-		}
-		rootID, err := dirfd.MountID(unix.AT_FDCWD, "/")
+func (r *Reader) Read() (*Table, error) {
+	// Each read holds a lock that every unmount needs, so a crowd of callers shares its reads.
+	return deadline.Ask(context.Background(), r.guard, "mounttable.Read", "", func() (*Table, error) {
+		r.mu.Lock()
+		r.readings++
+		number := r.readings
+		r.mu.Unlock()
+		table, err := ReadOwn()
 		if err != nil {
 			return nil, err
 		}
-		table := NewTable(withRoot(mounts, rootID))
 		table.number = number
-		memory.Lock()
-		defer memory.Unlock()
-		memory.table = table
-		maps.DeleteFunc(memory.changes, func(_ int, c change) bool { return c.reading < number })
-		maps.DeleteFunc(memory.made, func(_ Device, c change) bool { return c.reading < number && table.ByID(c.mount.ID) == nil })
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.table = table
+		maps.DeleteFunc(r.changes, func(_ int, c change) bool { return c.reading < number })
+		maps.DeleteFunc(r.made, func(_ Device, c change) bool { return c.reading < number && table.ByID(c.mount.ID) == nil })
 		return table, nil
 	})
 }
@@ -52,7 +69,7 @@ var errNotListed = errors.New("the mount is not in this process's mount table")
 
 // Of describes the mount that name leads to, or with an empty name the one that holds dir.
 // Where the kernel can answer for one mount it does not read the table, and leaves the options and tags empty.
-func Of(dir int, name string) (*Mount, error) {
+func (r *Reader) Of(dir int, name string) (*Mount, error) {
 	if m, ok := askKernel(dir, name); ok {
 		return m, nil
 	}
@@ -60,11 +77,11 @@ func Of(dir int, name string) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readOne(id)
+	return r.readOne(id)
 }
 
-func readOne(id int) (*Mount, error) {
-	table, err := Read()
+func (r *Reader) readOne(id int) (*Mount, error) {
+	table, err := r.Read()
 	if err != nil {
 		return nil, err
 	}
@@ -78,17 +95,6 @@ func (t *Table) mustList(id int) (*Mount, error) {
 	return nil, errNotListed
 }
 
-// memory holds the last reading of the table, and what this process has mounted and unmounted since.
-// Before Linux 6.8, asking about one mount would otherwise cost a pass over all of them.
-var memory struct {
-	sync.Mutex
-	readings uint64
-	table    *Table
-	changes  map[int]change
-	// made holds the mount with which this process last mounted each file system, until a reading lacks it.
-	made map[Device]change
-}
-
 // change is a mount that this process has made on a bare entry, or with a nil mount an ID that means nothing any more.
 type change struct {
 	mount *Mount
@@ -97,36 +103,33 @@ type change struct {
 	reading uint64
 }
 
-func note(id int, c change) {
-	memory.Lock()
-	defer memory.Unlock()
-	if memory.changes == nil {
-		memory.changes = map[int]change{}
-	}
-	c.reading = memory.readings
-	memory.changes[id] = c
+func (r *Reader) note(id int, c change) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c.reading = r.readings
+	r.changes[id] = c
 }
 
 // Forget is told of each mount that this process removes, since the next mount may get its ID.
-func Forget(m *Mount) {
-	note(m.ID, change{})
-	memory.Lock()
-	defer memory.Unlock()
-	if made := memory.made[m.Device].mount; made != nil && made.ID == m.ID {
-		delete(memory.made, m.Device)
+func (r *Reader) Forget(m *Mount) {
+	r.note(m.ID, change{})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if made := r.made[m.Device].mount; made != nil && made.ID == m.ID {
+		delete(r.made, m.Device)
 	}
 }
 
-func lastSeen(id int) (c change, changed bool, table *Table) {
-	memory.Lock()
-	defer memory.Unlock()
-	c, changed = memory.changes[id]
-	return c, changed, memory.table
+func (r *Reader) lastSeen(id int) (c change, changed bool, table *Table) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c, changed = r.changes[id]
+	return c, changed, r.table
 }
 
 // Recall is Of for the mount on an entry, without a pass over the table if that mount was made on the bare entry by this
 // process, or was last seen alone there. A mount that was made here may have a Root that is no path, and no Source.
-func Recall(e dirfd.Entry) (*Mount, error) {
+func (r *Reader) Recall(e dirfd.Entry) (*Mount, error) {
 	if m, ok := askKernel(e.Dir, e.Name); ok {
 		return m, nil
 	}
@@ -134,7 +137,7 @@ func Recall(e dirfd.Entry) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, changed, table := lastSeen(id)
+	c, changed, table := r.lastSeen(id)
 	m := c.mount
 	if !changed && table != nil {
 		if m = table.ByID(id); m != nil && len(table.Children(m)) > 0 {
@@ -146,11 +149,11 @@ func Recall(e dirfd.Entry) (*Mount, error) {
 			return m, nil
 		}
 	}
-	return readOne(id)
+	return r.readOne(id)
 }
 
 // RecallAround is Of for the mount that holds a path, which has its symlinks resolved.
-func RecallAround(path string) (*Mount, error) {
+func (r *Reader) RecallAround(path string) (*Mount, error) {
 	if m, ok := askKernel(unix.AT_FDCWD, path); ok {
 		return m, nil
 	}
@@ -158,7 +161,7 @@ func RecallAround(path string) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	table, err := tableWith(id, unix.AT_FDCWD, path, path)
+	table, err := r.tableWith(id, unix.AT_FDCWD, path, path)
 	if err != nil {
 		return nil, err
 	}
@@ -166,15 +169,15 @@ func RecallAround(path string) (*Mount, error) {
 }
 
 // tableWith returns the last table if that has the mount in which name lies, at or above path, and otherwise a new one.
-func tableWith(id, dir int, name, path string) (*Table, error) {
-	if _, changed, table := lastSeen(id); !changed && table != nil {
+func (r *Reader) tableWith(id, dir int, name, path string) (*Table, error) {
+	if _, changed, table := r.lastSeen(id); !changed && table != nil {
 		if m := table.ByID(id); m != nil && dirfd.Within(path, m.Point) {
 			if _, ok := m.stillShows(dir, name); ok {
 				return table, nil
 			}
 		}
 	}
-	return Read()
+	return r.Read()
 }
 
 type fileID struct {

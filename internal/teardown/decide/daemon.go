@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -74,7 +75,7 @@ func (s *situation) lastMountSilence() time.Duration {
 	if s.Force {
 		return s.forceAfter()
 	}
-	return deadline.LastMountSilence
+	return cmp.Or(s.LastMountSilence, deadline.LastMountSilence)
 }
 
 // isLastMount reports whether no mount of m's file system would be left in our own table. Of the calls that remove

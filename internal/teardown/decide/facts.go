@@ -29,6 +29,8 @@ type Policy struct {
 	ForceAfter time.Duration
 	// Confirmed lets a silent FUSE daemon lose its last mount at once.
 	Confirmed bool
+	// Silence and LastMountSilence, unless they are 0, replace the constants of package deadline.
+	Silence, LastMountSilence time.Duration
 }
 
 // Facts is what a removal has learned.

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -41,7 +42,7 @@ func (s *situation) proveTakingBusy(m *mounttable.Mount) proof {
 		return busy
 	case s.SubPath && result.Silent >= deadline.Probe, s.Force && result.Silent >= s.forceAfter():
 		return proof{}
-	case result.Silent < deadline.Silence:
+	case result.Silent < s.silence():
 		return busy
 	case s.Holders == nil:
 		return proof{needs: s.scan()}
@@ -52,6 +53,9 @@ func (s *situation) proveTakingBusy(m *mounttable.Mount) proof {
 	}
 	return proof{}
 }
+
+// silence is how long a server must have answered nothing to count as hung.
+func (s *situation) silence() time.Duration { return cmp.Or(s.Silence, deadline.Silence) }
 
 // forceAfter is never less than a probe's time, however short the timeout, or a slow server would pass for a silent one.
 func (s *situation) forceAfter() time.Duration { return max(s.ForceAfter, deadline.Probe) }

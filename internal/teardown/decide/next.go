@@ -318,7 +318,7 @@ func (s *situation) listenTo(m *mounttable.Mount) Step {
 	result, _ := s.healthOf(m)
 	turningPoints := []time.Duration{deadline.Probe}
 	if s.Evict {
-		turningPoints = append(turningPoints, deadline.Silence)
+		turningPoints = append(turningPoints, s.silence())
 	}
 	if s.Evict && s.Force {
 		turningPoints = append(turningPoints, s.forceAfter())

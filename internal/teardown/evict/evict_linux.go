@@ -12,15 +12,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 )
 
 // Remove evicts the mounts on the entry, and removes it. Files beneath the mounts give ENOTEMPTY.
 // The entry must not lie inside somebody else's mount: that would remove their directory and their mount.
-func Remove(e dirfd.Entry) error {
-	if !Enabled() {
+func Remove(eng *engine.Engine, e dirfd.Entry) error {
+	if !eng.MayEvict() {
 		return errors.New("eviction is off (UNSTICK_EVICT=off)")
 	}
-	err := inEmptyNamespace(e.Remove)
+	err := eng.EmptyNamespace.Run(e.Remove)
 	if errors.Is(err, unix.EPERM) {
 		// The mounts hide the attributes of their mount point.
 		if beneath, hidden := Uncovered(e); hidden == nil {
@@ -34,6 +35,6 @@ func Remove(e dirfd.Entry) error {
 }
 
 // Rename gives a mount point another name in its directory. The mounts go with it.
-func Rename(e dirfd.Entry, name string) error {
-	return inEmptyNamespace(func() error { return unix.Renameat(e.Dir, e.Name, e.Dir, name) })
+func Rename(eng *engine.Engine, e dirfd.Entry, name string) error {
+	return eng.EmptyNamespace.Run(func() error { return unix.Renameat(e.Dir, e.Name, e.Dir, name) })
 }

@@ -15,7 +15,7 @@ import (
 // asked through a holder's link, through another mount of the same directory, or through a private copy.
 func (r *removal) askByAnyPath(ctx context.Context, m *mounttable.Mount, limit time.Duration) health.Result {
 	if m.ID == r.top {
-		return health.Probe(ctx, r.entry, m, health.Wait{Limit: limit, EveryQuestion: r.facts.Delegated})
+		return r.eng.Health.Probe(ctx, r.entry, m, health.Wait{Limit: limit, EveryQuestion: r.facts.Delegated})
 	}
 	if r.facts.Holders != nil {
 		for _, hold := range r.facts.Holders.Holds {
@@ -23,7 +23,7 @@ func (r *removal) askByAnyPath(ctx context.Context, m *mounttable.Mount, limit t
 				// Another file's error says nothing about the mount, but a connection that has ended does.
 				held := *m
 				held.Root = hold.Link
-				if result := health.ProbePath(ctx, hold.Link, &held, limit); result.IsDead() && m.IsFUSE() {
+				if result := r.eng.Health.ProbePath(ctx, hold.Link, &held, limit); result.IsDead() && m.IsFUSE() {
 					return result
 				}
 				break
@@ -36,12 +36,12 @@ func (r *removal) askByAnyPath(ctx context.Context, m *mounttable.Mount, limit t
 		return !other.Shows(m) || slices.ContainsFunc(table.Above(other), r.mayBlock)
 	})
 	if i := slices.IndexFunc(reachable, table.IsVisible); i >= 0 {
-		return health.ProbePath(ctx, reachable[i].Point, reachable[i], limit)
+		return r.eng.Health.ProbePath(ctx, reachable[i].Point, reachable[i], limit)
 	}
 	if len(reachable) == 0 {
 		return health.Result{Health: report.Unknown, Cause: errCovered}
 	}
-	return health.ProbeOpened(ctx, func() (int, error) { return evict.OpenCovered(table, reachable[0]) }, m, limit)
+	return r.eng.Health.ProbeOpened(ctx, func() (int, error) { return evict.OpenCovered(table, reachable[0]) }, m, limit)
 }
 
 // mayBlock is false for the mount that holds the mount point, which has answered for that.

@@ -66,7 +66,7 @@ func (r *removal) removeBeneath(ctx context.Context, base dirfd.Entry, inside st
 		}
 		e := dirfd.Entry{Dir: fd, Name: name, Path: dirfd.Join(base.Path, current), DirMount: base.DirMount}
 		if current == inside {
-			nested := newRemoval(e, e.Path, r.forInside())
+			nested := newRemoval(r.eng, e, e.Path, r.forInside())
 			nested.facts.IsVolume, nested.policy.Covered = true, true
 			err = nested.run(ctx)
 		} else {

@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/mounttable"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
 // withEntry runs work on the entry at path, if its directory exists, and confirms the outcome.
-func withEntry(ctx context.Context, path string, options Options, work func(dirfd.Entry, Options) error) error {
+func withEntry(ctx context.Context, eng *engine.Engine, path string, options Options, work func(dirfd.Entry, Options) error) error {
 	e, err := dirfd.Open(path)
 	if errors.Is(err, unix.ENOENT) {
 		resolved, err := dirfd.Resolve(path)
@@ -22,20 +22,20 @@ func withEntry(ctx context.Context, path string, options Options, work func(dirf
 			return err
 		}
 		// An earlier call may still be flushing its mount.
-		return cmp.Or(awaitFlushes(ctx, resolved), ConfirmGone(path))
+		return cmp.Or(awaitFlushes(ctx, eng, resolved), ConfirmGone(eng, path))
 	}
 	if err != nil {
 		return err
 	}
 	defer e.Close()
-	return confirmed(ctx, e, options, work)
+	return confirmed(ctx, eng, e, options, work)
 }
 
 // confirmed runs work on the entry. Success and report.ErrNotEmpty both promise that no mount is left,
 // and the entry's removal proves nothing about those on a file system that is covered.
 // Success also promises that the disks are free.
-func confirmed(ctx context.Context, e dirfd.Entry, options Options, work func(dirfd.Entry, Options) error) error {
-	options.releases = &releases{top: e}
+func confirmed(ctx context.Context, eng *engine.Engine, e dirfd.Entry, options Options, work func(dirfd.Entry, Options) error) error {
+	options.releases = &releases{eng: eng, top: e}
 	defer options.releases.end()
 	err := work(e, options)
 	if err == nil {
@@ -44,29 +44,29 @@ func confirmed(ctx context.Context, e dirfd.Entry, options Options, work func(di
 	if err != nil && !errors.Is(err, report.ErrNotEmpty) {
 		return err
 	}
-	return cmp.Or(ConfirmUncovered(dirfd.Dir{FD: e.Dir, Mount: e.DirMount}, e.Path), err)
+	return cmp.Or(ConfirmUncovered(eng, dirfd.Dir{FD: e.Dir, Mount: e.DirMount}, e.Path), err)
 }
 
 // ConfirmGone checks a path that does not exist. It may only seem so, because another file system was mounted
 // over an ancestor.
-func ConfirmGone(path string) error {
+func ConfirmGone(eng *engine.Engine, path string) error {
 	dir, resolved, err := dirfd.Nearest(path)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	return ConfirmUncovered(dir, resolved)
+	return ConfirmUncovered(eng, dir, resolved)
 }
 
 // ConfirmUncovered fails if a mount at or under path, which lies under dir, is on a file system that is covered.
-func ConfirmUncovered(dir dirfd.Dir, path string) error {
+func ConfirmUncovered(eng *engine.Engine, dir dirfd.Dir, path string) error {
 	if root, err := dirfd.MountID(unix.AT_FDCWD, "/"); err == nil && root == dir.Mount {
 		return nil // no ancestor is a mount point
 	}
-	if may, err := mounttable.MayCover(dir, path); !may {
+	if may, err := eng.Mounts.MayCover(dir, path); !may {
 		return err
 	}
-	table, err := mounttable.Read()
+	table, err := eng.Mounts.Read()
 	if err != nil {
 		return err
 	}

@@ -7,15 +7,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/health"
-	"github.com/unstick/unstick/internal/sys/holders"
+	"github.com/unstick/unstick/internal/sys/ledger"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/decide"
@@ -25,10 +25,13 @@ import (
 // removal is one call's work on one mount point. It takes the steps that decide.Next gives it, and notes what came of them.
 type removal struct {
 	Options
+	eng   *engine.Engine
 	entry dirfd.Entry
 	// given is the caller's spelling of the path, which is what their mounter expects to see.
 	given   string
-	flushes *flushes
+	flushes *ledger.Flushes
+	// listed stands for the removal in the engine's Removals.
+	listed ledger.Removal
 
 	policy decide.Policy
 	facts  decide.Facts
@@ -41,16 +44,17 @@ type removal struct {
 	hasReadTable, lockedOut bool
 }
 
-func newRemoval(e dirfd.Entry, given string, options Options) *removal {
+func newRemoval(eng *engine.Engine, e dirfd.Entry, given string, options Options) *removal {
 	options.volume = cmp.Or(options.volume, e.Path)
 	if options.progress == nil {
 		options.progress = new(progress)
 	}
 	return &removal{
-		Options: options, entry: e, given: given, flushes: &flushing,
+		Options: options, eng: eng, entry: e, given: given, flushes: &eng.Flushes, listed: ledger.Removal{Path: e.Path},
 		policy: decide.Policy{
-			Ephemeral: options.Ephemeral, SubPath: options.SubPath, Evict: evict.Enabled(),
+			Ephemeral: options.Ephemeral, SubPath: options.SubPath, Evict: eng.MayEvict(),
 			Force: options.Force, ForceAfter: options.ForceAfter, Confirmed: options.Confirmed,
+			Silence: eng.Silence, LastMountSilence: eng.LastMountSilence,
 		},
 		facts: decide.Facts{Path: e.Path, Volume: options.volume},
 	}
@@ -60,19 +64,19 @@ func newRemoval(e dirfd.Entry, given string, options Options) *removal {
 const mostMounts = 100_000
 
 func (r *removal) run(ctx context.Context) error {
-	end, limited := ctx.Deadline()
+	limit, limited := deadline.Left(ctx)
 	if !limited {
-		end = time.Now().Add(deadline.Unmount)
+		limit = deadline.Unmount
 	}
-	audit := auditorOf(ctx)
-	r.facts.Limit = time.Until(end)
+	began, audit := r.eng.Now(), auditorOf(ctx)
+	r.facts.Limit = limit
 	defer func() {
 		if r.hasReadTable {
-			underWay.leave(r)
+			r.eng.Removals.Leave(&r.listed)
 		}
 	}()
 	for r.facts.Removed <= mostMounts {
-		r.facts.Left = time.Until(end)
+		r.facts.Left = limit - r.eng.Since(began)
 		switch step := decide.Next(r.policy, r.facts); {
 		case step.Op == decide.Done:
 			return nil
@@ -103,7 +107,7 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 		return r.readTable()
 	case decide.ReadWorld:
 		r.facts.Elsewhere = &mounttable.World{}
-		r.facts.Elsewhere.Tables, r.facts.Elsewhere.Unseen = holders.Elsewhere(ctx)
+		r.facts.Elsewhere.Tables, r.facts.Elsewhere.Unseen = r.eng.Holders.Elsewhere(ctx)
 	case decide.ScanHolders:
 		r.scanHolders(ctx, step)
 	case decide.Probe:
@@ -111,7 +115,7 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 	case decide.AskBacklog:
 		r.askBacklog(ctx, step.Targets[0].Mount, step.For)
 	case decide.LetCatchUp:
-		deadline.Sleep(ctx, step.For)
+		r.eng.Sleep(ctx, step.For)
 		r.facts.Backlogs[step.Targets[0].Device] = health.Backlog{}
 		r.startOver()
 	case decide.AskIfBusy:
@@ -129,7 +133,7 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 			r.startOver()
 		}
 	case decide.Wait:
-		deadline.Sleep(ctx, step.For)
+		r.eng.Sleep(ctx, step.For)
 		r.facts.Waited += step.For
 		r.startOver()
 	}
@@ -194,8 +198,8 @@ func (r *removal) evict(ctx context.Context, lastOfTheirDisks []decide.Target) e
 		isLast := slices.ContainsFunc(lastOfTheirDisks, func(last decide.Target) bool { return last.Device == m.Device })
 		defer r.releases.expect(m, isLast)()
 	}
-	end := flushing.begin(r.entry.Path, r.given)
-	err := evict.Remove(r.entry)
+	end := r.eng.Flushes.Begin(r.entry.Path, r.given)
+	err := evict.Remove(r.eng, r.entry)
 	end()
 	switch {
 	case err == nil:
@@ -210,16 +214,16 @@ func (r *removal) evict(ctx context.Context, lastOfTheirDisks []decide.Target) e
 		return nil
 	}
 	r.facts.Rmdir = decide.Gone
-	return awaitFlushes(ctx, r.entry.Path)
+	return awaitFlushes(ctx, r.eng, r.entry.Path)
 }
 
 func (r *removal) rmdir(ctx context.Context) error {
 	if r.FollowLink && r.facts.Removed == 0 {
-		if err := unmountLinked(ctx, r.entry, r.given, r.Options); err != nil {
+		if err := unmountLinked(ctx, r.eng, r.entry, r.given, r.Options); err != nil {
 			return err
 		}
 	}
-	if err := cmp.Or(awaitFlushes(ctx, r.entry.Path), r.releases.awaitOthersFlush(ctx)); err != nil {
+	if err := cmp.Or(awaitFlushes(ctx, r.eng, r.entry.Path), r.releases.awaitOthersFlush(ctx)); err != nil {
 		return err
 	}
 	switch err := r.entry.Remove(); {
@@ -241,7 +245,7 @@ func (r *removal) rmdir(ctx context.Context) error {
 
 // gone is told of each mount that the removal has taken.
 func (r *removal) gone(ctx context.Context, kind report.EventKind, m *mounttable.Mount) {
-	mounttable.Forget(m)
+	r.eng.Mounts.Forget(m)
 	r.progress.removed.Add(1)
 	r.progress.waitsForDaemon.Store(false)
 	verbosity := 2

@@ -37,7 +37,7 @@ func (r *removal) look() error {
 		return nil
 	}
 	// On failure the table has to tell.
-	if m, err := mounttable.Recall(r.entry); err == nil && m.ID == top {
+	if m, err := r.eng.Mounts.Recall(r.entry); err == nil && m.ID == top {
 		r.setTop(m)
 		// umount2 refuses a mount with children. A delegate might take them along.
 		r.facts.Top, r.facts.Sole = m, m.ParentID == r.entry.DirMount && (r.delegate == nil || r.policy.OneLayer || isIdle(r.entry))
@@ -54,7 +54,7 @@ func (r *removal) setTop(m *mounttable.Mount) {
 
 func (r *removal) readTable() error {
 	if !r.Ephemeral && !r.SubPath {
-		r.facts.Leaving = underWay.before(r)
+		r.facts.Leaving = r.eng.Removals.Join(&r.listed)
 	}
 	var table *mounttable.Table
 	if r.facts.Recalled {
@@ -65,7 +65,7 @@ func (r *removal) readTable() error {
 	}
 	if r.hasReadTable, r.facts.Recalled = true, table != nil; table == nil {
 		var err error
-		if table, err = mounttable.Read(); err != nil {
+		if table, err = r.eng.Mounts.Read(); err != nil {
 			return err
 		}
 	}
@@ -91,34 +91,34 @@ func (r *removal) readTable() error {
 	}
 	r.facts.MadeHere = map[int]bool{}
 	for _, m := range point.Mounts {
-		r.facts.MadeHere[m.ID] = mounttable.MadeHere(m)
+		r.facts.MadeHere[m.ID] = r.eng.Mounts.MadeHere(m)
 	}
 	r.facts.Point, r.needsTable = &point, len(point.Layers) > 1 || len(point.Layers) == 1 && len(table.Children(point.Top())) > 0
 	return nil
 }
 
 func (r *removal) scanHolders(ctx context.Context, step decide.Step) {
-	limited, cancel := context.WithTimeout(ctx, step.For)
+	limited, cancel := r.eng.WithTimeout(ctx, step.For)
 	defer cancel()
 	extent := holders.AnyHolder
 	if step.EveryHolder {
 		extent = holders.EveryHolder
 	}
-	began := time.Now()
+	began := r.eng.Now()
 	var found holders.Result
 	if r.facts.Recalled {
 		found = r.recent.holdersOn(limited, r.facts.Point, r.volume)
 	} else {
-		found = holders.On(limited, map[mounttable.Place]bool{r.facts.Point.Place: true}, extent)
+		found = r.eng.Holders.On(limited, map[mounttable.Place]bool{r.facts.Point.Place: true}, extent)
 	}
 	if r.facts.Waited > 0 {
-		r.facts.Waited += time.Since(began) // or a large node would be scanned again after each pause
+		r.facts.Waited += r.eng.Since(began) // or a large node would be scanned again after each pause
 	}
-	found.Holds = append(found.Holds, loopHolds(limited, r.facts.Point)...)
+	found.Holds = append(found.Holds, loopHolds(limited, r.eng, r.facts.Point)...)
 	r.facts.Holders = &found
 	for content, result := range r.facts.Health {
 		// During a long scan a silent server may have answered, or been silent for long enough.
-		if result.Health == report.Hung && time.Since(began) > deadline.Probe {
+		if result.Health == report.Hung && r.eng.Since(began) > deadline.Probe {
 			r.facts.Health[content] = r.askByAnyPath(ctx, result.Mount, min(result.Silent, deadline.Probe))
 		}
 	}
@@ -128,9 +128,9 @@ func (r *removal) probe(ctx context.Context, m *mounttable.Mount, limit time.Dur
 	if r.facts.Health == nil {
 		r.facts.Health = map[mounttable.Place]health.Result{}
 	}
-	began := time.Now()
+	began := r.eng.Now()
 	r.facts.Health[m.Content()] = r.askByAnyPath(ctx, m, limit)
-	if time.Since(began) > 10*time.Millisecond {
+	if r.eng.Since(began) > 10*time.Millisecond {
 		// Mounts and holders come and go meanwhile, and the question itself may be what kept the mount busy.
 		r.startOver()
 	}
@@ -142,11 +142,11 @@ func (r *removal) askBacklog(ctx context.Context, m *mounttable.Mount, limit tim
 		r.facts.Backlogs = map[mounttable.Device]health.Backlog{}
 	}
 	if m.ID != r.top {
-		r.facts.Backlogs[m.Device] = health.KnownBacklog(m)
+		r.facts.Backlogs[m.Device] = r.eng.Health.KnownBacklog(m)
 		return
 	}
-	began := time.Now()
-	if r.facts.Backlogs[m.Device] = health.AskBacklog(ctx, r.entry, m, limit); time.Since(began) > 10*time.Millisecond {
+	began := r.eng.Now()
+	if r.facts.Backlogs[m.Device] = r.eng.Health.AskBacklog(ctx, r.entry, m, limit); r.eng.Since(began) > 10*time.Millisecond {
 		r.startOver() // mounts and holders come and go meanwhile
 	}
 }

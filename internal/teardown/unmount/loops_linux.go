@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/loop"
 	"github.com/unstick/unstick/internal/sys/mounttable"
@@ -14,7 +15,7 @@ import (
 )
 
 // loopHolds finds the loop devices whose files are on the mount point's mounts. They are holders that are no process.
-func loopHolds(ctx context.Context, point *mounttable.MountPoint) []holders.Hold {
+func loopHolds(ctx context.Context, eng *engine.Engine, point *mounttable.MountPoint) []holders.Hold {
 	devices, _ := loop.List() // without /sys, the kernel's own refusal still stands
 	var holds []holders.Hold
 	for _, device := range devices {
@@ -24,7 +25,7 @@ func loopHolds(ctx context.Context, point *mounttable.MountPoint) []holders.Hold
 				deepest = m
 			}
 		}
-		if deepest != nil && !isOnAnotherFileSystem(ctx, device, point) {
+		if deepest != nil && !isOnAnotherFileSystem(ctx, eng, device, point) {
 			holds = append(holds, holders.Hold{
 				Holder: report.Holder{Name: device.Path(), Use: "loop device"},
 				Mount:  mounttable.Located{Mount: deepest, Table: point.Table},
@@ -36,8 +37,8 @@ func loopHolds(ctx context.Context, point *mounttable.MountPoint) []holders.Hold
 }
 
 // isOnAnotherFileSystem reports whether the loop's file only has the same path, in another namespace.
-func isOnAnotherFileSystem(ctx context.Context, device loop.Device, point *mounttable.MountPoint) bool {
-	status, err := device.Status(ctx)
+func isOnAnotherFileSystem(ctx context.Context, eng *engine.Engine, device loop.Device, point *mounttable.MountPoint) bool {
+	status, err := eng.Loops.Status(ctx, device)
 	backing := mounttable.Device{Major: unix.Major(status.Dev), Minor: unix.Minor(status.Dev)}
 	return err == nil && !slices.ContainsFunc(point.Mounts, func(m *mounttable.Mount) bool {
 		// The files of btrfs and overlay have other numbers than the table gives.

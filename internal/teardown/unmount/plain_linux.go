@@ -49,7 +49,7 @@ func (r *removal) unmountOne(ctx context.Context, t decide.Target, flags int) re
 	case t.ID == r.top && r.delegate != nil && !t.Direct:
 		return r.delegated(ctx, t.Mount)
 	}
-	end := r.flushes.begin(r.entry.Path, r.given)
+	end := r.flushes.Begin(r.entry.Path, r.given)
 	err = unix.Unmount(e.ProcPath(), unix.UMOUNT_NOFOLLOW|flags)
 	end()
 	switch {
@@ -100,7 +100,7 @@ func (r *removal) descendTo(m *mounttable.Mount) (dirfd.Entry, error) {
 }
 
 func (r *removal) fromBeneath(lowest *mounttable.Mount, flags int) result {
-	end := r.flushes.begin(r.entry.Path, r.given)
+	end := r.flushes.Begin(r.entry.Path, r.given)
 	err := evict.UnmountLowest(r.entry, flags)
 	end()
 	if errors.Is(err, unix.EBUSY) {
@@ -110,7 +110,7 @@ func (r *removal) fromBeneath(lowest *mounttable.Mount, flags int) result {
 		return refused(decide.Nobody, err)
 	}
 	// It went by propagation, if at all.
-	table, err := mounttable.Read()
+	table, err := r.eng.Mounts.Read()
 	if err != nil {
 		return result{fatal: err}
 	}
@@ -122,15 +122,19 @@ func (r *removal) fromBeneath(lowest *mounttable.Mount, flags int) result {
 
 // delegated judges the delegate by what the kernel shows afterwards, and not by what it returns.
 func (r *removal) delegated(ctx context.Context, m *mounttable.Mount) result {
-	end := r.flushes.begin(r.entry.Path, r.given)
+	end := r.flushes.Begin(r.entry.Path, r.given)
 	started, delegate := false, r.delegate
-	limited, cancel := context.WithTimeout(ctx, deadline.Share(ctx, deadline.Unmount))
+	limited, cancel := r.eng.WithTimeout(ctx, deadline.Share(ctx, deadline.Unmount))
 	defer cancel()
-	_, err := r.flushes.delegations.DoPrepared(limited, r.entry.Path, func() func() (struct{}, error) {
+	op := deadline.Op("unmount.Remove's delegate")
+	if r.policy.OneLayer {
+		op = "unmount.Layer's delegate" // the other may be what has called Layer
+	}
+	err := r.eng.RunPrepared(limited, op, r.entry.Path, func() func() error {
 		started = true
-		return func() (struct{}, error) {
+		return func() error {
 			defer end()
-			return struct{}{}, delegate(r.given)
+			return delegate(r.given)
 		}
 	})
 	stays := isOnTop(r.entry, m)
@@ -160,7 +164,7 @@ func (r *removal) lockDirectory(ctx context.Context) (unlock func(), locked bool
 	if err != nil {
 		return func() {}, false
 	}
-	var backoff deadline.Backoff
+	backoff := r.eng.Backoff()
 	for errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
 		if r.lockedOut = r.lockedOut || !backoff.Wait(ctx, lockPatience); r.lockedOut {
 			dirfd.Close(fd)

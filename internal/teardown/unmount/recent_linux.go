@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
@@ -13,6 +14,8 @@ import (
 // recentFacts lets the mount points of one walk share a reading of the table, and a scan for holders. With one of
 // each for every mount point, the walk's time would grow with the square of its mounts. A nil value recalls nothing.
 type recentFacts struct {
+	eng *engine.Engine
+
 	mu sync.Mutex
 	// asked counts the mount points that have needed a table.
 	asked   int
@@ -38,9 +41,9 @@ func (f *recentFacts) recall(id int, path string) *mounttable.Table {
 	if f.asked++; f.asked <= freshMountPoints {
 		return nil
 	}
-	if began := time.Now(); began.After(f.expires) {
-		f.table, _ = mounttable.Read() // the caller's own read reports a failure
-		f.holders, f.expires = nil, time.Now().Add(keptTimes*time.Since(began))
+	if began := f.eng.Now(); began.After(f.expires) {
+		f.table, _ = f.eng.Mounts.Read() // the caller's own read reports a failure
+		f.holders, f.expires = nil, f.eng.Now().Add(keptTimes*f.eng.Since(began))
 	}
 	if f.mountAt(id, path) == nil {
 		return nil
@@ -71,7 +74,7 @@ func (f *recentFacts) holdersOn(ctx context.Context, point *mounttable.MountPoin
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.table != point.Table {
-		return holders.On(ctx, map[mounttable.Place]bool{point.Place: true}, holders.EveryHolder)
+		return f.eng.Holders.On(ctx, map[mounttable.Place]bool{point.Place: true}, holders.EveryHolder)
 	}
 	if f.holders == nil {
 		places := map[mounttable.Place]bool{}
@@ -79,9 +82,9 @@ func (f *recentFacts) holdersOn(ctx context.Context, point *mounttable.MountPoin
 			place, _ := f.table.PlaceUnder(m)
 			places[place] = true
 		}
-		began := time.Now()
-		found := holders.On(ctx, places, holders.EveryHolder)
-		f.holders, f.expires = &found, f.expires.Add((1+keptTimes)*time.Since(began))
+		began := f.eng.Now()
+		found := f.eng.Holders.On(ctx, places, holders.EveryHolder)
+		f.holders, f.expires = &found, f.expires.Add((1+keptTimes)*f.eng.Since(began))
 	}
 	found := *f.holders
 	found.Holds = slices.DeleteFunc(slices.Clone(found.Holds), func(hold holders.Hold) bool { return !slices.Contains(hold.Places, point.Place) })

@@ -15,6 +15,7 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -24,6 +25,8 @@ import (
 // A disk stays in use after its last unmount while an overlay has a layer on it, while it is frozen, and while a copy
 // that no table lists is held. The caller is about to detach it. A nil value follows nothing.
 type releases struct {
+	eng *engine.Engine
+
 	mu  sync.Mutex
 	top dirfd.Entry
 	// ended says that top's descriptor may be closed. Work that was abandoned can outlive the call.
@@ -43,10 +46,10 @@ func (l *releases) expect(m *mounttable.Mount, isLast bool) (unmounted func()) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.ended || !isLast && isBindOfADirectory(m) {
+	if l.ended || !isLast && isBindOfADirectory(l.eng, m) {
 		return func() {}
 	}
-	if !isLast && mounttable.IsKnownBeside(l.top, m.Device) {
+	if !isLast && l.eng.Mounts.IsKnownBeside(l.top, m.Device) {
 		if l.unnoted == nil {
 			l.unnoted = map[mounttable.Device]*mounttable.Mount{}
 		}
@@ -62,14 +65,14 @@ func (l *releases) expect(m *mounttable.Mount, isLast bool) (unmounted func()) {
 
 // isBindOfADirectory picks out a part of a disk that somebody else has mounted, and that the caller will not detach.
 // A subvolume of btrfs looks the same.
-func isBindOfADirectory(m *mounttable.Mount) bool {
-	return m.Root != "/" && !mounttable.MadeHere(m) && (m.Type != "btrfs" || !layout.IsStagedAt(m.Point))
+func isBindOfADirectory(eng *engine.Engine, m *mounttable.Mount) bool {
+	return m.Root != "/" && !eng.Mounts.MadeHere(m) && (m.Type != "btrfs" || !layout.IsStagedAt(m.Point))
 }
 
 func (l *releases) add(m *mounttable.Mount, isLast bool) bool {
 	if m.Source == "" && m.Device.Major == 0 {
 		// Only its source leads to the device of a btrfs, and before Linux 6.13 only the table has that.
-		if table, err := mounttable.Read(); err == nil && table.ByID(m.ID) != nil {
+		if table, err := l.eng.Mounts.Read(); err == nil && table.ByID(m.ID) != nil {
 			m = table.ByID(m.ID)
 		}
 	}
@@ -79,7 +82,7 @@ func (l *releases) add(m *mounttable.Mount, isLast bool) bool {
 	}
 	info, err := dirfd.Stat(l.top.Dir, l.top.Name)
 	note.OnFile = err == nil && info.Type != unix.S_IFDIR
-	note.Last = isLast || mounttable.MadeHere(m) || m.Root == "/" && layout.IsStagedAt(m.Point)
+	note.Last = isLast || l.eng.Mounts.MadeHere(m) || m.Root == "/" && layout.IsStagedAt(m.Point)
 	l.load()
 	l.notes = slices.DeleteFunc(l.notes, func(old diskNote) bool {
 		isSame := old.Device == note.Device && old.Sequence == note.Sequence && old.Boot == note.Boot
@@ -137,7 +140,7 @@ func (l *releases) isFlushing() bool {
 
 // awaitOthersFlush waits for an unmount that another process has begun on the entry.
 func (l *releases) awaitOthersFlush(ctx context.Context) error {
-	for backoff := (deadline.Backoff{}); l != nil && l.isFlushing(); {
+	for backoff := l.eng.Backoff(); l != nil && l.isFlushing(); {
 		if !backoff.Wait(ctx, deadline.Unmount) {
 			return report.ErrPending
 		}
@@ -154,12 +157,12 @@ func (l *releases) confirm(ctx context.Context) error {
 	hadNotes := len(l.notes) > 0
 	for device, m := range l.unnoted {
 		// Another call may have taken the other mount at the same time.
-		if !mounttable.IsKnownBeside(l.top, device) {
+		if !l.eng.Mounts.IsKnownBeside(l.top, device) {
 			l.add(m, false)
 		}
 	}
 	if failure == nil {
-		l.notes = slices.DeleteFunc(l.notes, func(note diskNote) bool { return !isStillInUse(ctx, note) })
+		l.notes = slices.DeleteFunc(l.notes, func(note diskNote) bool { return !isStillInUse(ctx, l.eng, note) })
 		for i := range l.notes {
 			l.notes[i].Last = true
 		}
@@ -171,7 +174,7 @@ func (l *releases) confirm(ctx context.Context) error {
 		return nil
 	}
 	if failure == nil {
-		failure = explainClaim(l.notes[0])
+		failure = explainClaim(l.eng, l.notes[0])
 	}
 	if err := putBack(l.top, l.notes[0].OnFile); err != nil {
 		return fmt.Errorf("%w; the mount point could not be put back: %s", failure, err.Error())
@@ -201,7 +204,7 @@ func putBack(e dirfd.Entry, isFile bool) (err error) {
 const releasePatience = time.Second
 
 // isStillInUse is false for a disk that has another mount, whose use is then that mount's business.
-func isStillInUse(ctx context.Context, note diskNote) bool {
+func isStillInUse(ctx context.Context, eng *engine.Engine, note diskNote) bool {
 	if !note.Last && holders.BlindSpot() != nil {
 		return false // it may have been a bind of a mount that is out of sight, which would keep it for good
 	}
@@ -209,13 +212,13 @@ func isStillInUse(ctx context.Context, note diskNote) bool {
 	if !note.isClaimed() {
 		return false
 	}
-	if own, err := mounttable.Read(); err == nil && lists(own) {
+	if own, err := eng.Mounts.Read(); err == nil && lists(own) {
 		return false
 	}
-	if others, _ := holders.Elsewhere(ctx); slices.ContainsFunc(others, lists) { // a mount out of sight leaves it busy
+	if others, _ := eng.Holders.Elsewhere(ctx); slices.ContainsFunc(others, lists) { // a mount out of sight leaves it busy
 		return false
 	}
-	for backoff := (deadline.Backoff{}); note.isClaimed(); {
+	for backoff := eng.Backoff(); note.isClaimed(); {
 		if !backoff.Wait(ctx, releasePatience) {
 			return true
 		}
@@ -223,10 +226,10 @@ func isStillInUse(ctx context.Context, note diskNote) bool {
 	return false
 }
 
-func explainClaim(note diskNote) error {
-	busy := &report.BusyError{Path: note.Point, What: note.What, Holders: holders.OfDevice(note.Device)}
-	tables, _ := holders.Elsewhere(context.Background()) // only for names
-	if own, err := mounttable.Read(); err == nil {
+func explainClaim(eng *engine.Engine, note diskNote) error {
+	busy := &report.BusyError{Path: note.Point, What: note.What, Holders: eng.Holders.OfDevice(note.Device)}
+	tables, _ := eng.Holders.Elsewhere(context.Background()) // only for names
+	if own, err := eng.Mounts.Read(); err == nil {
 		tables = append([]*mounttable.Table{own}, tables...)
 	}
 	for _, table := range tables {

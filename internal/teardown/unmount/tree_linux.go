@@ -13,6 +13,7 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/internal/teardown/evict"
@@ -26,21 +27,21 @@ type TreeOptions struct {
 	Keep func(dirfd.Entry) error
 }
 
-var treeRemovals deadline.Group[struct{}]
+const opRemoveTree deadline.Op = "unmount.RemoveTree"
 
 // RemoveTree deletes path and all that is under it. It takes off each mount that it meets and never enters one,
 // also on path itself. It has no deadline of its own for as long as it makes progress.
-func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
+func RemoveTree(ctx context.Context, eng *engine.Engine, path string, options TreeOptions) error {
 	clean, err := dirfd.Clean(path)
 	if err != nil {
 		return report.PathError("remove", path, err)
 	}
-	ctx, t, stop := newTree(ctx, clean, options)
+	ctx, t, stop := newTree(ctx, eng, clean, options)
 	defer stop()
-	_, err = treeRemovals.Do(ctx, clean, func() (struct{}, error) {
-		return struct{}{}, withEntry(ctx, clean, options.Options, func(top dirfd.Entry, options Options) error {
+	err = eng.Run(ctx, opRemoveTree, clean, func() error {
+		return withEntry(ctx, eng, clean, options.Options, func(top dirfd.Entry, options Options) error {
 			if _, err := dirfd.MountID(top.Dir, top.Name); errors.Is(err, unix.ENOENT) {
-				return newRemoval(top, clean, options).run(ctx)
+				return newRemoval(eng, top, clean, options).run(ctx)
 			}
 			return t.remove(ctx, top, options)
 		})
@@ -49,11 +50,11 @@ func RemoveTree(ctx context.Context, path string, options TreeOptions) error {
 }
 
 // RemoveTreeEntry is RemoveTree for an entry deep in a workload's directory, whose path cannot be trusted.
-func RemoveTreeEntry(ctx context.Context, e dirfd.Entry, options TreeOptions) error {
-	ctx, t, stop := newTree(ctx, e.Path, options)
+func RemoveTreeEntry(ctx context.Context, eng *engine.Engine, e dirfd.Entry, options TreeOptions) error {
+	ctx, t, stop := newTree(ctx, eng, e.Path, options)
 	defer stop()
-	_, err := dirfd.Guard(ctx, &treeRemovals, e.Path, e, func(e dirfd.Entry) (struct{}, error) {
-		return struct{}{}, confirmed(ctx, e, options.Options, func(e dirfd.Entry, options Options) error { return t.remove(ctx, e, options) })
+	err := e.Guarded(ctx, eng.Guard, opRemoveTree, func(e dirfd.Entry) error {
+		return confirmed(ctx, eng, e, options.Options, func(e dirfd.Entry, options Options) error { return t.remove(ctx, e, options) })
 	})
 	return t.outcome(ctx, err)
 }
@@ -66,6 +67,7 @@ func (e walkError) Unwrap() error { return e.error }
 // tree is one call of RemoveTree.
 type tree struct {
 	TreeOptions
+	eng      *engine.Engine
 	given    string
 	progress rmtree.Progress
 	// unmounting counts the mounts being worked on, which have deadlines of their own.
@@ -75,19 +77,15 @@ type tree struct {
 	turn sync.Mutex
 }
 
-func newTree(ctx context.Context, given string, options TreeOptions) (_ context.Context, t *tree, stop func()) {
-	t = &tree{TreeOptions: options, given: given}
-	ctx, cancel := context.WithCancelCause(ctx)
-	watcher := time.AfterFunc(progressInterval, func() { t.watch(ctx, cancel) })
-	return ctx, t, func() {
-		watcher.Stop()
-		cancel(nil)
-	}
+func newTree(ctx context.Context, eng *engine.Engine, given string, options TreeOptions) (_ context.Context, t *tree, stop func()) {
+	t = &tree{TreeOptions: options, eng: eng, given: given}
+	ctx, stop = eng.Watch(ctx, progressInterval, t.progressCheck())
+	return ctx, t, stop
 }
 
 func (t *tree) remove(ctx context.Context, top dirfd.Entry, shared Options) error {
 	if shared.volume = top.Path; shared.Ephemeral {
-		shared.recent = new(recentFacts)
+		shared.recent = &recentFacts{eng: t.eng}
 	}
 	err := rmtree.Remove(ctx, top, rmtree.Options{Progress: &t.progress, Unmount: func(e dirfd.Entry) error {
 		options := shared.forInside()
@@ -99,17 +97,17 @@ func (t *tree) remove(ctx context.Context, top dirfd.Entry, shared Options) erro
 	if err != nil {
 		return walkError{err}
 	}
-	return awaitFlushes(ctx, top.Path)
+	return awaitFlushes(ctx, t.eng, top.Path)
 }
 
 func (t *tree) outcome(ctx context.Context, err error) error {
-	if walked := (walkError{}); errors.As(err, &walked) && (ctx.Err() == nil || !isFlushing(t.given)) {
+	if walked := (walkError{}); errors.As(err, &walked) && (ctx.Err() == nil || !isFlushing(t.eng, t.given)) {
 		return walked.error
 	}
 	if err == nil {
 		klog.FromContext(ctx).V(4).Info("Removed a directory tree", "path", t.given, "entries", t.progress.Removed.Load())
 	}
-	return report.PathError("remove", t.given, ExplainTimeout(ctx, t.given, err))
+	return report.PathError("remove", t.given, ExplainTimeout(ctx, t.eng, t.given, err))
 }
 
 func (t *tree) delegateByGivenPath(m *mounttable.Mount) Delegate {
@@ -131,7 +129,7 @@ func (t *tree) unmount(ctx context.Context, e dirfd.Entry, options Options) erro
 		defer t.unmounting.Add(-1)
 		t.turn.Lock()
 		defer t.turn.Unlock()
-		return removeInTree(ctx, e, options)
+		return removeInTree(ctx, t.eng, e, options)
 	}
 	if err := remove(); !errors.Is(err, ErrFilesBeneath) {
 		return err
@@ -154,21 +152,21 @@ const progressInterval = time.Second
 
 var errStalled = fmt.Errorf("nothing could be listed or deleted for %v; the disk may be hung: %w", deadline.Unmount, context.DeadlineExceeded)
 
-// watch reports progress, and ends a deletion that makes none unless the caller has set a deadline.
-func (t *tree) watch(ctx context.Context, cancel context.CancelCauseFunc) {
-	_, hasDeadline := ctx.Deadline()
+// progressCheck returns a check that reports progress. It fails for a deletion that makes none, unless the caller has set a deadline.
+func (t *tree) progressCheck() func(context.Context) error {
 	var before, listedBefore int64
-	lastProgress := time.Now()
-	for ok := ctx.Err() == nil; ok; ok = deadline.Sleep(ctx, progressInterval) {
+	lastProgress := t.eng.Now().Add(progressInterval)
+	return func(ctx context.Context) error {
 		removed, listed := t.progress.Removed.Load(), t.progress.Listings.Load()
 		if removed > before {
 			t.Observer.Tell(report.Event{Kind: report.Progress, Path: t.given, Removed: removed})
 		}
 		if removed > before || listed > listedBefore || t.unmounting.Load() > 0 {
-			before, listedBefore, lastProgress = removed, listed, time.Now()
+			before, listedBefore, lastProgress = removed, listed, t.eng.Now()
 		}
-		if !hasDeadline && time.Since(lastProgress) >= deadline.Unmount {
-			cancel(errStalled)
+		if _, hasDeadline := ctx.Deadline(); !hasDeadline && t.eng.Since(lastProgress) >= deadline.Unmount {
+			return errStalled
 		}
+		return nil
 	}
 }

@@ -3,9 +3,7 @@
 package unsticktest
 
 import (
-	"time"
-	_ "unsafe" // for go:linkname
-
+	shortwaits "github.com/unstick/unstick/hack/kubelet/_shortwaits"
 	"github.com/unstick/unstick/mountutil"
 	"k8s.io/kubernetes/pkg/volume/util/unstick"
 	"k8s.io/kubernetes/pkg/volume/util/unstickio"
@@ -18,12 +16,7 @@ var (
 	newHostUtil     = unstick.NewHostUtil
 )
 
-// The library offers its users no way to shorten its waits, and a test in this tree cannot import its internal packages.
-//
-//go:linkname shorten github.com/unstick/unstick/internal/sys/deadline.Shorten
-func shorten(silence, lastMountSilence time.Duration)
-
 func init() {
 	unstickio.Silence = silence
-	shorten(silence, 2*silence)
+	shortwaits.Use(silence, 2*silence)
 }

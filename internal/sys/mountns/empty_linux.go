@@ -1,4 +1,4 @@
-package evict
+package mountns
 
 import (
 	"cmp"
@@ -10,33 +10,34 @@ import (
 
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/features"
-	"github.com/unstick/unstick/internal/sys/mountns"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
-// empty keeps one empty namespace for the life of the process, since making one copies the whole mount table.
-var empty struct {
-	sync.Mutex
+// Empty is a mount namespace without mounts. It is made at its first use and then kept, since making one copies
+// the whole mount table. The zero value is ready for use.
+type Empty struct {
+	mu   sync.Mutex
 	fd   int
 	made bool
 }
 
-func inEmptyNamespace(work func() error) error {
-	return mountns.OnSpareThread(func() error {
-		if err := enterEmptyNamespace(); err != nil {
+// Run runs work on a thread that is in the namespace.
+func (n *Empty) Run(work func() error) error {
+	return OnSpareThread(func() error {
+		if err := n.enter(); err != nil {
 			return features.ExplainPrivilege(err)
 		}
 		return work()
 	})
 }
 
-func enterEmptyNamespace() error {
-	empty.Lock()
-	defer empty.Unlock()
-	if empty.made && unix.Setns(empty.fd, unix.CLONE_NEWNS) == nil {
+func (n *Empty) enter() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.made && unix.Setns(n.fd, unix.CLONE_NEWNS) == nil {
 		return nil
 	}
-	if err := mountns.Unshare(); err != nil {
+	if err := Unshare(); err != nil {
 		return err
 	}
 	fd, err := unix.Open("/proc/thread-self/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -46,12 +47,12 @@ func enterEmptyNamespace() error {
 	// Entering a namespace moves to its real root, out of any chroot, so that all of it can be dropped.
 	reusable := unix.Setns(fd, unix.CLONE_NEWNS) == nil
 	emptied, err := dropMounts()
-	for emptied && unix.Setns(fd, unix.CLONE_NEWNS) == nil && mountns.Isolate() == nil && unix.Unmount("/", unix.MNT_DETACH) == nil {
+	for emptied && unix.Setns(fd, unix.CLONE_NEWNS) == nil && Isolate() == nil && unix.Unmount("/", unix.MNT_DETACH) == nil {
 		continue // the root was a stack, and that was its next layer
 	}
 	// A namespace that is not empty would keep other pods' file systems alive, so it ends with the thread.
-	if emptied && reusable && !empty.made {
-		empty.fd, empty.made = fd, true
+	if emptied && reusable && !n.made {
+		n.fd, n.made = fd, true
 		return nil
 	}
 	dirfd.Close(fd)
@@ -60,7 +61,7 @@ func enterEmptyNamespace() error {
 
 // dropMounts detaches what it can in the thread's new namespace, and reports whether that was everything.
 func dropMounts() (emptied bool, err error) {
-	if err := mountns.Isolate(); err != nil {
+	if err := Isolate(); err != nil {
 		return false, err
 	}
 	if unix.Unmount("/", unix.MNT_DETACH) == nil {

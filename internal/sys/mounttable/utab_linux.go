@@ -1,9 +1,8 @@
-package mounter
+package mounttable
 
 import (
 	"os"
 	"strings"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,18 +21,15 @@ type utabVersion struct {
 	changed       unix.Timespec
 }
 
-var (
-	lastUtab    atomic.Pointer[utab]
-	utabEscapes = strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`)
-)
+var utabEscapes = strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`)
 
-// inUtab reports whether libmount keeps options for the mount point, which only umount(8) acts on and removes.
-func inUtab(point string) bool {
+// InUtab reports whether libmount keeps options for the mount point, which only umount(8) acts on and removes.
+func (r *Reader) InUtab(point string) bool {
 	var st unix.Stat_t
 	if unix.Stat(utabPath, &st) != nil || st.Size == 0 {
 		return false
 	}
-	last, version := lastUtab.Load(), utabVersion{device: st.Dev, inode: st.Ino, size: st.Size, changed: st.Ctim}
+	last, version := r.utab.Load(), utabVersion{device: st.Dev, inode: st.Ino, size: st.Size, changed: st.Ctim}
 	if last == nil || last.version != version {
 		last = &utab{version: version, targets: map[string]bool{}}
 		entries, _ := os.ReadFile(utabPath) // libmount does without it too
@@ -42,7 +38,7 @@ func inUtab(point string) bool {
 				last.targets[target] = true
 			}
 		}
-		lastUtab.Store(last)
+		r.utab.Store(last)
 	}
 	return last.targets[utabEscapes.Replace(point)]
 }

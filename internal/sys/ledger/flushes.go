@@ -1,32 +1,19 @@
-package unmount
+// Package ledger lists what this process is doing to mounts, and what it was asked to mount. No mount table shows that.
+// The zero value of each list is ready for use.
+package ledger
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync"
 
-	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// flushing lists the unmounts of this process that have not returned. A mount leaves the table
-// before its data is written, so the table alone would let a second call report success too early.
-var flushing flushes
-
-// awaitFlushes waits for all unmounts at or under path, also those that Layer began.
-func awaitFlushes(ctx context.Context, path string) error {
-	return cmp.Or(flushing.wait(ctx, path), layerFlushing.wait(ctx, path))
-}
-
-func isFlushing(path string) bool {
-	return flushing.under(path) != nil || layerFlushing.under(path) != nil
-}
-
-type flushes struct {
-	delegations deadline.Group[struct{}]
-
+// Flushes lists unmounts that have not returned. A mount leaves the table before its data is written,
+// so the table alone would let a second call report success too early.
+type Flushes struct {
 	mu      sync.Mutex
 	running map[*flush]struct{}
 }
@@ -37,8 +24,8 @@ type flush struct {
 	done            chan struct{}
 }
 
-// begin lists an unmount until end is called, which may be more than once.
-func (f *flushes) begin(resolved, given string) (end func()) {
+// Begin lists an unmount until end is called, which may be more than once.
+func (f *Flushes) Begin(resolved, given string) (end func()) {
 	entry := &flush{resolved: resolved, given: given, done: make(chan struct{})}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -56,7 +43,7 @@ func (f *flushes) begin(resolved, given string) (end func()) {
 	}
 }
 
-func (f *flushes) under(path string) *flush {
+func (f *Flushes) under(path string) *flush {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for entry := range f.running {
@@ -67,8 +54,11 @@ func (f *flushes) under(path string) *flush {
 	return nil
 }
 
-// wait waits for the unmounts at or under path.
-func (f *flushes) wait(ctx context.Context, path string) error {
+// Has reports whether there is an unmount at or under path.
+func (f *Flushes) Has(path string) bool { return f.under(path) != nil }
+
+// Wait waits for the unmounts at or under path.
+func (f *Flushes) Wait(ctx context.Context, path string) error {
 	for entry := f.under(path); entry != nil; entry = f.under(path) {
 		select {
 		case <-entry.done:
