@@ -163,7 +163,7 @@ mutant "the guard against formatting" internal/mount/formatguard/exec.go 'refusa
 	mountutil TestGuardFormatRefusesADiskThatCannotBeRead
 mutant "the warning before a pod's deletion" internal/node/diagnose/pod.go '&& MayLoseData(p) {' '&& false {' \
 	internal/node/diagnose TestWhateverElseIsWrongFilesBehindAMountComeFirst
-mutant "the doubt about a partial list" internal/node/diagnose/list.go 'return !j.vouched || p.Name != ""' 'return false' \
+mutant "the doubt about a partial list" internal/node/diagnose/list.go 'return !d.listedPodRuns || HasLogs(p)' 'return false' \
 	internal/node/plan TestPrune
 mutant "the doubt about a server that may recover" internal/node/diagnose/failure.go '(p.Failing || p.SilentFUSE())' 'false' \
 	internal/node/diagnose TestDiagnose
@@ -175,7 +175,7 @@ mutant "the confirmation of an abort" cmd/unstick/release.go 'return step.Code =
 	cmd/unstick TestAListOfDeletedPodsDoesNotConfirmAnAbort
 mutant "a name that fits a pod and its successor" cmd/unstick/resolve.go ' || p.Hostname == layout.Hostname(name)' '' \
 	cmd/unstick TestANameFitsAStatefulSetsStuckPodAndItsSuccessor
-mutant "the warning under a hold" internal/node/diagnose/mounts.go 'return inRewrittenDir(p) && !readOnly' 'return false' \
+mutant "the warning under a hold" internal/node/diagnose/mounts.go 'return !readOnly' 'return false' \
 	internal/node/diagnose TestDiagnose
 mutant "the steps that a caller took out" reconstruct/apply.go 'return p.plan.Only(wanted), nil' 'return p.plan, nil' \
 	reconstruct TestAStepThatIsTakenOutDoesNotRunAndHoldsBackWhatNeedsIt

@@ -14,8 +14,9 @@ import (
 // Apply takes each pod's steps in order, and goes on with the next pod while one is slow. Each step checks its reason
 // again before it acts. A failure holds back only the steps that depend on it, and all failures are returned.
 // After an error or a crash, scan and plan again. What is in Kept is no error.
-// A step that was taken out of Steps does not run, and holds back what its failure would. Any other change of Steps,
-// or a Plan that no Node has made, is an error, and nothing is done.
+//
+// A step that the caller has taken out of Steps does not run, and neither do the steps that depend on it. If Steps was
+// changed in any other way, or the Plan was not made by a Node, Apply does nothing and returns an error.
 // If the kubelet's own directories do not answer for 30 s, Apply stops.
 func (p *Plan) Apply(ctx context.Context) error {
 	chosen, err := p.chosen()
@@ -26,7 +27,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 	defer observer.Stop()
 	return apply.Plan(ctx, engine.Default(), chosen, p.options.mounter, observer, func(index int, err error) {
 		if p.options.observeStep != nil {
-			p.options.observeStep(publicStep(chosen.Steps[index]), err)
+			p.options.observeStep(summarizeStep(chosen.Steps[index]), err)
 		}
 	})
 }
@@ -41,7 +42,7 @@ func (p *Plan) chosen() (*plan.Plan, error) {
 	}
 	wanted, rest := make([]bool, len(p.plan.Steps)), p.Steps
 	for i, step := range p.plan.Steps {
-		if len(rest) > 0 && rest[0].isSameChange(publicStep(step)) {
+		if len(rest) > 0 && rest[0].isSameChange(summarizeStep(step)) {
 			wanted[i], rest = true, rest[1:]
 		}
 	}

@@ -16,8 +16,8 @@ import (
 //		At time.Time
 //		// Pods holds them by the name of their directory, which for a static pod is not its mirror's UID.
 //		Pods map[types.UID]ListedPod
-//		// Namespaces holds each namespace that the list has a pod of, for a list that somebody may have limited to one.
-//		// A caller who knows that it covers them all leaves it empty.
+//		// Namespaces holds the namespaces of the listed pods, on any node. If there is only one, the list may have been
+//		// limited to it, and is trusted less. A caller who knows that the list covers all namespaces leaves it empty.
 //		Namespaces []string
 //		// Partial says that a pod may exist without being in it.
 //		Partial bool
@@ -94,8 +94,9 @@ type PodRef = diagnose.PodRef
 //	}
 type Advice = diagnose.Advice
 
-// Diagnose tells the node's problems from its passing states. list may be nil, but only a list shows that a pod is
-// deleted, and so that a release is safe. After OnlyPods it cannot tell which pods run, and finds nothing but that.
+// Diagnose says which of the node's obstacles are problems, and what to do about them. list may be nil, but only a list
+// shows that a pod is deleted, and so that a release is safe. A scan with OnlyPods does not show which pods run, so its
+// only finding says that a whole scan is needed.
 func (n *Node) Diagnose(list *PodList) Diagnosis {
 	if n == nil || n.survey == nil || !n.survey.KnowsUsers() {
 		needsWholeScan := Finding{

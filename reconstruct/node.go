@@ -112,8 +112,8 @@ type Staged struct {
 	Pods []types.UID `json:"pods"`
 }
 
-// Obstacle is something that keeps, or will keep, a stock kubelet from tearing a pod down. Each pod has some while it
-// starts and while it ends; Diagnose tells those from problems.
+// Obstacle is something that keeps, or will keep, a stock kubelet from tearing a pod down. Every pod has obstacles while it
+// starts and while it ends. Diagnose tells those from real problems.
 type Obstacle struct {
 	Kind ObstacleKind `json:"kind"`
 	Path string       `json:"path"`
@@ -148,7 +148,7 @@ const (
 	HeldMount ObstacleKind = "held"
 	// FrozenDisk has writers that are blocked because it is frozen. They are its Holders.
 	FrozenDisk ObstacleKind = "frozen"
-	// UncertainVolume is a volume that is Uncertain for no other obstacle's sake.
+	// UncertainVolume is a volume that is Uncertain for a reason that no other kind describes.
 	UncertainVolume ObstacleKind = "uncertain"
 	// LeakedLoop is a loop device that has outlived its pod's map file or link.
 	LeakedLoop ObstacleKind = "leaked-loop"

@@ -14,11 +14,11 @@ type PlanOption func(*planOptions)
 
 type planOptions struct {
 	planner planner
-	// misuse is the refusal of an option that the planner would ignore.
-	misuse      error
-	mounter     mountutil.Interface
-	observe     func(mountutil.Event)
-	observeStep func(Step, error)
+	// unusedOptionErr is set if an option was given that would have no effect on this kind of plan.
+	unusedOptionErr error
+	mounter         mountutil.Interface
+	observe         func(mountutil.Event)
+	observeStep     func(Step, error)
 	plan.Options
 }
 
@@ -35,24 +35,25 @@ const (
 // limitedTo makes an option that only some planners take.
 func limitedTo(planners []planner, name string, set PlanOption) PlanOption {
 	return func(o *planOptions) {
-		if set(o); !slices.Contains(planners, o.planner) {
-			o.misuse = fmt.Errorf("%s has no use for %s, which is for %v; leave it out", o.planner, name, planners)
+		set(o)
+		if !slices.Contains(planners, o.planner) {
+			o.unusedOptionErr = fmt.Errorf("%s has no use for %s, which is for %v; leave it out", o.planner, name, planners)
 		}
 	}
 }
 
-// WithMounter has the plain unmounts of volumes and subPaths go through mounter.
+// WithMounter makes Apply use mounter for the ordinary unmounts of volumes and subPaths.
 func WithMounter(mounter mountutil.Interface) PlanOption {
 	return func(o *planOptions) { o.mounter = mounter }
 }
 
-// WithObserver has observe told of each mount that is removed, and of a long deletion's progress:
-// one event at a time, and none after Apply has returned.
+// WithObserver makes Apply call observe for each mount that is removed, and with the progress of a long deletion.
+// The calls come one at a time, and none comes after Apply has returned.
 func WithObserver(observe func(mountutil.Event)) PlanOption {
 	return func(o *planOptions) { o.observe = observe }
 }
 
-// WithStepObserver has observe told how each step ended, in order. A step that was not tried has an error too.
+// WithStepObserver makes Apply call observe with the result of each step, in order. A step that was not tried has an error too.
 func WithStepObserver(observe func(Step, error)) PlanOption {
 	return func(o *planOptions) { o.observeStep = observe }
 }
@@ -62,13 +63,13 @@ func WithStepObserver(observe func(Step, error)) PlanOption {
 // mountutil.ErrPending until this process has seen the daemon silent for 2 minutes.
 func Confirmed() PlanOption { return func(o *planOptions) { o.Confirmed = true } }
 
-// BypassDriver lets PlanRemoval, PlanPrune and PlanReset take CSI volumes, and the staged mounts that no pod uses then,
-// without their driver. It is for a driver that is gone for good.
+// BypassDriver lets PlanRemoval, PlanPrune and PlanReset remove CSI volumes without calling their driver, and then the
+// staged mounts that no pod uses any more. It is for a driver that is gone for good.
 func BypassDriver() PlanOption {
 	return limitedTo([]planner{forRemoval, forPrune, forReset}, "BypassDriver", func(o *planOptions) { o.BypassDriver = true })
 }
 
-// DiscardFiles has PlanReset give up the files that it would keep as codes.UnknownFiles, such as a driver's state.
+// DiscardFiles makes PlanReset give up the files that it would keep as codes.UnknownFiles, such as a driver's state.
 // It deletes none, and only lets the root count as safe to delete.
 func DiscardFiles() PlanOption {
 	return limitedTo([]planner{forReset}, "DiscardFiles", func(o *planOptions) { o.DiscardFiles = true })
@@ -87,12 +88,12 @@ func WithPodList(list *PodList) PlanOption {
 	return limitedTo([]planner{forRelease, forRemoval}, "WithPodList", func(o *planOptions) { o.List = *cmp.Or(list, &PodList{}) })
 }
 
-// SkipRefused has PlanRelease go on past a pod that it must refuse, and put that pod in Kept.
+// SkipRefused makes PlanRelease put a pod that it must refuse in Kept, and go on with the others instead of failing.
 func SkipRefused() PlanOption {
 	return limitedTo([]planner{forRelease}, "SkipRefused", func(o *planOptions) { o.SkipRefused = true })
 }
 
-// WithStaged has PlanRelease also take the dead or hung node-wide mounts at these paths, with their pods' binds of them.
+// WithStaged makes PlanRelease also unmount the dead or hung node-wide mounts at these paths, and their pods' binds of them.
 // It refuses one whose pods have processes. The metadata stays, so that the kubelet still calls the driver.
 func WithStaged(paths ...string) PlanOption {
 	return limitedTo([]planner{forRelease}, "WithStaged", func(o *planOptions) { o.Staged = append(o.Staged, paths...) })

@@ -35,17 +35,17 @@ func (n *Node) PlanRelease(uids []types.UID, opts ...PlanOption) (*Plan, error) 
 type Prune struct {
 	// Listed holds the pods that the API server has for this node; a static pod by the UID of its directory.
 	Listed []types.UID
-	// ListedAt is when that list was made. A directory stays unless it was MinAge old by then.
+	// ListedAt is when that list was made. A pod's directory is only removed if it was at least MinAge old by then.
 	ListedAt time.Time
 	MinAge   time.Duration
-	// Only, unless it is nil, limits the plan to these pods, and so to none if it is empty.
-	// A static pod, or one whose logs a Scan WithPodLogs has found, is only removed if it is among them.
+	// Only limits the plan to these pods. Nil means no limit, and an empty list means no pod.
+	// A static pod is only removed if it is named here. So is a pod whose logs Scan has found with WithPodLogs.
 	Only []types.UID
 	// Namespaces is as in PodList.
 	Namespaces []string
 }
 
-// PlanPrune is PlanRemoval for the pods that are not listed. It refuses a list that cannot be this node's whole list.
+// PlanPrune is PlanRemoval for the pods that the API server no longer lists. It refuses a list that cannot be this node's whole list.
 func (n *Node) PlanPrune(prune Prune, opts ...PlanOption) (*Plan, error) {
 	return n.plan(forPrune, opts, func(options plan.Options) (*plan.Plan, error) {
 		options.List = PodList{At: prune.ListedAt, Pods: map[types.UID]ListedPod{}, Namespaces: prune.Namespaces}
@@ -72,8 +72,8 @@ func (n *Node) plan(kind planner, opts []PlanOption, makePlan func(plan.Options)
 	for _, opt := range opts {
 		opt(&p.options)
 	}
-	if p.options.misuse != nil {
-		p.err = p.options.misuse
+	if p.options.unusedOptionErr != nil {
+		p.err = p.options.unusedOptionErr
 		return p
 	}
 	if n == nil || n.survey == nil {
@@ -83,7 +83,7 @@ func (n *Node) plan(kind planner, opts []PlanOption, makePlan func(plan.Options)
 		return p
 	}
 	for _, step := range p.plan.Steps {
-		p.Steps = append(p.Steps, publicStep(step))
+		p.Steps = append(p.Steps, summarizeStep(step))
 	}
 	p.Kept = append(p.Kept, p.plan.Kept...)
 	p.Spared = append(p.Spared, p.plan.Spared...)
@@ -91,7 +91,7 @@ func (n *Node) plan(kind planner, opts []PlanOption, makePlan func(plan.Options)
 	return p
 }
 
-func publicStep(step plan.Step) Step {
+func summarizeStep(step plan.Step) Step {
 	public := Step{Action: step.Action, Path: step.Path, Reason: step.Reason, Shared: slices.Clone(step.Shared), Code: step.Code, Persistent: step.Persistent}
 	if step.Pod != nil {
 		public.Pod = types.UID(step.Pod.UID)

@@ -17,24 +17,24 @@ type Option func(*options)
 
 type options struct{ survey.Options }
 
-// OnlyPods has Scan look at these pods alone, and at no process. It is for a caller who knows what runs,
+// OnlyPods makes Scan look at these pods alone, and at no process. It is for a caller who knows what runs,
 // as the kubelet does. The Node then has no Staged, Loops or Strays, and its pods no Processes or holders.
 func OnlyPods(uids ...types.UID) Option {
 	return func(o *options) { o.Partial, o.Only = true, append(o.Only, asStrings(uids)...) }
 }
 
-// OnePod has Scan look at this pod alone, with its processes and holders, and ask no other pod's volume anything.
+// OnePod makes Scan look at this pod alone, with its processes and holders, and ask no other pod's volume anything.
 // That is enough for Diagnose and PlanRelease, which then leave out staged mounts and all else that belongs to the whole node.
 func OnePod(uid types.UID) Option {
 	return func(o *options) { o.Partial, o.WithUsers, o.Only = true, true, []string{string(uid)} }
 }
 
-// WithPodLogs has Scan take the pods' names from the kubelet's log directory, which is usually /var/log/pods.
+// WithPodLogs makes Scan take the pods' names from the kubelet's log directory, which is usually /var/log/pods.
 // Only with it can PlanPrune tell that a pod which the list lacks is still alive. If the directory is missing, or has the
 // logs of no running pod, PlanPrune removes only the pods in Prune.Only.
 func WithPodLogs(dir string) Option { return func(o *options) { o.PodLogs = dir } }
 
-// WithProbeTimeout has a mount count as hung once it has answered nothing for that long, in place of 10 s.
+// WithProbeTimeout makes a mount count as hung once it has answered nothing for that long, in place of 10 s.
 // A timeout that is not positive is ignored.
 func WithProbeTimeout(timeout time.Duration) Option {
 	return func(o *options) { o.ProbeLimit = max(timeout, 0) }
@@ -53,5 +53,5 @@ func Scan(ctx context.Context, kubeletRoot string, opts ...Option) (*Node, error
 		return nil, report.PathError("scan", kubeletRoot, err)
 	}
 	klog.FromContext(ctx).V(4).Info("Scanned the kubelet's directory", "root", found.Root, "pods", len(found.Pods), "mountPoints", len(found.Points))
-	return publicNode(found), nil
+	return summarizeNode(found), nil
 }

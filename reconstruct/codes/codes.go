@@ -116,13 +116,13 @@ type Remedy string
 
 // The remedies.
 const (
-	// Wait is for a state that passes.
+	// Wait is for a state that will pass by itself.
 	Wait Remedy = "wait"
-	// Release is Node.PlanRelease.
+	// Release is to apply Node.PlanRelease.
 	Release Remedy = "release"
-	// ForceRelease is Node.PlanRelease with WithForce.
+	// ForceRelease is to apply Node.PlanRelease with WithForce.
 	ForceRelease Remedy = "force-release"
-	// ReleaseStaged is Node.PlanRelease with WithStaged, once no pod of that mount runs.
+	// ReleaseStaged is to apply Node.PlanRelease with WithStaged, once no pod of that mount runs.
 	ReleaseStaged Remedy = "release-staged"
 	// StopThenRelease is for a running pod that must not be deleted yet: stop the kubelet and the pod, and release it.
 	StopThenRelease Remedy = "stop-then-release"
@@ -136,18 +136,18 @@ const (
 	Thaw Remedy = "thaw"
 	// MoveFiles is to move files out of a mount point.
 	MoveFiles Remedy = "move-files"
-	// Prune is Node.PlanPrune, once the pod no longer exists.
+	// Prune is to apply Node.PlanPrune, once the pod no longer exists.
 	Prune Remedy = "prune"
-	// BypassDriver is Node.PlanPrune with BypassDriver, for a volume whose driver the kubelet can no longer call.
+	// BypassDriver is to apply Node.PlanPrune with BypassDriver, for a volume whose driver the kubelet can no longer call.
 	BypassDriver Remedy = "bypass-driver"
 	// RestoreDriver is to bring a CSI driver's pod back to the node.
 	RestoreDriver Remedy = "restore-driver"
-	// RestartKubelet has the kubelet find a volume again, and call its driver.
+	// RestartKubelet is to restart the kubelet, so that it finds a volume again and calls its driver.
 	RestartKubelet Remedy = "restart-kubelet"
 	// ReuseVolume is to run and delete a pod of the volume on this node, so that the kubelet unstages it.
 	ReuseVolume Remedy = "reuse-volume"
 	// DetachLoop is to detach a loop device by hand, having made sure whose it is.
 	DetachLoop Remedy = "detach-loop"
-	// Inspect is for what only a person can judge. Nothing is to be deleted on its strength.
+	// Inspect is for what only a person can judge. It is never a reason to delete anything.
 	Inspect Remedy = "inspect"
 )

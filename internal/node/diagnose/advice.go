@@ -32,8 +32,8 @@ var (
 // DetachByHand says what to do about a loop device whose owner is not certain.
 const DetachByHand = "detach it with losetup --detach, once no pod on this node uses the volume"
 
-// DescribeMayOwn names the loop devices that could be a block volume's.
-func DescribeMayOwn(v *survey.Volume) string {
+// DescribeCandidateLoops names the loop devices that have no known owner and could be this block volume's.
+func DescribeCandidateLoops(v *survey.Volume) string {
 	var devices []string
 	for _, l := range v.MayOwn {
 		devices = append(devices, l.Device)
@@ -57,59 +57,64 @@ func restoreDriver(driver string) Advice {
 	}
 }
 
-// dataCaution says what has to come before any teardown on this node, or returns "". Only an idle pod can be released.
-func (j *Judge) dataCaution() (caution string) {
-	if slices.ContainsFunc(j.node.Pods, func(p *survey.Pod) bool { return p.Running() && MayLoseData(p) }) {
+// cautionBeforeTeardowns returns the words that go before any advice that sets off teardowns, if a pod on this node would
+// lose files in one. Otherwise it returns "". It does not advise releasing a running pod, since that is refused.
+func (d *Diagnoser) cautionBeforeTeardowns() (caution string) {
+	if slices.ContainsFunc(d.node.Pods, func(p *survey.Pod) bool { return p.Running() && MayLoseData(p) }) {
 		caution = "do not delete a running pod that has files behind a mount; "
 	}
-	if slices.ContainsFunc(j.node.Pods, func(p *survey.Pod) bool { return !p.Running() && MayLoseData(p) }) {
+	if slices.ContainsFunc(d.node.Pods, func(p *survey.Pod) bool { return !p.Running() && MayLoseData(p) }) {
 		caution += "first release each stopped pod that has files behind a mount; then "
 	}
 	return caution
 }
 
-// after holds back advice that sets off teardowns in pods other than the one that it is about.
-func (a Advice) after(caution string) Advice {
+// withCaution puts caution before the advice, if following that makes the kubelet tear down other pods too.
+func (a Advice) withCaution(caution string) Advice {
 	if a.Remedy == codes.RestartKubelet || a.Remedy == codes.RestoreDriver || a.Remedy == codes.ReleaseStaged && !a.Safe {
 		a.Text = caution + a.Text
 	}
 	return a
 }
 
-func (c podCase) advise(remedy codes.Remedy, text string) Advice {
+// advise returns advice that is to be applied to this pod.
+func (c podContext) advise(remedy codes.Remedy, text string) Advice {
 	return Advice{Remedy: remedy, Text: text, Pods: []types.UID{types.UID(c.pod.UID)}}
 }
 
-// SafeWay says how to get rid of a running pod that MayLoseData.
-func SafeWay(p *survey.Pod, ending bool) string {
+// HowToStopSafely says how to get rid of a running pod without the kubelet's deleting the files behind a mount in its
+// volumes. ending says that the pod is already on its way out.
+func HowToStopSafely(p *survey.Pod, ending bool) string {
 	urgency := "do not delete it yet"
 	if ending {
 		urgency = "act now, since the pod is ending"
-	} else if slices.ContainsFunc(p.Points, func(point *survey.Point) bool { return inRewrittenDir(point) && mayLoseData(point) }) {
+	} else if slices.ContainsFunc(p.Points, func(point *survey.Point) bool { return inRewrittenDir(point) && mayLoseDataAt(point) }) {
 		urgency = "act now, since the kubelet's next update of the volume is enough"
 	}
 	return urgency + ": a stock kubelet would delete the files behind a mount in its volumes; " +
 		"stop the kubelet, stop the pod with crictl stopp, and release it before the kubelet starts again"
 }
 
-// releaseAdvice is for all that a release takes away.
-func (c podCase) releaseAdvice() Advice {
+// releaseAdvice is the advice for any obstacle that a release removes. It names what has to happen first, and is only
+// marked safe if nothing has to.
+func (c podContext) releaseAdvice() Advice {
 	p, ended := c.pod, c.Ended(c.pod)
-	blocked := func(point *survey.Point) bool { return heldFast(point) && len(Faults(point)) > 0 }
+	cannotBeReleased := func(point *survey.Point) bool { return isKeptByHolders(point) && len(MountObstacles(point)) > 0 }
+	coversOtherMounts := func(point *survey.Point) bool { return point.Role == layout.OnLayout && len(point.Inner) > 0 }
 	switch {
 	case p.Running() && MayLoseData(p):
-		return c.advise(codes.StopThenRelease, SafeWay(p, ended))
+		return c.advise(codes.StopThenRelease, HowToStopSafely(p, ended))
 	case p.Running() && ended:
 		return c.advise(codes.DeleteThenRelease, "wait for the pod's processes to end, and then release it")
-	case p.Running(), !ended && c.fate == live && !MayLoseData(p):
+	case p.Running(), !ended && c.status == statusLive && !MayLoseData(p):
 		return c.advise(codes.DeleteThenRelease, "delete the pod, wait for its processes to end, and then release it")
 	case !p.Idle() && len(AbortCandidates(p)) > 0:
 		return c.advise(codes.ForceRelease, "release the pod with force, since its killed processes cannot end; this cuts off all who share the hung connection")
 	case !p.Idle():
 		return c.advise(codes.Release, "release the pod once its killed processes have ended")
-	case slices.ContainsFunc(p.Points, func(point *survey.Point) bool { return point.Role == layout.OnLayout && len(point.Inner) > 0 }):
+	case slices.ContainsFunc(p.Points, coversOtherMounts):
 		return c.advise(codes.Release, "unmount by hand what covers the kubelet's directories, and then release the pod")
-	case slices.ContainsFunc(p.Points, blocked):
+	case slices.ContainsFunc(p.Points, cannotBeReleased):
 		return c.advise(codes.Release, "end the holder or have it let go, and then release the pod")
 	case !ended && MayLoseData(p):
 		return c.advise(codes.Release, "do not delete it yet, if it still exists; release it first")
@@ -123,40 +128,43 @@ func (c podCase) releaseAdvice() Advice {
 	return advice
 }
 
-// volumeAdvice is for a volume that lacks its mount, its device or its metadata.
-func (c podCase) volumeAdvice(o Obstacle) Advice {
+// volumeAdvice is the advice for a volume that lacks its mount, its device or its metadata.
+func (c podContext) volumeAdvice(o Obstacle) Advice {
 	const onceGone = "once it no longer exists, after kubectl delete --force if need be"
-	alive := c.pod.Running() || c.fate == live
+	alive := c.pod.Running() || c.status == statusLive
+	holdsEmptyDirectories := o.volume != nil && o.volume.Content == survey.Directories && !o.volume.Metadata.Inline
 	switch {
-	case o.Code == codes.BadMetadata && alive && c.fate <= finished:
+	case o.Code == codes.BadMetadata && alive && !c.status.isDeleted():
 		return Advice{Remedy: codes.RestartKubelet, Text: "restart the kubelet before the pod is deleted, and it writes the file again"}
-	case alive && c.fate > finished:
+	case alive && c.status.isDeleted():
 		return wait("wait for the deleted pod's processes to end, and scan again")
 	case alive:
 		return c.advise(codes.RecreatePod, "delete the pod, so that its successor has its volumes set up anew")
-	case o.Code == codes.BadMetadata && needsDriver(o.volume):
+	case o.Code == codes.BadMetadata && needsDriverCall(o.volume):
 		return c.advise(codes.BypassDriver, "prune the pod without its driver, which the kubelet cannot call, "+onceGone)
-	case o.Code == codes.BadMetadata && c.fate > live && c.fate != gone:
+	case o.Code == codes.BadMetadata && c.status.isOverButListed():
 		return c.advise(codes.Prune, "prune the pod "+onceGone)
-	case o.volume != nil && o.volume.Content == survey.Directories && !o.volume.Metadata.Inline && c.fate > live && c.fate != gone:
-		return c.releaseAdvice() // the kubelet's rmdir fails there, however often it restarts
-	case o.Code != codes.BadMetadata && c.fate > live && c.fate != gone:
+	case holdsEmptyDirectories && c.status.isOverButListed():
+		// The kubelet's rmdir of that mount point fails however often it restarts, and a release clears it.
+		return c.releaseAdvice()
+	case o.Code != codes.BadMetadata && c.status.isOverButListed():
 		return restartKubelet
 	}
 	return c.pruneAdvice()
 }
 
-func (c podCase) pruneAdvice() Advice {
-	if c.fate != gone {
+// pruneAdvice is the advice for a pod that has no processes, and is gone or may be.
+func (c podContext) pruneAdvice() Advice {
+	if c.status != statusGone {
 		return c.advise(codes.Prune, "prune the pod if it no longer exists")
 	}
-	if slices.ContainsFunc(c.pod.Volumes, needsDriver) {
+	if slices.ContainsFunc(c.pod.Volumes, needsDriverCall) {
 		return restartKubelet
 	}
 	if sign := c.SignOfLife(c.pod); sign != "" {
 		return c.advise(codes.Prune, "prune the pod by its name if it no longer exists: "+sign)
 	}
 	advice := c.advise(codes.Prune, "prune the pod, which no longer exists")
-	advice.Safe = c.vouched && c.pod.Idle() && !slices.ContainsFunc(c.pod.Points, mayRecover)
+	advice.Safe = c.listedPodRuns && c.pod.Idle() && !slices.ContainsFunc(c.pod.Points, mayRecover)
 	return advice
 }

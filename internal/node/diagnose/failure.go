@@ -8,7 +8,7 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// failureOf returns "" for a mount that is not broken.
+// failureOf says in what way a mount is broken. It returns "" if the mount is neither dead nor hung.
 func failureOf(p *survey.Point) codes.Failure {
 	switch {
 	case p.Health == report.Hung:
@@ -21,7 +21,7 @@ func failureOf(p *survey.Point) codes.Failure {
 	return ""
 }
 
-func brokenObstacle(p *survey.Point, code codes.Finding) Obstacle {
+func brokenMountObstacle(p *survey.Point, code codes.Finding) Obstacle {
 	o := obstacleAt(p, code, describeBroken(p))
 	o.Failure = failureOf(p)
 	return o
@@ -34,9 +34,10 @@ func describeBroken(p *survey.Point) string {
 	return fmt.Sprintf("%s: %s", p.Top(), p.Cause)
 }
 
-// mayRecover reports whether a release would take a persistent volume from a server that is alive, and may have writes
-// to store. Only a person can know that it has none. The kernel keeps a silent network file system's writes by itself.
+// mayRecover reports whether a persistent volume's server is broken but alive, and so may still have writes to store. A
+// release could lose those, so only a person can decide on it. A silent network file system does not count, since the
+// kernel keeps its writes after the unmount.
 func mayRecover(p *survey.Point) bool { return p.Persistent() && (p.Failing || p.SilentFUSE()) }
 
-// ifServerIsLost ends the advice about a mount that mayRecover.
+// ifServerIsLost is the condition that ends any advice to release a mount whose server may recover.
 const ifServerIsLost = "only if the volume's server will not recover, since what that has not stored yet may be lost"

@@ -52,9 +52,9 @@ type PodRef struct {
 }
 
 // podRefs names pods as the pod list does or, failing that, as the survey does.
-func (j *Judge) podRefs(pods ...*survey.Pod) (refs []PodRef) {
+func (d *Diagnoser) podRefs(pods ...*survey.Pod) (refs []PodRef) {
 	for _, p := range pods {
-		listed := j.list.Pods[types.UID(p.UID)]
+		listed := d.listed(p)
 		refs = append(refs, PodRef{UID: types.UID(p.UID), Namespace: cmp.Or(listed.Namespace, p.Namespace), Name: cmp.Or(listed.Name, p.Name)})
 	}
 	return refs

@@ -9,7 +9,8 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// FrozenPoint returns a mount point whose disk has blocked writers, or nil. A subPath may be a file, so it comes last.
+// FrozenPoint returns a mount point whose disk is frozen and blocks writers, or nil. It prefers one that is no subPath,
+// since a subPath may be a file, and the advice needs a directory to thaw.
 func FrozenPoint(points []*survey.Point) (frozen *survey.Point) {
 	for _, point := range points {
 		if len(point.FrozenWriters) > 0 && (frozen == nil || frozen.Role == layout.OnSubPath) {
@@ -24,8 +25,8 @@ func DescribeFrozen(p *survey.Point) string {
 	return p.Top().String() + " is frozen, and blocks " + report.NameSome(p.FrozenWriters)
 }
 
-// ThawIt says what to do about a frozen disk.
-func ThawIt(p *survey.Point) string {
+// HowToThaw says what to do about a frozen disk.
+func HowToThaw(p *survey.Point) string {
 	return "thaw " + report.Quote(p.Path) + " with fsfreeze -u, unless a snapshot of it is still being taken"
 }
 
@@ -35,4 +36,6 @@ func frozenObstacle(p *survey.Point) Obstacle {
 	return o
 }
 
-func thaw(p *survey.Point) Advice { return Advice{Remedy: codes.Thaw, Text: ThawIt(p), Frozen: p.Path} }
+func thaw(p *survey.Point) Advice {
+	return Advice{Remedy: codes.Thaw, Text: HowToThaw(p), Frozen: p.Path}
+}

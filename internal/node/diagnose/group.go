@@ -16,9 +16,9 @@ type cause struct {
 	code   codes.Finding
 	device mounttable.Device
 	driver string
-	// One file system can be dead in one directory and failing in another.
+	// failure is part of the cause because one file system can be dead in one directory and failing in another.
 	failure codes.Failure
-	// deleted is the directory whose deletion is the cause. The rest of its file system works.
+	// deleted is set where the cause is a bound directory that was deleted, while the rest of its file system works.
 	deleted string
 }
 
@@ -29,22 +29,23 @@ func deletedDirectoryOf(p *survey.Point) string {
 	return ""
 }
 
-// Source is a broken node-wide mount: a staged volume's, or a driver's own.
-type Source struct {
+// NodeMount is a mount in the kubelet's plugins directory, from which pods' volumes are bound. It is a staged volume, or a
+// mount that a driver has made for itself.
+type NodeMount struct {
 	*survey.Point
-	// Staged is nil for a driver's own.
+	// Staged is nil for a mount that a driver has made for itself.
 	Staged *survey.Staged
-	// Pods refer to it, or have a bind of it.
+	// Pods holds the pods whose volumes refer to the mount, or are binds of it.
 	Pods []*survey.Pod
 }
 
-// BrokenSources returns the dead and hung mounts in the plugins directory.
-func BrokenSources(node *survey.Node) []Source {
-	var sources []Source
+// BrokenNodeMounts returns the dead and hung mounts in the plugins directory.
+func BrokenNodeMounts(node *survey.Node) []NodeMount {
+	var sources []NodeMount
 	for _, st := range node.Staged {
 		for _, point := range st.Points {
 			if point.Broken() && point.Outer == nil {
-				sources = append(sources, Source{Point: point, Staged: st, Pods: st.Pods})
+				sources = append(sources, NodeMount{Point: point, Staged: st, Pods: st.Pods})
 			}
 		}
 	}
@@ -52,7 +53,7 @@ func BrokenSources(node *survey.Node) []Source {
 		if !point.Broken() || point.Outer != nil || !dirfd.Within(point.Path, node.PluginsDir) {
 			continue
 		}
-		source := Source{Point: point}
+		source := NodeMount{Point: point}
 		for _, p := range node.Pods {
 			if slices.ContainsFunc(p.Points, source.IsBoundAt) {
 				source.Pods = append(source.Pods, p)
@@ -63,23 +64,24 @@ func BrokenSources(node *survey.Node) []Source {
 	return sources
 }
 
-// IsBoundAt reports whether a pod's mount point has the same file system or, if only a directory is gone, that directory.
-func (s Source) IsBoundAt(p *survey.Point) bool {
+// IsBoundAt reports whether a pod's mount point shows the same file system as s. If s is broken only because its directory
+// was deleted, the pod's mount must also show that directory.
+func (s NodeMount) IsBoundAt(p *survey.Point) bool {
 	return p.First().Device == s.Top().Device && (!s.ShowsDeletedDirectory() || p.First().Root == s.Top().Root)
 }
 
-// group puts the pods that share a cause under one finding.
-func (j *Judge) group(own []Finding) []Finding {
+// groupByCause takes findings that each name one pod, and merges those that have the same cause.
+func (d *Diagnoser) groupByCause(own []Finding) []Finding {
 	var findings []Finding
 	var order []cause
 	shared := map[cause][]Finding{}
 	for _, f := range own {
-		point := j.node.Points[f.Path]
+		point := d.node.Points[f.Path]
 		key := cause{code: f.Code, driver: f.Driver, failure: f.Failure}
 		switch {
 		case f.Code == codes.DriverMissing:
-		// The advice to a pod that has files behind the mount must not drown among the others'.
-		case (f.Code == codes.DeadMount || f.Code == codes.HungMount) && !mayLoseData(point):
+		// A pod that has files behind the mount keeps a finding of its own, since it needs different advice.
+		case (f.Code == codes.DeadMount || f.Code == codes.HungMount) && !mayLoseDataAt(point):
 			key.device, key.deleted = point.Top().Device, deletedDirectoryOf(point)
 		case f.Code == codes.ReadOnlyMount, f.Code == codes.SlowMount:
 			key.device = point.Top().Device
@@ -92,8 +94,9 @@ func (j *Judge) group(own []Finding) []Finding {
 		}
 		shared[key] = append(shared[key], f)
 	}
-	for _, source := range BrokenSources(j.node) {
-		f := j.sourceFinding(source)
+	// A broken node-wide mount explains its pods' broken binds, so one finding replaces theirs.
+	for _, source := range BrokenNodeMounts(d.node) {
+		f := d.nodeMountFinding(source)
 		key := cause{code: codes.DeadMount, device: source.Top().Device, failure: failureOf(source.Point), deleted: deletedDirectoryOf(source.Point)}
 		if source.Health == report.Hung {
 			f.Code, key.code = codes.HungStagedMount, codes.HungMount
@@ -101,7 +104,7 @@ func (j *Judge) group(own []Finding) []Finding {
 		shared[key] = slices.DeleteFunc(shared[key], func(member Finding) bool {
 			explained := slices.Contains(f.Pods, member.Pods[0])
 			if explained {
-				f.absorb(member)
+				f.takeSeverityAndHolders(member)
 			}
 			return explained
 		})
@@ -113,8 +116,8 @@ func (j *Judge) group(own []Finding) []Finding {
 	return findings
 }
 
-// absorb takes over another finding's severity and holders.
-func (f *Finding) absorb(member Finding) {
+// takeSeverityAndHolders adds another finding's holders to f, and takes its severity if that is graver.
+func (f *Finding) takeSeverityAndHolders(member Finding) {
 	if slices.Index(severities, member.Severity) < slices.Index(severities, f.Severity) {
 		f.Severity = member.Severity
 	}
@@ -125,7 +128,9 @@ func (f *Finding) absorb(member Finding) {
 	}
 }
 
-// merge makes one finding of several pods' findings. Its advice is the one that comes first, for all to whom it applies.
+// merge makes one finding of several pods' findings, and leaves those of a single pod as they are. The result has the
+// advice that should be followed first, for all the pods that were given that advice. If any finding is a problem, the
+// pods that only have a note are left out.
 func merge(members []Finding) []Finding {
 	if !slices.ContainsFunc(members, func(f Finding) bool { return f.Pods[0] != members[0].Pods[0] }) {
 		return members
@@ -137,7 +142,7 @@ func merge(members []Finding) []Finding {
 		if member.isProblem() != f.isProblem() {
 			continue
 		}
-		f.absorb(member)
+		f.takeSeverityAndHolders(member)
 		f.Persistent = f.Persistent || member.Persistent
 		f.Pods = append(f.Pods, member.Pods...)
 		if member.Advice.Text == f.Advice.Text {
@@ -150,9 +155,10 @@ func merge(members []Finding) []Finding {
 	return []Finding{f}
 }
 
-func (j *Judge) sourceFinding(s Source) Finding {
+// nodeMountFinding reports a broken node-wide mount as dead. The caller changes the code if it is hung.
+func (d *Diagnoser) nodeMountFinding(s NodeMount) Finding {
 	f := Finding{
-		Code: codes.DeadStagedMount, Severity: codes.Stuck, Path: s.Path, Detail: describeBroken(s.Point), Pods: j.podRefs(s.Pods...),
+		Code: codes.DeadStagedMount, Severity: codes.Stuck, Path: s.Path, Detail: describeBroken(s.Point), Pods: d.podRefs(s.Pods...),
 		Holders: slices.Clone(s.Holders), Advice: Advice{Remedy: codes.ReleaseStaged, Staged: s.Path},
 		Failure: failureOf(s.Point), Persistent: true,
 	}
@@ -167,11 +173,11 @@ func (j *Judge) sourceFinding(s Source) Finding {
 		f.Severity, f.Advice.Text = codes.Degraded, "delete all its pods together, and keep their successors off this node; release it once their processes have ended"
 	case anyPod(func(p *survey.Pod) bool { return !p.Idle() }):
 		f.Advice.Text = "release it once its pods' killed processes have ended, which may take a release with --force"
-	case heldFast(s.Point):
+	case isKeptByHolders(s.Point):
 		f.Advice.Text = "end the holder or have it let go, and then release it"
 	case !s.Dead():
 		f.Advice.Text = "release it " + ifServerIsLost
-	case anyPod(func(p *survey.Pod) bool { return !j.Ended(p) }):
+	case anyPod(func(p *survey.Pod) bool { return !d.Ended(p) }):
 		f.Advice.Text = "release it if its pods are deleted, and not just between restarts"
 	default:
 		f.Advice.Text, f.Advice.Safe = "release it, since no pod will use it again", true

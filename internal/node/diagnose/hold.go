@@ -8,6 +8,8 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
+// holdObstacles lists a pod's holds. A hold is a file with which the node agent keeps a stock kubelet from tearing down
+// an ephemeral volume, and so from deleting through a mount in it.
 func holdObstacles(p *survey.Pod) []Obstacle {
 	var all []Obstacle
 	for _, h := range p.Holds {
@@ -20,15 +22,17 @@ func holdObstacles(p *survey.Pod) []Obstacle {
 	return all
 }
 
-// askedFor reports whether the kubelet has tried to tear down a held volume, which it only does once the pod is over.
-func askedFor(p *survey.Pod) bool {
+// kubeletWaitsForHold reports whether the kubelet has tried to tear down a volume that has a hold. It only tries once the
+// pod is over.
+func kubeletWaitsForHold(p *survey.Pod) bool {
 	return !p.Running() && slices.ContainsFunc(p.Holds, func(h survey.Hold) bool { return h.Asked })
 }
 
-// weighHold calls a hold stuck once a running agent would long have let go.
-func (c podCase) weighHold(h survey.Hold) (codes.Severity, Advice) {
-	ended := c.fate >= overdue || c.fate == finished && !c.tearingDown()
-	if ended && !c.pod.Running() || h.Asked && !c.recent(h.Changed) {
+// assessHold calls a hold stuck if an agent that is running would have removed it long ago.
+func (c podContext) assessHold(h survey.Hold) (codes.Severity, Advice) {
+	endedLongAgo := c.status == statusLongDeleted || c.status == statusGone || c.status == statusFinished && !c.mayBeTearingDown()
+	kubeletHasWaitedLong := h.Asked && !c.isRecent(h.Changed)
+	if endedLongAgo && !c.pod.Running() || kubeletHasWaitedLong {
 		return codes.Stuck, c.releaseAdvice()
 	}
 	return codes.Note, wait("wait for the agent to let go when the pod has ended; if the agent is gone, release the pod then")

@@ -13,7 +13,7 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// MinAge is how much older than a list a pod's directory must be for a diagnosis to call it an orphan.
+// MinAge is how much older than the pod list an unlisted pod's directory must be to count as an orphan's.
 const MinAge = 10 * time.Minute
 
 // PodList is what the API server said of the node's pods. It is public as reconstruct.PodList, which describes its fields.
@@ -32,64 +32,41 @@ type ListedPod struct {
 	Finalizers        string
 }
 
-// fate is what the list says of a pod.
-type fate int
+// listed returns the list's entry for a pod, which is zero if it has none.
+func (d *Diagnoser) listed(p *survey.Pod) ListedPod { return d.list.Pods[types.UID(p.UID)] }
 
-const (
-	unknown fate = iota
-	live
-	finished
-	// deleted and overdue are pods with a deletion timestamp, before and after Patience has run out.
-	deleted
-	overdue
-	gone
-)
-
-func (j *Judge) fate(p *survey.Pod) fate {
-	switch listed, has := j.list.Pods[types.UID(p.UID)]; {
-	case has && !listed.DeletedAt.IsZero() && j.recent(listed.DeletedAt):
-		return deleted
-	case has && !listed.DeletedAt.IsZero():
-		return overdue
-	case has && listed.Finished:
-		return finished
-	case has:
-		return live
-	case j.doubt != nil, !j.mayBeOrphan(p), j.MayBeUnlisted(p):
-		return unknown
-	}
-	return gone
+func (d *Diagnoser) isListed(p *survey.Pod) bool {
+	_, has := d.list.Pods[types.UID(p.UID)]
+	return has
 }
 
-// Ended reports whether the list, or the kubelet's attempt at a held volume, shows that a pod will start no more containers.
-func (j *Judge) Ended(p *survey.Pod) bool {
-	fate := j.fate(p)
-	return fate > live && (fate != gone || j.SignOfLife(p) == "") || askedFor(p)
-}
-
-// HasLogs reports whether a pod's log directory exists. The kubelet removes a deleted pod's, so an unlisted pod that has
-// one may be between restarts, and only missing from a list that was limited by a label, or be a static pod without a
-// mirror whose manifest sets a UUID.
+// HasLogs reports whether a pod's log directory exists, which is where the survey gets the pod's name.
+//
+// The kubelet removes a deleted pod's logs, so an unlisted pod that has logs may be alive and between restarts. A list
+// lacks such a pod if it was limited by a label, or if the pod is static, has no mirror pod, and has a UUID in its
+// manifest.
 func HasLogs(p *survey.Pod) bool { return p.Name != "" }
 
 // SignOfLife says why an unlisted pod without processes may be alive all the same, or returns "".
-func (j *Judge) SignOfLife(p *survey.Pod) string {
+func (d *Diagnoser) SignOfLife(p *survey.Pod) string {
 	switch {
 	case HasLogs(p):
 		return "it still has logs, as a live pod has that is static or that a list limited by a label lacks"
-	case j.logsDoubt != nil:
-		return j.logsDoubt.Error()
+	case d.logsErr != nil:
+		return d.logsErr.Error()
 	}
 	return ""
 }
 
-// ErrNoLogs is in each LogsDoubt.
+// ErrNoLogs is wrapped by each error from LogsErr.
 var ErrNoLogs = errors.New("only its logs tell a live pod that the list lacks from an orphan")
 
-// LogsDoubt says why a pod that has no logs may be alive. It is nil if the survey was not asked to look for logs.
-func (j *Judge) LogsDoubt() error { return j.logsDoubt }
+// LogsErr says why a pod that has no logs may still be alive. It is nil if the log directory can be trusted, or if the
+// survey was not asked to look for logs.
+func (d *Diagnoser) LogsErr() error { return d.logsErr }
 
-// checkLogs takes a directory for the kubelet's only if it has the logs of a running pod or, while none runs, of any pod.
+// checkLogs guards against a wrong log directory, in which every pod would seem deleted. The right one has the logs of a
+// running pod or, while no pod runs, of any pod.
 func checkLogs(node *survey.Node) error {
 	anyRuns := slices.ContainsFunc(node.Pods, (*survey.Pod).Running)
 	switch {
@@ -103,58 +80,61 @@ func checkLogs(node *survey.Node) error {
 	return nil
 }
 
-// Doubt says why the list cannot be this node's whole list. It is nil if nothing speaks against it.
-func (j *Judge) Doubt() error { return j.doubt }
+// ListErr says why the list cannot be this node's whole list. It is nil if nothing speaks against it.
+func (d *Diagnoser) ListErr() error { return d.listErr }
 
-func (j *Judge) checkList() error {
-	listed := func(p *survey.Pod) bool { _, has := j.list.Pods[types.UID(p.UID)]; return has }
+func (d *Diagnoser) checkList() error {
 	switch {
-	case j.list.Partial:
+	case d.list.Partial:
 		return errors.New("the list is not the node's whole list")
-	case !slices.ContainsFunc(j.node.Pods, func(p *survey.Pod) bool { return p.HasDir && listed(p) }):
+	case !slices.ContainsFunc(d.node.Pods, func(p *survey.Pod) bool { return p.HasDir && d.isListed(p) }):
 		return errors.New("the list names no pod on this node; it may be another node's or another cluster's")
 	}
-	for _, p := range j.node.Pods {
+	for _, p := range d.node.Pods {
 		// A debug pod that runs this program can be younger than a list that was copied into it.
-		ours := slices.ContainsFunc(p.Processes, func(process podprocs.Process) bool { return process.PID == j.node.OwnPID })
-		if p.Running() && !listed(p) && !p.Static() && !ours && !p.Birth.Time.After(j.list.At) {
+		runsThisProgram := slices.ContainsFunc(p.Processes, func(process podprocs.Process) bool { return process.PID == d.node.OwnPID })
+		mustBeListed := p.Running() && !p.Static() && !runsThisProgram && !p.Birth.Time.After(d.list.At)
+		if mustBeListed && !d.isListed(p) {
 			return fmt.Errorf("the list lacks pod %s, which is running here; it may be old, or limited to a namespace or a label", p)
 		}
 	}
 	return nil
 }
 
-// gap says why the list cannot show that some pod here is gone, or returns "".
-func (j *Judge) gap() string {
-	if j.doubt != nil {
-		return j.doubt.Error()
+// whyOrphansMayBeMissed says why the list may fail to show that some pod on this node is gone, or returns "".
+func (d *Diagnoser) whyOrphansMayBeMissed() string {
+	if d.listErr != nil {
+		return d.listErr.Error()
 	}
-	for _, p := range j.node.Pods {
-		if _, listed := j.list.Pods[types.UID(p.UID)]; !listed && j.MayBeUnlisted(p) && j.mayBeOrphan(p) {
-			return j.OneNamespace() + ", and pod " + p.String() + " may be another namespace's"
+	for _, p := range d.node.Pods {
+		if !d.isListed(p) && d.MayBeInOtherNamespace(p) && d.mayBeOrphan(p) {
+			return d.DescribeOneNamespace() + ", and pod " + p.String() + " may be another namespace's"
 		}
 	}
 	return ""
 }
 
-// mayBeOrphan reports whether a whole list would have to name the pod.
-func (j *Judge) mayBeOrphan(p *survey.Pod) bool {
-	return !p.Static() && !p.Running() && (!p.HasDir || !p.Birth.Time.IsZero() && j.list.At.Sub(p.Birth.Time) >= MinAge)
+// mayBeOrphan reports whether a pod's absence from a complete list would show that it is gone.
+func (d *Diagnoser) mayBeOrphan(p *survey.Pod) bool {
+	olderThanList := !p.Birth.Time.IsZero() && d.list.At.Sub(p.Birth.Time) >= MinAge
+	return !p.Static() && !p.Running() && (olderThanList || !p.HasDir)
 }
 
-// Vouched reports whether a listed pod runs. The kubelet has then started its pods, and one that the list lacks would show.
-func (j *Judge) Vouched() bool { return j.vouched }
+// ListedPodRuns reports whether a pod in the list is running. The kubelet has then started its pods, so a live pod that
+// the list lacks would be noticed by its processes.
+func (d *Diagnoser) ListedPodRuns() bool { return d.listedPodRuns }
 
-// MayBeUnlisted reports whether a pod may only be missing from the list because that covers one namespace.
-func (j *Judge) MayBeUnlisted(p *survey.Pod) bool {
-	if len(j.list.Namespaces) != 1 || p.Namespace == j.list.Namespaces[0] {
+// MayBeInOtherNamespace reports whether a pod may be missing from the list only because the list covers one namespace.
+func (d *Diagnoser) MayBeInOtherNamespace(p *survey.Pod) bool {
+	if len(d.list.Namespaces) != 1 || p.Namespace == d.list.Namespaces[0] {
 		return false
 	}
-	// The kubelet removes a deleted pod's logs, so one that has them is likely alive whatever else runs.
-	return !j.vouched || p.Name != ""
+	// Once the kubelet has started its pods, another namespace's would be running too, unless it is between restarts.
+	// It then still has its logs.
+	return !d.listedPodRuns || HasLogs(p)
 }
 
-// OneNamespace says why MayBeUnlisted is true.
-func (j *Judge) OneNamespace() string {
-	return "the list covers only namespace " + report.Quote(j.list.Namespaces[0]) + ", as if -A was forgotten"
+// DescribeOneNamespace explains a true result of MayBeInOtherNamespace.
+func (d *Diagnoser) DescribeOneNamespace() string {
+	return "the list covers only namespace " + report.Quote(d.list.Namespaces[0]) + ", as if -A was forgotten"
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// Faults lists what is wrong with the mounts on one of a pod's mount points.
-func Faults(p *survey.Point) []Obstacle {
-	// A recursive bind can bring hundreds of mounts. They go with it, and only a broken one is news.
+// MountObstacles lists what is wrong with the mounts on one of a pod's mount points.
+func MountObstacles(p *survey.Point) []Obstacle {
+	// A recursive bind can bring hundreds of mounts. They are removed with it, so only a broken one is worth reporting.
 	if outer := p.Outermost(); outer != p && !outer.Role.ExpectsMount() && !p.Broken() {
 		return nil
 	}
@@ -22,57 +22,66 @@ func Faults(p *survey.Point) []Obstacle {
 	switch top := p.Top(); {
 	case top == nil:
 	case p.Health == report.Dead:
-		found = append(found, brokenObstacle(p, codes.DeadMount))
+		found = append(found, brokenMountObstacle(p, codes.DeadMount))
 	case p.Health == report.Hung:
-		found = append(found, brokenObstacle(p, codes.HungMount))
+		found = append(found, brokenMountObstacle(p, codes.HungMount))
 	case ExposesData(p) && inRewrittenDir(p):
-		found = append(found, obstacleAt(p, codes.ExposedData, Describe(top)+", through which a stock kubelet deletes at its next update of the volume, whatever holds it"))
+		found = append(found, obstacleAt(p, codes.ExposedData, DescribeMount(top)+", through which a stock kubelet deletes at its next update of the volume, whatever holds it"))
 	case ExposesData(p):
-		found = append(found, obstacleAt(p, codes.ExposedData, Describe(top)+", which the kubelet did not mount"))
-	case !p.Role.ExpectsMount() && !isServersSubmount(p), p.Role == layout.OnEphemeral && !p.Own && len(p.Layers) == 1:
-		found = append(found, obstacleAt(p, codes.ForeignMount, Describe(top)+", which the kubelet did not mount"))
+		found = append(found, obstacleAt(p, codes.ExposedData, DescribeMount(top)+", which the kubelet did not mount"))
+	case isForeign(p):
+		found = append(found, obstacleAt(p, codes.ForeignMount, DescribeMount(top)+", which the kubelet did not mount"))
 	}
-	// The kubelet's deletion goes on as soon as the server answers again.
-	if p.Broken() && mayLoseData(p) {
-		found = append(found, obstacleAt(p, codes.ExposedData, Describe(p.Top())+", through which a stock kubelet deletes once its server works again"))
+	// A broken mount protects its files only for now: the kubelet's deletion goes on as soon as the server answers again.
+	if p.Broken() && mayLoseDataAt(p) {
+		found = append(found, obstacleAt(p, codes.ExposedData, DescribeMount(p.Top())+", through which a stock kubelet deletes once its server works again"))
 	}
-	return append(found, stackFaults(p)...)
+	return append(found, layerObstacles(p)...)
+}
+
+// isForeign reports whether a mount was made by neither the kubelet, a driver nor the kernel.
+func isForeign(p *survey.Point) bool {
+	if p.Role == layout.OnEphemeral {
+		// Several layers there are reported as a stack instead.
+		return !p.Own && len(p.Layers) == 1
+	}
+	return !p.Role.ExpectsMount() && !isServersSubmount(p)
 }
 
 func obstacleAt(p *survey.Point, code codes.Finding, detail string) Obstacle {
 	return Obstacle{Code: code, Path: p.Path, Detail: detail, Persistent: p.Persistent(), point: p}
 }
 
-// stackFaults lists what is wrong with a mount point wherever it is.
-func stackFaults(p *survey.Point) []Obstacle {
+// layerObstacles reports stacked and hidden mounts, which are wrong on any mount point.
+func layerObstacles(p *survey.Point) []Obstacle {
 	var found []Obstacle
 	if len(p.Layers) > 1 {
 		found = append(found, obstacleAt(p, codes.StackedMount, fmt.Sprintf("%d mounts on one mount point, with %s on top", len(p.Layers), p.Top())))
 	}
 	if len(p.Hidden) > 0 {
-		found = append(found, obstacleAt(p, codes.HiddenMount, Describe(p.Hidden[0])+" is in the mount table, and the path does not lead to it"))
+		found = append(found, obstacleAt(p, codes.HiddenMount, DescribeMount(p.Hidden[0])+" is in the mount table, and the path does not lead to it"))
 	}
 	return found
 }
 
-// isRecovered reports whether a driver has put a working mount of a server over an earlier one, as it must to recover
-// a volume under a running pod. The layers beneath cannot be asked.
-func isRecovered(p *survey.Point) bool {
-	volume := p.Role == layout.OnPersistent || p.Role == layout.OnSubPath || p.Role == layout.Outside
-	return volume && p.Health == report.Healthy && len(p.Layers) > 1 && p.First().Device != p.Top().Device &&
-		!slices.ContainsFunc(p.Layers, func(m *mounttable.Mount) bool { return !m.HasServer() })
+// isRemountedByDriver reports whether a working FUSE or network mount covers an earlier one. That is how a driver recovers
+// a volume under a running pod. The layers beneath are not probed, so they are presumed dead.
+func isRemountedByDriver(p *survey.Point) bool {
+	isVolume := p.Role == layout.OnPersistent || p.Role == layout.OnSubPath || p.Role == layout.Outside
+	allHaveServers := !slices.ContainsFunc(p.Layers, func(m *mounttable.Mount) bool { return !m.HasServer() })
+	return isVolume && allHaveServers && p.Health == report.Healthy && len(p.Layers) > 1 && p.First().Device != p.Top().Device
 }
 
-// Describe names a mount, with the directory that it shows.
-func Describe(m *mounttable.Mount) string {
+// DescribeMount names a mount, with the directory that it shows.
+func DescribeMount(m *mounttable.Mount) string {
 	if m.Root == "/" {
 		return m.String()
 	}
 	return report.Quote(m.Root) + " of " + m.String()
 }
 
-// isServersSubmount reports whether the kernel made the mount, where a server's export crosses into another of its
-// file systems. An unmount of the volume takes such a mount with it.
+// isServersSubmount reports whether the kernel made the mount by itself, as it does where a server's export crosses into
+// another of the server's file systems. Such a mount goes with the volume's unmount.
 func isServersSubmount(p *survey.Point) bool {
 	if p.Role != layout.InPersistent || p.Outer.Visible() == nil {
 		return false
@@ -90,37 +99,45 @@ func serverOf(m *mounttable.Mount) string {
 // ExposesData reports whether a stock kubelet's recursive deletion would get through the mount as it is now.
 func ExposesData(p *survey.Point) bool { return p.Health == report.Healthy && wouldExposeData(p) }
 
-// wouldExposeData supposes that the mount answers.
+// wouldExposeData reports whether a stock kubelet's recursive deletion would get through the mount, if the mount answered.
 func wouldExposeData(p *survey.Point) bool {
 	top := p.Top()
 	if top == nil || p.OnFile {
 		return false
 	}
 	readOnly := slices.Contains(strings.Split(top.Options, ","), "ro") && len(p.Inner) == 0
-	// A hold and a busy tmpfs only stop the teardown.
-	if inRewrittenDir(p) || p.Held {
-		return inRewrittenDir(p) && !readOnly
-	}
-	// Of a volume in memory the kubelet unmounts one layer first, and gives up if that has mounts in it.
-	if p.Role == layout.OnEphemeral && survey.IsWholeTmpfs(top) {
+	switch {
+	case inRewrittenDir(p):
+		// The kubelet deletes here while the pod runs. What stops a teardown, such as the node agent's hold, does not stop that.
+		return !readOnly
+	case p.Held:
+		return false
+	case p.Role == layout.OnEphemeral && survey.IsWholeTmpfs(top):
+		// The kubelet unmounts a tmpfs, and then deletes in the layer beneath. It gives up if the tmpfs has mounts in it.
 		return len(p.Inner) == 0 && len(p.Layers) > 1 && p.Layers[len(p.Layers)-2].Root != "/"
+	case p.Outer != nil && p.Outer.Own:
+		// This mount keeps the kubelet's own tmpfs busy, so the teardown stops before it deletes.
+		return false
 	}
 	inVolume := p.Role == layout.OnEphemeral || p.Role == layout.InEphemeral && strings.Contains(p.Path, "/"+layout.VolumesDir+"/")
-	return inVolume && !readOnly && (p.Outer == nil || !p.Outer.Own)
+	return inVolume && !readOnly
 }
 
+// inRewrittenDir reports whether a mount lies among the data of a secret, configMap or projected volume, which the kubelet
+// deletes and writes anew at each update.
 func inRewrittenDir(p *survey.Point) bool {
 	return p.Role == layout.InEphemeral && layout.InRewrittenDir(p.Path)
 }
 
-// MayLoseData reports whether deleting the pod could lose files behind a mount. A server can recover meanwhile.
-func MayLoseData(p *survey.Pod) bool { return slices.ContainsFunc(p.Points, mayLoseData) }
+// MayLoseData reports whether a stock kubelet's teardown of the pod could delete files behind a mount. A mount that is
+// hung or failing counts, since its server can recover meanwhile.
+func MayLoseData(p *survey.Pod) bool { return slices.ContainsFunc(p.Points, mayLoseDataAt) }
 
-func mayLoseData(p *survey.Point) bool { return !p.Dead() && wouldExposeData(p) }
+func mayLoseDataAt(p *survey.Point) bool { return !p.Dead() && wouldExposeData(p) }
 
-// heldFast reports whether the unmount loop refuses the mount for as long as its holders stay: it takes a busy mount
-// only if that keeps no disk in use, and is dead or no persistent volume.
-func heldFast(p *survey.Point) bool {
+// isKeptByHolders reports whether a release cannot remove the mount until its holders let go. That is so for a disk, and
+// for a persistent volume that is not dead. Any other mount is removed even while it is busy.
+func isKeptByHolders(p *survey.Point) bool {
 	return len(p.Holders) > 0 && (p.First().MayHoldDisk() || !p.Dead() && p.Persistent())
 }
 
@@ -128,8 +145,12 @@ func heldFast(p *survey.Point) bool {
 func AbortCandidates(p *survey.Pod) []*survey.Point {
 	var hung []*survey.Point
 	for _, point := range p.Points {
-		if point.Health == report.Hung && point.Top().HasServer() && point.Outermost() == point && (!p.Idle() || len(point.Holders) > 0) &&
-			!slices.ContainsFunc(hung, func(other *survey.Point) bool { return other.Top().Device == point.Top().Device }) {
+		if point.Health != report.Hung || !point.Top().HasServer() || point.Outermost() != point {
+			continue
+		}
+		somebodyWaits := !p.Idle() || len(point.Holders) > 0
+		sameConnection := func(other *survey.Point) bool { return other.Top().Device == point.Top().Device }
+		if somebodyWaits && !slices.ContainsFunc(hung, sameConnection) {
 			hung = append(hung, point)
 		}
 	}

@@ -8,27 +8,31 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// Obstacle is a fact about a pod that could keep a stock kubelet from tearing it down. Whether it is a problem
-// depends on the pod's age and fate, and is a Finding's to say.
+// Obstacle is a fact about a pod that could keep a stock kubelet from tearing it down. It becomes a Finding only after the
+// pod's age and status have been considered, since every pod has obstacles while it starts and ends.
 type Obstacle struct {
 	Code         codes.Finding
 	Path, Detail string
 	Holders      []report.Holder
-	// Failure is set for a broken mount, and Persistent for any mount that survey.Point calls so.
+	// Failure is set for a dead or hung mount. Persistent is set for a mount on or in a persistent volume.
 	Failure    codes.Failure
 	Persistent bool
 
+	// At most one of these is set: the thing that the obstacle is about.
 	point  *survey.Point
 	volume *survey.Volume
 	hold   survey.Hold
 }
 
-// Obstacles lists those of a pod.
-func (j *Judge) Obstacles(p *survey.Pod) []Obstacle {
-	var all []Obstacle
+// Obstacles lists a pod's obstacles: in its mounts, its volumes, its block devices and the node agent's holds.
+func (d *Diagnoser) Obstacles(p *survey.Pod) []Obstacle {
+	return slices.Concat(podMountObstacles(p), d.volumeObstacles(p), blockObstacles(p), holdObstacles(p))
+}
+
+func podMountObstacles(p *survey.Pod) (all []Obstacle) {
 	for _, point := range p.Points {
-		found := Faults(point)
-		if len(found) == 0 && len(point.Holders) > 0 && len(point.FrozenWriters) == 0 && p.Idle() && len(point.Inner) == 0 && point.Outermost() == point {
+		found := MountObstacles(point)
+		if len(found) == 0 && p.Idle() && isOnlyInUse(point) {
 			found = []Obstacle{obstacleAt(point, codes.HeldMount, point.First().String()+" is in use, and the pod has no processes")}
 		}
 		if len(found) > 0 {
@@ -39,18 +43,32 @@ func (j *Judge) Obstacles(p *survey.Pod) []Obstacle {
 	if frozen := FrozenPoint(p.Points); frozen != nil {
 		all = append(all, frozenObstacle(frozen))
 	}
+	return all
+}
+
+// isOnlyInUse reports whether a mount has holders, and neither a freeze nor a mount in or around it is the better explanation.
+func isOnlyInUse(p *survey.Point) bool {
+	return len(p.Holders) > 0 && len(p.FrozenWriters) == 0 && len(p.Inner) == 0 && p.Outermost() == p
+}
+
+func (d *Diagnoser) volumeObstacles(p *survey.Pod) (all []Obstacle) {
 	for _, v := range p.Volumes {
-		explained := v.Point != nil && (v.Point.Broken() || v.Point.Top() == nil)
-		if state := j.StateOf(p, v); state.Fault != "" && (!explained || state.Fault == codes.BadMetadata) {
+		// A mount that is broken or hidden is an obstacle already, but that says nothing of the metadata.
+		mountIsReported := v.Point != nil && (v.Point.Broken() || v.Point.Top() == nil)
+		if state := d.StateOf(p, v); state.Fault != "" && (!mountIsReported || state.Fault == codes.BadMetadata) {
 			all = append(all, Obstacle{Code: state.Fault, Path: v.Path, Detail: state.Reason, volume: v})
 		}
 		if v.Metadata.Fault != "" && v.Content == survey.Files {
-			all = append(all, Obstacle{Code: codes.FilesInMountPoint, Path: v.Path, Detail: Occupied(v.Target), volume: v})
+			all = append(all, Obstacle{Code: codes.FilesInMountPoint, Path: v.Path, Detail: WhyOccupied(v.Target), volume: v})
 		}
 	}
 	for _, unknown := range p.Unknown {
 		all = append(all, Obstacle{Code: codes.Unreadable, Path: unknown.Path, Detail: unknown.Why})
 	}
+	return all
+}
+
+func blockObstacles(p *survey.Pod) (all []Obstacle) {
 	for _, m := range p.Maps {
 		for _, l := range LeakedLoops(p, m) {
 			detail := l.Device + " is attached, and the pod has no link to the volume"
@@ -63,13 +81,14 @@ func (j *Judge) Obstacles(p *survey.Pod) []Obstacle {
 			all = append(all, Obstacle{Code: codes.BrokenBlockVolume, Path: m.Path, Detail: "a device is still mapped for a pod that has no directory"})
 		}
 	}
-	return append(all, holdObstacles(p)...)
+	return all
 }
 
 // LeakedLoops returns the loop devices of a map file that the kubelet will not detach.
 func LeakedLoops(p *survey.Pod, m *survey.Map) []survey.Loop {
 	return slices.DeleteFunc(slices.Clone(m.Loops), func(l survey.Loop) bool {
-		// Every loop loses its path when a kubelet in a container restarts, and goes on doing its job.
-		return m.Volume != nil && (!l.Lost || l.Deduced && p.Running() && m.Point != nil)
+		// When a kubelet in a container restarts, every loop device loses its file's path, and still serves its pod.
+		servesRunningPod := l.Deduced && p.Running() && m.Point != nil
+		return m.Volume != nil && (!l.Lost || servesRunningPod)
 	})
 }

@@ -10,17 +10,17 @@ import (
 
 // State says whether a volume can be used.
 type State struct {
-	// Mounted says that it has a mount that answers. With no Fault either, it needs none.
+	// Mounted says that the volume has a mount that answers. A volume with neither Mounted nor a Fault needs no mount.
 	Mounted bool
-	// Fault and Reason say why it is uncertain.
+	// Fault and Reason say why the volume may be unusable.
 	Fault  codes.Finding
 	Reason string
 }
 
 func uncertain(fault codes.Finding, reason string) State { return State{Fault: fault, Reason: reason} }
 
-// StateOf judges one of a pod's volumes.
-func (j *Judge) StateOf(p *survey.Pod, v *survey.Volume) State {
+// StateOf says whether one of a pod's volumes can be used.
+func (d *Diagnoser) StateOf(p *survey.Pod, v *survey.Volume) State {
 	switch {
 	case v.Metadata.Doubtful:
 		return uncertain(codes.Unreadable, v.Metadata.Fault)
@@ -33,15 +33,16 @@ func (j *Judge) StateOf(p *survey.Pod, v *survey.Volume) State {
 	case v.Point != nil && layout.IsEphemeral(v.Plugin):
 		return stateOfMount(v.Point)
 	case v.Point != nil:
-		return j.stateOfPersistent(v)
+		return d.stateOfMountedVolume(v)
 	case v.Content == survey.Unreadable:
-		return uncertain(codes.Unreadable, Occupied(v.Target))
+		return uncertain(codes.Unreadable, WhyOccupied(v.Target))
+	// These need no mount: a hostPath volume, the pod's own files on disk, and a driver's symlink.
 	case v.Plugin == "", layout.IsEphemeral(v.Plugin) && !layout.AlwaysInMemory(v.Plugin), v.Content == survey.Symlink:
 		return State{}
-	case (v.Content == survey.Files || v.Content == survey.Directories) && j.mayNeedNoMount(v) && (p.Running() || v.Metadata.Inline):
+	case (v.Content == survey.Files || v.Content == survey.Directories) && d.mayNeedNoMount(v) && (p.Running() || v.Metadata.Inline):
 		return State{}
 	case v.Content == survey.Files:
-		return uncertain(codes.FilesInMountPoint, Occupied(v.Target))
+		return uncertain(codes.FilesInMountPoint, WhyOccupied(v.Target))
 	case v.Content == survey.Directories:
 		return uncertain(codes.UnmountedVolume, "nothing is mounted there, and it holds only empty directories")
 	case v.Content == survey.Missing:
@@ -50,18 +51,19 @@ func (j *Judge) StateOf(p *survey.Pod, v *survey.Volume) State {
 	return stateOfMount(nil)
 }
 
-// stateOfPersistent judges a volume that has a mount, which may answer and yet not show the volume.
-func (j *Judge) stateOfPersistent(v *survey.Volume) State {
-	state, st := stateOfSource(v.Point), j.staged[v.Staged]
+// stateOfMountedVolume is StateOf for a persistent volume that has a mount. A mount that answers may still show the wrong
+// thing: a driver that binds an unmounted staging point gives the pod a directory of the node's disk.
+func (d *Diagnoser) stateOfMountedVolume(v *survey.Volume) State {
+	state, st := stateOfPersistentMount(v.Point), d.staged[v.Staged]
 	if !state.Mounted || st == nil || st.Point() != nil && st.Point().SelfBind {
 		return state
 	}
-	for _, b := range j.node.BackingsOf[v.Path] {
+	for _, b := range d.node.BackingsOf[v.Path] {
 		if b.Bind != v.Point.Top() || !dirfd.Within(b.Path, st.Path) {
 			continue
 		}
 		reason := "it is a bind of the bare staging point " + report.Quote(b.Path) + ", and so shows the node's disk"
-		// A later mount there hides whatever was written.
+		// If the staging point has been mounted since, files that the pod wrote may be hidden beneath that mount.
 		if st.HoldsFiles || st.Point() != nil {
 			return uncertain(codes.FilesInMountPoint, reason)
 		}
@@ -70,28 +72,28 @@ func (j *Judge) stateOfPersistent(v *survey.Volume) State {
 	return state
 }
 
-// stateOfSource is stateOfMount for a mount of persistent data.
-func stateOfSource(p *survey.Point) State {
+// stateOfPersistentMount is stateOfMount, but also notices a bind of a directory that has been deleted.
+func stateOfPersistentMount(p *survey.Point) State {
 	state := stateOfMount(p)
 	if state.Mounted && survey.IsDeleted(p.Top().Root) {
-		return uncertain(codes.UnmountedVolume, "what was bound there has been deleted: "+Describe(p.Top()))
+		return uncertain(codes.UnmountedVolume, "what was bound there has been deleted: "+DescribeMount(p.Top()))
 	}
 	return state
 }
 
 // mayNeedNoMount reports whether a volume's driver may be one that only writes files.
-func (j *Judge) mayNeedNoMount(v *survey.Volume) bool {
+func (d *Diagnoser) mayNeedNoMount(v *survey.Volume) bool {
 	if v.Plugin == layout.CSIPlugin {
 		// For a driver that does not stage, a kubelet from 1.34 makes the staged directory without metadata.
-		st := j.staged[v.Staged]
-		stages := st != nil && !st.Metadata.Missing
-		return v.Metadata.Inline || v.Metadata.Fault == "" && !stages && !j.mounting[v.Metadata.Driver]
+		st := d.staged[v.Staged]
+		isStaged := st != nil && !st.Metadata.Missing
+		return v.Metadata.Inline || v.Metadata.Fault == "" && !isStaged && !d.driversThatMount[v.Metadata.Driver]
 	}
 	return !layout.IsInTree(v.Plugin)
 }
 
-// Occupied says why a bare mount point must not be removed, or returns "".
-func Occupied(t survey.Target) string {
+// WhyOccupied says why a mount point that has no mount must not be removed, or returns "".
+func WhyOccupied(t survey.Target) string {
 	switch t.Content {
 	case survey.Unreadable:
 		return "it cannot be read: " + t.Err.Error()
@@ -101,7 +103,7 @@ func Occupied(t survey.Target) string {
 	return ""
 }
 
-// stateOfMount judges a mount point that should have one healthy mount. p is nil if the table has nothing there.
+// stateOfMount returns the state of a mount point that should have a healthy mount. p is nil if nothing is mounted there.
 func stateOfMount(p *survey.Point) State {
 	switch {
 	case p == nil:
@@ -136,7 +138,7 @@ func stateOfBlock(v *survey.Volume) State {
 	return State{Mounted: true}
 }
 
-// StateOfStaged judges a node-wide mount.
+// StateOfStaged says whether a staged volume can be used.
 func StateOfStaged(st *survey.Staged) State {
 	switch {
 	case st.Metadata.Fault != "":
@@ -146,5 +148,5 @@ func StateOfStaged(st *survey.Staged) State {
 	case st.Block && (st.Point() == nil || st.Point().Path != st.Path):
 		return State{}
 	}
-	return stateOfSource(st.Point())
+	return stateOfPersistentMount(st.Point())
 }

@@ -3,8 +3,6 @@ package plan
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
@@ -12,20 +10,23 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// needed returns what lies in a pod's directory and must outlast the plan, by this survey or a later one.
-func (p *Plan) needed(node *survey.Node, pod *survey.Pod) []survey.Backing {
+// othersDataIn returns the paths in a pod's directory from which other volumes take data that must outlast the plan. node
+// is the plan's own survey, or a later one.
+func (p *Plan) othersDataIn(node *survey.Node, pod *survey.Pod) []survey.Backing {
 	return slices.DeleteFunc(slices.Clone(node.BackingsIn[pod.UID]), func(b survey.Backing) bool {
-		return !b.Persistent && p.removing[b.UserPod] && (!b.Inline || p.BypassDriver)
+		// Data that is not persistent is only needed while the volume that shows it stays.
+		userIsRemoved := p.removing[b.UserPod] && (!b.Inline || p.BypassDriver)
+		return !b.Persistent && userIsRemoved
 	})
 }
 
-// NeededIn returns what must outlast the plan and would suffer from a deletion of dir, which is the pod's.
+// NeededIn reports whether deleting dir, which belongs to pod, would delete data that another volume still needs.
 func (p *Plan) NeededIn(node *survey.Node, pod *survey.Pod, dir string) (survey.Backing, bool) {
-	return overlapping(p.needed(node, pod), dir)
+	return firstOverlapping(p.othersDataIn(node, pod), dir)
 }
 
-// overlapping returns the first backing from which a deletion of dir would take something.
-func overlapping(backings []survey.Backing, dir string) (survey.Backing, bool) {
+// firstOverlapping returns the first backing from which a deletion of dir would take something.
+func firstOverlapping(backings []survey.Backing, dir string) (survey.Backing, bool) {
 	for _, b := range backings {
 		if dirfd.Within(b.Path, dir) || dirfd.Within(dir, b.Path) {
 			return b, true
@@ -34,20 +35,21 @@ func overlapping(backings []survey.Backing, dir string) (survey.Backing, bool) {
 	return survey.Backing{}, false
 }
 
-// keepNeeded keeps the pod's directory, if others have their data in it.
-func (pp podPlanner) keepNeeded() []survey.Backing {
-	needed, told := pp.needed(pp.Node, pp.pod), map[string]bool{}
+// keepOthersData keeps each path in the pod's directory from which another volume takes its data, and returns them.
+func (pp podPlanner) keepOthersData() []survey.Backing {
+	needed, reported := pp.othersDataIn(pp.Node, pp.pod), map[string]bool{}
 	for _, b := range needed {
-		if !told[b.Path] {
-			told[b.Path] = true
+		if !reported[b.Path] {
+			reported[b.Path] = true
 			pp.keep(codes.BacksVolume, b.Path, diagnose.DescribeBacking(b)+"; move that out of the pod's directory")
 		}
 	}
 	return needed
 }
 
-// keepIfUnderRoot keeps a persistent volume whose data is due to be deleted: with the root, or with a pod that may be
-// gone. Once it was unmounted, nothing would tell its files from the kubelet's. users are the volume's mount points.
+// keepIfUnderRoot keeps the persistent volume at path if its data lies in a directory that is about to be deleted: the
+// kubelet's root in a reset, or the directory of a pod that may be gone. The mount is the only sign that those files are a
+// volume's, so it has to stay. users are the volume's mount points. It reports whether it kept the volume.
 func (p *Plan) keepIfUnderRoot(path string, users ...string) bool {
 	for _, user := range users {
 		for _, b := range p.Node.BackingsOf[user] {
@@ -64,8 +66,7 @@ func (p *Plan) mayBeGone(pod *survey.Pod) bool {
 	if pod == nil {
 		return false
 	}
-	_, listed := p.List.Pods[types.UID(pod.UID)]
-	return !listed && !pod.Running()
+	return !p.isListed(pod) && !pod.Running()
 }
 
 func (p *Plan) keepStagedIfUnderRoot(st *survey.Staged) bool {

@@ -9,12 +9,13 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// weighVolumes marks the steps that take a persistent volume, and warns once of each file system that may lose writes.
-func (p *Plan) weighVolumes() *Plan {
-	told := map[mounttable.Device]bool{}
+// withDataWarnings finishes a plan. It marks the steps that remove a persistent volume, and adds one warning for each file
+// system that may lose writes.
+func (p *Plan) withDataWarnings() *Plan {
+	reported := map[mounttable.Device]bool{}
 	warnOnce := func(code codes.Warning, point *survey.Point, m *mounttable.Mount, reason string) {
-		if !told[m.Device] {
-			told[m.Device] = true
+		if !reported[m.Device] {
+			reported[m.Device] = true
 			p.warn(code, point.Path, reason)
 		}
 	}
@@ -25,11 +26,10 @@ func (p *Plan) weighVolumes() *Plan {
 			m := step.Point.Top()
 			warnOnce(codes.MayLoseWrites, step.Point, m, fmt.Sprintf("the abort of %s is final; writes that its server has not stored yet are lost, in every mount of it", m))
 		}
-		for _, point := range p.pointsOf(*step) {
-			if taken = append(taken, point); !point.Persistent() {
-				continue
-			}
-			if step.Persistent = true; point.SilentFUSE() {
+		for _, point := range p.pointsTakenBy(*step) {
+			taken = append(taken, point)
+			step.Persistent = step.Persistent || point.Persistent()
+			if point.Persistent() && point.SilentFUSE() {
 				step.Warned = true
 				warnOnce(codes.MayLoseWrites, point, point.Top(), p.describeLoss(point))
 			}
@@ -46,9 +46,11 @@ func (p *Plan) weighVolumes() *Plan {
 	return p
 }
 
-// endingDaemons returns the FUSE file systems that are not known to be dead, and that have no mount but on these points.
+// endingDaemons returns the FUSE file systems whose daemon may be alive, and will end because all its mounts are among
+// taken.
 func (p *Plan) endingDaemons(taken []*survey.Point) map[mounttable.Device]bool {
 	table := p.Node.Table
+	// ending starts with every FUSE file system that loses a mount, and going holds the places of those mounts.
 	ending, going := map[mounttable.Device]bool{}, map[mounttable.Place]bool{}
 	for _, point := range taken {
 		for _, m := range point.Layers {
@@ -84,8 +86,8 @@ func (p *Plan) describeLoss(point *survey.Point) string {
 	return text
 }
 
-// pointsOf returns the mount points that a step takes.
-func (p *Plan) pointsOf(step Step) []*survey.Point {
+// pointsTakenBy returns the mount points whose mounts a step removes.
+func (p *Plan) pointsTakenBy(step Step) []*survey.Point {
 	var points []*survey.Point
 	switch point := p.Node.Points[step.Path]; {
 	case step.Code == codes.RemoveCSIVolume:
@@ -105,6 +107,7 @@ func (p *Plan) pointsOf(step Step) []*survey.Point {
 	case point != nil && (step.Action == ActionUnmount || step.Action == ActionAbort):
 		points = append(points, point)
 	}
+	// An unmount also takes everything that is mounted inside, at any depth.
 	for i := 0; i < len(points); i++ {
 		points = append(points, points[i].Inner...)
 	}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -17,7 +19,7 @@ import (
 type Plan struct {
 	Node  *survey.Node
 	Steps []Step
-	// Kept should go and cannot safely, and Spared is meant to stay.
+	// Kept is what should go and cannot safely. Spared is what is meant to stay.
 	Kept, Spared []Kept
 	Warnings     []Warning
 
@@ -30,24 +32,28 @@ type Plan struct {
 
 // Options adjusts a plan.
 type Options struct {
-	BypassDriver, Force bool
+	// BypassDriver lets a plan remove CSI volumes without calling their driver.
+	BypassDriver bool
+	// Force lets a release abort the connection of a hung mount.
+	Force bool
 	// Confirmed says that a person accepts the plan's warnings.
 	Confirmed bool
-	// DiscardFiles has a reset give up the survey's UnknownFiles.
+	// DiscardFiles lets a reset finish although the root has files that are not the kubelet's.
 	DiscardFiles bool
 	// SkipRefused turns a release's refusal of a pod into a Kept.
 	SkipRefused bool
 	// Staged holds the broken node-wide mounts that a release is to take.
 	Staged []string
-	List   diagnose.PodList
+	// List is the API server's list of the node's pods, or zero.
+	List diagnose.PodList
 }
 
-// Step is one change.
+// Step is one change, with the parts of the survey that it acts on. Callers see a summary of it, as reconstruct.Step.
 type Step struct {
 	Code codes.Step
 	// Pod is nil for what belongs to the whole node.
 	Pod *survey.Pod
-	// Action is the coarser word for Code.
+	// Action is the kind of change, such as ActionUnmount. Code says more exactly what it is for.
 	Action, Path, Reason string
 	// Shared lists the other mounts that an abort cuts off.
 	Shared []string
@@ -59,14 +65,14 @@ type Step struct {
 	Warned bool
 	// HeldBack is why the step must not be taken, if the caller has left out one that it depends on.
 	HeldBack error
-	// The Code says which of these the step acts on.
+	// These are what the step acts on. Which of them are set depends on its Code.
 	Point  *survey.Point
 	Volume *survey.Volume
 	Device *survey.Map
 	Staged *survey.Staged
 	Loop   survey.Loop
 	Hold   survey.Hold
-	// Users must have no processes.
+	// Users holds the pods that use a staged mount. The step is only taken if they still have no processes.
 	Users []*survey.Pod
 }
 
@@ -84,8 +90,8 @@ type Warning struct {
 	Code   codes.Warning `json:"code"`
 }
 
-// Phase orders one pod's steps: after a failure, those of later phases are not tried.
-// It also orders the node's own steps, each phase of which waits for all the steps before it.
+// Phase orders a plan's steps. If one of a pod's steps fails, its other steps of that phase are still tried, and those of
+// later phases are not. Steps that belong to no pod wait until all steps of earlier phases have ended.
 type Phase int
 
 // The phases, in order.
@@ -97,6 +103,7 @@ const (
 	PhaseVolumes
 	PhaseDirectory
 
+	// The remaining phases are for steps that belong to no pod.
 	PhaseStaging
 	PhaseOthersMounts
 	PhaseOthersLoops
@@ -114,10 +121,17 @@ const (
 
 var errPartial = errors.New("this plan needs a scan of the whole node")
 
+func (p *Plan) isListed(pod *survey.Pod) bool {
+	_, listed := p.List.Pods[types.UID(pod.UID)]
+	return listed
+}
+
+// keep records something that should go and cannot safely, so that the job stays unfinished.
 func (p *Plan) keep(code codes.Kept, path, reason string) {
 	p.Kept = append(p.Kept, Kept{Code: code, Path: path, Reason: reason})
 }
 
+// spare records something that is meant to stay.
 func (p *Plan) spare(code codes.Kept, path, reason string) {
 	p.Spared = append(p.Spared, Kept{Code: code, Path: path, Reason: reason})
 }
@@ -126,7 +140,8 @@ func (p *Plan) warn(code codes.Warning, path, reason string) {
 	p.Warnings = append(p.Warnings, Warning{Code: code, Path: path, Reason: reason})
 }
 
-// Only returns the plan with just the steps that wanted marks. A step that is left out holds back what its failure would.
+// Only returns a copy of the plan with just the steps that wanted marks. Leaving a step out has the effect of its failure:
+// the same pod's steps of later phases are held back.
 func (p *Plan) Only(wanted []bool) *Plan {
 	only := *p
 	only.Steps, only.removing = nil, maps.Clone(p.removing)
@@ -152,12 +167,17 @@ type podPlanner struct {
 	pod *survey.Pod
 }
 
+// isDeleted reports whether the pod list has a deletion timestamp for the pod.
+func (pp podPlanner) isDeleted() bool { return !pp.List.Pods[types.UID(pp.pod.UID)].DeletedAt.IsZero() }
+
 func (pp podPlanner) add(step Step) {
 	step.Pod = pp.pod
 	pp.Steps = append(pp.Steps, step)
 }
 
-// dropHolds comes after the steps that take the volumes' mounts. Each looks again, so one that has failed keeps only its own hold.
+// dropHolds removes the files with which the node agent keeps the kubelet from tearing down the pod's volumes. It is
+// called after the unmounts have been planned. Each of its steps first checks that its own volume has no foreign mount
+// left, so a failed unmount keeps only that volume's hold.
 func (pp podPlanner) dropHolds() {
 	for _, h := range pp.pod.Holds {
 		pp.add(Step{Code: codes.DropHold, Phase: PhaseVolumes, Action: ActionRemove, Path: h.Path, Reason: "the node agent's hold", Hold: h})

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/node/diagnose"
 	"github.com/unstick/unstick/internal/node/survey"
@@ -24,7 +22,7 @@ func Release(node *survey.Node, uids []string, options Options) (*Plan, error) {
 	if !node.KnowsUsers() || node.Partial && len(options.Staged) > 0 {
 		return nil, errPartial
 	}
-	p, judge := &Plan{Node: node, Options: options}, diagnose.New(node, options.List)
+	p, diagnoser := &Plan{Node: node, Options: options}, diagnose.New(node, options.List)
 	var pods []*survey.Pod
 	for _, uid := range slices.Compact(slices.Sorted(slices.Values(uids))) {
 		if node.Pod(uid) == nil {
@@ -32,7 +30,7 @@ func Release(node *survey.Node, uids []string, options Options) (*Plan, error) {
 		}
 		pods = append(pods, node.Pod(uid))
 	}
-	// A stock kubelet keeps retrying its deletion meanwhile.
+	// Pods with files behind a mount go first, since a stock kubelet keeps retrying its deletion meanwhile.
 	slices.SortStableFunc(pods, func(a, b *survey.Pod) int { return firstIf(diagnose.MayLoseData(a)) - firstIf(diagnose.MayLoseData(b)) })
 	for _, pod := range pods {
 		pp := podPlanner{Plan: p, pod: pod}
@@ -45,7 +43,8 @@ func Release(node *survey.Node, uids []string, options Options) (*Plan, error) {
 			p.keep(codes.HasProcesses, pod.Path, err.Error())
 		default:
 			pp.abortHung()
-			pp.release()
+			pp.releaseMounts()
+			pp.releaseVolumes()
 			pp.dropHolds()
 			pp.warnOfDrivers()
 		}
@@ -53,10 +52,11 @@ func Release(node *survey.Node, uids []string, options Options) (*Plan, error) {
 	if err := p.releaseStaged(pods); err != nil {
 		return nil, err
 	}
-	p.warnOfRestarts(judge)
-	return p.weighVolumes(), nil
+	p.warnOfRestarts(diagnoser)
+	return p.withDataWarnings(), nil
 }
 
+// firstIf is a sort key that puts the items for which condition holds first.
 func firstIf(condition bool) int {
 	if condition {
 		return 0
@@ -64,7 +64,8 @@ func firstIf(condition bool) int {
 	return 1
 }
 
-// refusal refuses a pod with processes, unless they are killed and force may abort what they are stuck in.
+// refusal returns an error for a pod that has processes. The exception is a forced release of a pod whose processes have
+// been killed, and are stuck in a hung mount that can be aborted.
 func (pp podPlanner) refusal() error {
 	pod, hung := pp.pod, diagnose.AbortCandidates(pp.pod)
 	processes, frozen := report.NameSome(pod.Processes), diagnose.FrozenPoint(pod.Points)
@@ -72,13 +73,13 @@ func (pp podPlanner) refusal() error {
 	case pod.Idle():
 		return nil
 	case pod.Running() && diagnose.MayLoseData(pod):
-		return fmt.Errorf("pod %s has processes: %s; %s", pod, processes, diagnose.SafeWay(pod, false))
-	case pod.Running() && !pp.List.Pods[types.UID(pod.UID)].DeletedAt.IsZero():
+		return fmt.Errorf("pod %s has processes: %s; %s", pod, processes, diagnose.HowToStopSafely(pod, false))
+	case pod.Running() && pp.isDeleted():
 		return fmt.Errorf("pod %s has processes: %s; wait for them to end", pod, processes)
 	case pod.Running():
 		return fmt.Errorf("pod %s has processes: %s; delete the pod, and wait for them to end", pod, processes)
 	case len(hung) == 0 && frozen != nil:
-		return fmt.Errorf("pod %s has killed processes that cannot end: %s; %s", pod, diagnose.DescribeFrozen(frozen), diagnose.ThawIt(frozen))
+		return fmt.Errorf("pod %s has killed processes that cannot end: %s; %s", pod, diagnose.DescribeFrozen(frozen), diagnose.HowToThaw(frozen))
 	case len(hung) == 0:
 		return fmt.Errorf("pod %s has killed processes that have not ended, and no hung mount to abort: %s", pod, processes)
 	case !pp.Force:
@@ -94,7 +95,7 @@ func (pp podPlanner) abortHung() {
 	for _, point := range diagnose.AbortCandidates(pp.pod) {
 		pp.add(Step{
 			Code: codes.AbortConnection, Phase: PhaseAbort, Action: ActionAbort, Path: point.Path,
-			Reason: "the hung connection of " + point.Top().String(), Shared: pp.sharers(point), Point: point,
+			Reason: "the hung connection of " + point.Top().String(), Shared: pp.otherMountsOfConnection(point), Point: point,
 		})
 	}
 	if !pp.pod.Idle() {
@@ -102,8 +103,8 @@ func (pp podPlanner) abortHung() {
 	}
 }
 
-// sharers returns the mount points outside the pod that have the same connection.
-func (pp podPlanner) sharers(point *survey.Point) []string {
+// otherMountsOfConnection returns the mount points outside the pod that an abort of this mount would cut off too.
+func (pp podPlanner) otherMountsOfConnection(point *survey.Point) []string {
 	var paths []string
 	table := pp.Node.Table
 	own, _ := table.PlaceUnder(point.First())
@@ -118,11 +119,11 @@ func (pp podPlanner) sharers(point *survey.Point) []string {
 }
 
 // reasons says, for each mount point that a release takes, why.
-func (pp podPlanner) reasons() map[*survey.Point][]string {
+func (pp podPlanner) releaseReasons() map[*survey.Point][]string {
 	reasons := map[*survey.Point][]string{}
 	for _, point := range pp.pod.Points {
 		outer := point.Outermost()
-		for _, fault := range diagnose.Faults(point) {
+		for _, fault := range diagnose.MountObstacles(point) {
 			reason := strings.ReplaceAll(string(fault.Code), "-", " ")
 			if outer != point {
 				reason += " inside it"
@@ -138,7 +139,9 @@ func (pp podPlanner) reasons() map[*survey.Point][]string {
 	return reasons
 }
 
-// inReleaseOrder puts data first, subPaths before the volumes that they are bound from, and last a volume whose step may wait.
+// inReleaseOrder sorts the pod's mount points. First come those with files that a stock kubelet would delete. SubPaths
+// come before the volumes that they are bound from. A silent FUSE volume comes last, since its unmount may wait for the
+// daemon.
 func (pp podPlanner) inReleaseOrder() []*survey.Point {
 	rank := func(point *survey.Point) int {
 		if point.Persistent() && point.SilentFUSE() {
@@ -149,30 +152,36 @@ func (pp podPlanner) inReleaseOrder() []*survey.Point {
 	return slices.SortedStableFunc(slices.Values(pp.pod.Points), func(a, b *survey.Point) int { return rank(a) - rank(b) })
 }
 
-// release puts all its steps in one phase: a busy subPath is no reason to leave data in a stock kubelet's way.
-func (pp podPlanner) release() {
-	reasons := pp.reasons()
+// releaseMounts plans the unmounts of a release. They are all in one phase, so that one failure holds back no other: a
+// busy subPath is no reason to leave files where a stock kubelet would delete them.
+func (pp podPlanner) releaseMounts() {
+	reasons := pp.releaseReasons()
 	for _, point := range pp.inReleaseOrder() {
 		switch {
 		case point.Outermost() != point:
+			// It lies in a foreign mount, and can only go with that.
 		case point.Role == layout.OnLayout:
 			pp.uncover(point, PhaseVolumes)
 		case point.Outer != nil && len(reasons[point.Outer]) > 0:
-			// It goes with the volume's tmpfs.
+			// It lies in the volume's own tmpfs, which is released with everything in it.
 		case len(reasons[point]) > 0:
 			pp.releaseMount(point, reasons[point])
 		case len(point.FrozenWriters) > 0:
-			pp.keep(codes.InUse, point.Path, diagnose.DescribeFrozen(point)+"; "+diagnose.ThawIt(point))
+			pp.keep(codes.InUse, point.Path, diagnose.DescribeFrozen(point)+"; "+diagnose.HowToThaw(point))
 		case len(point.Holders) > 0 && len(point.Inner) == 0:
 			pp.keep(codes.InUse, point.Path, "it is in use by "+report.NameSome(point.Holders))
-		case point.Role == layout.OnPersistent && pp.inCSI(point):
+		case point.Role == layout.OnPersistent && pp.isInCSIVolume(point):
 			pp.spare(codes.NeedsDriver, point.Path, "a mount that is neither dead nor hung is left to its CSI driver")
 		}
 	}
+}
+
+// releaseVolumes deals with what blocks the kubelet and is no mount: the contents of mount points, and leaked loop devices.
+func (pp podPlanner) releaseVolumes() {
 	for _, v := range pp.pod.Volumes {
 		switch {
 		case v.Block:
-			pp.keepIfMayOwn(v)
+			pp.keepIfLoopMayBeLeaked(v)
 		case v.Point != nil, layout.IsEphemeral(v.Plugin):
 		case (v.Content == survey.Files || v.Content == survey.Directories) && v.Metadata.Inline:
 			pp.spare(codes.NeedsDriver, v.Path, "the files of an inline volume are left to its CSI driver")
@@ -194,7 +203,7 @@ func (pp podPlanner) releaseMount(point *survey.Point, reasons []string) {
 }
 
 func (pp podPlanner) warnOfDrivers() {
-	deleted := !pp.List.Pods[types.UID(pp.pod.UID)].DeletedAt.IsZero()
+	deleted := pp.isDeleted()
 	for _, v := range pp.pod.Volumes {
 		if v.Metadata.Fault != "" && !v.Metadata.Doubtful {
 			pp.warn(codes.StillNeedsMetadata, v.Path, "the kubelet cannot call the driver, and a release does not change that: "+v.Metadata.Fault)
@@ -205,17 +214,17 @@ func (pp podPlanner) warnOfDrivers() {
 	}
 }
 
-// warnOfRestarts has a warning for each pod that the plan changes, and that may be alive.
-func (p *Plan) warnOfRestarts(judge *diagnose.Judge) {
+// warnOfRestarts warns of each pod that the plan changes, and that may only be between two restarts.
+func (p *Plan) warnOfRestarts(diagnoser *diagnose.Diagnoser) {
 	warned := map[*survey.Pod]bool{}
 	for _, step := range p.Steps {
 		pod := step.Pod
-		if pod == nil || warned[pod] || judge.Ended(pod) {
+		if pod == nil || warned[pod] || diagnoser.Ended(pod) {
 			continue
 		}
 		warned[pod] = true
 		reason := "pod " + pod.String() + " is not known to be deleted"
-		if _, listed := p.List.Pods[types.UID(pod.UID)]; listed {
+		if p.isListed(pod) {
 			reason = "the list shows pod " + pod.String() + " as alive"
 		}
 		p.warn(codes.MayBeRestarting, pod.Path, reason+"; under CRI-O a pod between restarts has no processes either, and would start again without these mounts")

@@ -11,10 +11,10 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// releaseStaged takes each of the node-wide mounts in Staged, after its pods' binds of it.
-// The pods in released have their steps already.
+// releaseStaged plans to unmount each broken node-wide mount that Options.Staged names, after its pods' binds of it. It
+// skips the binds of the pods in released, whose own release already covers them.
 func (p *Plan) releaseStaged(released []*survey.Pod) error {
-	sources, err := p.chosenSources()
+	sources, err := p.chosenNodeMounts()
 	if err != nil {
 		return err
 	}
@@ -24,7 +24,7 @@ func (p *Plan) releaseStaged(released []*survey.Pod) error {
 		}
 		pp := podPlanner{Plan: p, pod: pod}
 		for _, point := range pp.inReleaseOrder() {
-			bound := func(s diagnose.Source) bool { return slices.Contains(s.Pods, pod) && s.IsBoundAt(point) }
+			bound := func(s diagnose.NodeMount) bool { return slices.Contains(s.Pods, pod) && s.IsBoundAt(point) }
 			if point.Broken() && point.Outermost() == point && slices.ContainsFunc(sources, bound) {
 				pp.releaseMount(point, []string{"a bind of the staged mount"})
 			}
@@ -39,18 +39,19 @@ func (p *Plan) releaseStaged(released []*survey.Pod) error {
 	return nil
 }
 
-func (p *Plan) chosenSources() ([]diagnose.Source, error) {
+// chosenNodeMounts resolves the paths in Options.Staged. It refuses a mount that works, or whose pods have processes.
+func (p *Plan) chosenNodeMounts() ([]diagnose.NodeMount, error) {
 	if len(p.Staged) == 0 {
 		return nil, nil
 	}
-	var chosen []diagnose.Source
-	broken := diagnose.BrokenSources(p.Node)
+	var chosen []diagnose.NodeMount
+	broken := diagnose.BrokenNodeMounts(p.Node)
 	for _, path := range p.Staged {
-		i := slices.IndexFunc(broken, func(s diagnose.Source) bool {
+		i := slices.IndexFunc(broken, func(s diagnose.NodeMount) bool {
 			return s.Path == path || s.Staged != nil && (s.Staged.Path == path || s.Staged.Dir == path)
 		})
 		switch {
-		case i >= 0 && !slices.ContainsFunc(chosen, func(s diagnose.Source) bool { return s.Point == broken[i].Point }):
+		case i >= 0 && !slices.ContainsFunc(chosen, func(s diagnose.NodeMount) bool { return s.Point == broken[i].Point }):
 			chosen = append(chosen, broken[i])
 		case i >= 0:
 		case slices.ContainsFunc(p.Node.Staged, func(st *survey.Staged) bool { return dirfd.Within(path, st.Dir) && st.Point() == nil }):

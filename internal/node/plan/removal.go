@@ -26,7 +26,7 @@ func Removal(node *survey.Node, uids []string, options Options) *Plan {
 		}
 	}
 	p.unstageUnused(p.removePods(pods), false, node.At)
-	return p.weighVolumes()
+	return p.withDataWarnings()
 }
 
 const (
@@ -34,7 +34,7 @@ const (
 	callTheDriver = "; restart the kubelet so that it calls the driver"
 )
 
-// removePods returns the pods of which the plan leaves nothing.
+// removePods plans the removal of each pod that has no processes, and returns those of which nothing will be left.
 func (p *Plan) removePods(pods []*survey.Pod) map[*survey.Pod]bool {
 	gone := map[*survey.Pod]bool{}
 	p.removing = map[string]bool{}
@@ -46,13 +46,15 @@ func (p *Plan) removePods(pods []*survey.Pod) map[*survey.Pod]bool {
 			p.keep(codes.HasProcesses, pod.Path, "the pod has processes: "+report.NameSome(pod.Processes))
 			continue
 		}
-		pp, kept := podPlanner{Plan: p, pod: pod}, len(p.Kept)
-		pp.removeMounts()
+		pp, keptBefore := podPlanner{Plan: p, pod: pod}, len(p.Kept)
+		pp.removeMountsBeforeVolumes()
 		pp.removeVolumes()
 		pp.dropHolds()
-		if gone[pod] = len(p.Kept) == kept; gone[pod] && pod.HasDir {
+		// The directory can only go if nothing in it had to be kept.
+		gone[pod] = len(p.Kept) == keptBefore
+		if gone[pod] && pod.HasDir {
 			pp.add(Step{Code: codes.DeletePodDirectory, Phase: PhaseDirectory, Action: ActionDelete, Path: pod.Path, Reason: "the pod's directory"})
-			pp.listMounts(func(point *survey.Point) bool {
+			pp.spareMountedFiles(func(point *survey.Point) bool {
 				return !dirfd.Within(point.Path, dirfd.Join(pod.Path, layout.VolumesDir))
 			})
 		}
@@ -60,8 +62,9 @@ func (p *Plan) removePods(pods []*survey.Pod) map[*survey.Pod]bool {
 	return gone
 }
 
-// removeMounts takes what has to go before the volumes.
-func (pp podPlanner) removeMounts() {
+// removeMountsBeforeVolumes plans what has to go before the volumes: stray mounts, subPaths, and map files whose link is
+// gone.
+func (pp podPlanner) removeMountsBeforeVolumes() {
 	for _, unknown := range pp.pod.Unknown {
 		pp.keep(codes.NotUnderstood, unknown.Path, unknown.Why)
 	}
@@ -70,7 +73,7 @@ func (pp podPlanner) removeMounts() {
 		case point.Outermost() != point:
 		case point.Role == layout.OnLayout:
 			pp.uncover(point, PhaseBinds)
-		case !pp.pod.HasDir, point.Role == layout.InPersistent && (pp.BypassDriver || !pp.inCSI(point)):
+		case !pp.pod.HasDir, point.Role == layout.InPersistent && (pp.BypassDriver || !pp.isInCSIVolume(point)):
 			pp.removeTarget(codes.RemoveLostMount, PhaseBinds, survey.Target{Path: point.Path, Point: point}, "a mount that the kubelet has lost track of")
 		}
 	}
@@ -85,9 +88,9 @@ func (pp podPlanner) removeMounts() {
 }
 
 func (pp podPlanner) removeVolumes() {
-	needed := pp.keepNeeded()
+	needed := pp.keepOthersData()
 	for _, v := range pp.pod.Volumes {
-		switch _, isNeeded := overlapping(needed, v.Path); {
+		switch _, isNeeded := firstOverlapping(needed, v.Path); {
 		case v.Plugin == "", isNeeded && layout.IsEphemeral(v.Plugin), pp.keepIfUnderRoot(v.Path, v.Path):
 		case v.Metadata.Doubtful:
 			pp.keep(codes.NotUnderstood, v.Dir, v.Metadata.Fault)
@@ -97,7 +100,7 @@ func (pp podPlanner) removeVolumes() {
 			pp.removeBlock(v, v.Map)
 		case layout.IsEphemeral(v.Plugin):
 			pp.add(Step{Code: codes.DeleteEphemeralVolume, Phase: PhaseVolumes, Action: ActionDelete, Path: v.Path, Reason: "the pod's own files"})
-			pp.listMounts(func(point *survey.Point) bool { return dirfd.Within(point.Path, v.Path) })
+			pp.spareMountedFiles(func(point *survey.Point) bool { return dirfd.Within(point.Path, v.Path) })
 		case v.Plugin == layout.CSIPlugin:
 			pp.removeCSI(v)
 		default:
@@ -106,8 +109,9 @@ func (pp podPlanner) removeVolumes() {
 	}
 }
 
-// listMounts names the mounts in the pod's own files that a deletion will take off, and says what becomes of their files.
-func (pp podPlanner) listMounts(deleted func(*survey.Point) bool) {
+// spareMountedFiles tells the reader of the plan about each foreign mount in a tree that is to be deleted: it is unmounted
+// first, and its files stay. deleted picks the mount points in that tree.
+func (pp podPlanner) spareMountedFiles(deleted func(*survey.Point) bool) {
 	for _, point := range pp.pod.Points {
 		if !point.Role.IsEphemeral() || point.Own || !deleted(point) {
 			continue
@@ -116,21 +120,21 @@ func (pp podPlanner) listMounts(deleted func(*survey.Point) bool) {
 		if survey.IsWholeTmpfs(m) {
 			fate = "its files, which are in memory, stay only while it has another mount"
 		}
-		pp.spare(codes.BehindMount, point.Path, diagnose.Describe(m)+" is unmounted from here, and "+fate)
+		pp.spare(codes.BehindMount, point.Path, diagnose.DescribeMount(m)+" is unmounted from here, and "+fate)
 	}
 }
 
-func (pp podPlanner) inCSI(point *survey.Point) bool {
+func (pp podPlanner) isInCSIVolume(point *survey.Point) bool {
 	return dirfd.Within(point.Path, dirfd.Join(pp.pod.Path, layout.VolumesDir+"/"+layout.Escape(layout.CSIPlugin)))
 }
 
-// keepIfOccupied reports whether it kept the target.
+// keepIfOccupied keeps an unmounted mount point that holds files or cannot be read, and reports whether it did.
 func (pp podPlanner) keepIfOccupied(t survey.Target) bool {
 	switch t.Content {
 	case survey.Files:
-		pp.keep(codes.HoldsFiles, t.Path, diagnose.Occupied(t))
+		pp.keep(codes.HoldsFiles, t.Path, diagnose.WhyOccupied(t))
 	case survey.Unreadable:
-		pp.keep(codes.NotUnderstood, t.Path, diagnose.Occupied(t))
+		pp.keep(codes.NotUnderstood, t.Path, diagnose.WhyOccupied(t))
 	default:
 		return false
 	}
@@ -159,7 +163,8 @@ func MountsOf(pod *survey.Pod, v *survey.Volume) []string {
 	return paths
 }
 
-// keepForDriver says how to get past the driver. A reset wants the kubelet stopped.
+// keepForDriver keeps a volume whose CSI driver has to be called, and says how to bring that about. During a reset the
+// kubelet is stopped, so the advice differs.
 func (p *Plan) keepForDriver(path, reason string) {
 	if p.Reset {
 		p.keep(codes.NeedsDriver, path, reason+"; drain the node while the kubelet and the driver run, or bypass the driver")
@@ -188,7 +193,7 @@ func (pp podPlanner) removeCSI(v *survey.Volume) {
 	}
 }
 
-// removeBlock takes a pod's link, its map, or both.
+// removeBlock plans to remove a block volume's link, its map file, or both. Either v or m may be nil.
 func (pp podPlanner) removeBlock(v *survey.Volume, m *survey.Map) {
 	switch {
 	case m != nil && pp.keepIfUnderRoot(m.Path, m.Path, m.Published):
@@ -199,7 +204,7 @@ func (pp podPlanner) removeBlock(v *survey.Volume, m *survey.Map) {
 	case m != nil && m.Published != "" && !pp.BypassDriver:
 		pp.keep(codes.NeedsDriver, m.Published, diagnose.DriverName(m.Staged.Metadata.Driver)+" still has it published, and the pod has no link by which a stock kubelet would know")
 		return
-	case v != nil && pp.keepIfMayOwn(v):
+	case v != nil && pp.keepIfLoopMayBeLeaked(v):
 		return
 	}
 	if m != nil {
@@ -210,18 +215,19 @@ func (pp podPlanner) removeBlock(v *survey.Volume, m *survey.Map) {
 	}
 }
 
-// keepIfMayOwn keeps the link, which is the last thing that connects a leaked loop device with its volume.
-func (pp podPlanner) keepIfMayOwn(v *survey.Volume) bool {
+// keepIfLoopMayBeLeaked keeps a block volume's link if a loop device of unknown owner may be the volume's, and reports
+// whether it did. The link is the last thing that connects the two.
+func (pp podPlanner) keepIfLoopMayBeLeaked(v *survey.Volume) bool {
 	if len(v.MayOwn) > 0 {
-		pp.keep(codes.MayOwnLoop, v.Path, diagnose.DescribeMayOwn(v)+"; "+diagnose.DetachByHand)
+		pp.keep(codes.MayOwnLoop, v.Path, diagnose.DescribeCandidateLoops(v)+"; "+diagnose.DetachByHand)
 	}
 	return len(v.MayOwn) > 0
 }
 
-// uncover takes a mount off the kubelet's own directories. What it covered is unknown until the next scan.
+// uncover plans to take a mount off one of the kubelet's own directories. What it covered is unknown until the next scan.
 func (pp podPlanner) uncover(point *survey.Point, phase Phase) {
 	if len(point.Inner) > 0 {
-		pp.keep(codes.Covered, point.Path, diagnose.Describe(point.First())+" is mounted over the kubelet's directories, with other mounts in or beneath it; unmount it by hand")
+		pp.keep(codes.Covered, point.Path, diagnose.DescribeMount(point.First())+" is mounted over the kubelet's directories, with other mounts in or beneath it; unmount it by hand")
 		return
 	}
 	pp.add(Step{Code: codes.UncoverDirectory, Phase: phase, Action: ActionUnmount, Path: point.Path, Reason: "foreign mount over the kubelet's directories"})

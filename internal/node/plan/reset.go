@@ -54,19 +54,20 @@ func Reset(node *survey.Node, options Options) (*Plan, error) {
 			p.unstage(st)
 		}
 	}
-	p.removeOthers(staying)
-	p.detachUntied()
+	p.removeOtherMountsAndLoops(staying)
+	p.detachUntiedLoops()
 	p.keepUnknownFiles()
 	if m := node.RootMount; m != nil {
-		p.spare(codes.RootMount, node.Root, "this mount stays, and shows "+diagnose.Describe(m)+"; rm -rf deletes all the files there, and cannot remove the mount point")
+		p.spare(codes.RootMount, node.Root, "this mount stays, and shows "+diagnose.DescribeMount(m)+"; rm -rf deletes all the files there, and cannot remove the mount point")
 	}
 	for _, text := range node.Unread {
 		p.keep(codes.NotUnderstood, node.Root, text)
 	}
-	return p.weighVolumes(), nil
+	return p.withDataWarnings(), nil
 }
 
-// keepUnknownFiles comes after the mounts have been planned, since these files hold none of them back.
+// keepUnknownFiles reports the files under the root that are not the kubelet's. It is called after the unmounts have been
+// planned, so that keeping these files holds none of those back.
 func (p *Plan) keepUnknownFiles() {
 	for _, unknown := range p.Node.UnknownFiles {
 		var names []string
@@ -76,7 +77,7 @@ func (p *Plan) keepUnknownFiles() {
 			}
 		}
 		if len(names) == 0 {
-			continue // their reason has been given
+			continue // each of them is already kept for another reason
 		}
 		if unknown.More {
 			names = append(names, "and more")
@@ -95,19 +96,21 @@ func KubeletRuns(which string) error {
 	return fmt.Errorf("the kubelet is running (%s); stop it first", which)
 }
 
-// removeOthers takes the mounts and the loop devices that are no volume's.
-func (p *Plan) removeOthers(staying map[mounttable.Device]bool) {
+// removeOtherMountsAndLoops plans to remove the mounts and loop devices under the root that belong to no volume. staying
+// holds the file systems of the volumes that are kept.
+func (p *Plan) removeOtherMountsAndLoops(staying map[mounttable.Device]bool) {
 	node := p.Node
 	// In reverse, each mount point comes before the ones that it lies in.
 	for _, point := range slices.Backward(node.Others) {
-		leadsToKept := slices.ContainsFunc(p.Kept, func(k Kept) bool { return dirfd.Within(k.Path, point.Path) }) ||
-			len(p.Kept) > 0 && (point.SelfBind || dirfd.Within(node.PluginsDir, point.Path))
+		containsKept := slices.ContainsFunc(p.Kept, func(k Kept) bool { return dirfd.Within(k.Path, point.Path) })
+		// While anything is kept, the mounts that make up the kubelet's own directories stay too.
+		isPartOfLayout := point.SelfBind || dirfd.Within(node.PluginsDir, point.Path)
 		switch {
-		case point.Outermost() != point, leadsToKept:
+		case point.Outermost() != point, containsKept, isPartOfLayout && len(p.Kept) > 0:
 		case staying[point.First().Device] && !point.SelfBind && dirfd.Within(point.Path, node.PluginsDir):
 			p.spare(codes.NeedsDriver, point.Path, "a volume that is kept is bound from it")
 		default:
-			reason := diagnose.Describe(point.First())
+			reason := diagnose.DescribeMount(point.First())
 			if point.SelfBind {
 				reason = "a directory that is bound over itself"
 			}
@@ -121,19 +124,21 @@ func (p *Plan) removeOthers(staying map[mounttable.Device]bool) {
 	}
 }
 
-// detachUntied takes the loop devices that have lost their file, and still have the start of its path under the root.
-// Which pod's they were no longer matters, unless a pod stays.
-func (p *Plan) detachUntied() {
+// detachUntiedLoops plans to detach the loop devices of unknown owner whose recorded file name lies under the root. Since
+// all pods go, the owner does not matter. If a volume is kept for its driver, it might be the owner, so they all stay.
+func (p *Plan) detachUntiedLoops() {
 	if slices.ContainsFunc(p.Kept, func(k Kept) bool { return k.Code == codes.NeedsDriver }) {
 		return
 	}
 	for _, l := range p.Node.UntiedLoops {
-		if l.Deduced = true; dirfd.Within(l.Name, p.Node.Root) {
+		if dirfd.Within(l.Name, p.Node.Root) {
+			l.Deduced = true
 			p.Steps = append(p.Steps, Step{Code: codes.DetachOtherLoop, Phase: PhaseOthersLoops, Action: ActionDetach, Path: l.Device, Reason: "a loop device that has lost its file under the root", Loop: l})
 		}
 	}
 }
 
+// backsAKeptMount reports whether a loop device's file holds a persistent volume, or a file system that stays mounted.
 func (p *Plan) backsAKeptMount(l survey.Loop, staying map[mounttable.Device]bool) bool {
 	for _, backings := range p.Node.BackingsOf {
 		if slices.ContainsFunc(backings, func(b survey.Backing) bool { return b.Persistent && b.Path == l.File }) {

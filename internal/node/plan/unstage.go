@@ -9,21 +9,22 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// unstageUnused deals with the staged volumes that only pods in gone use and, if all is set, with those that none uses.
-func (p *Plan) unstageUnused(gone map[*survey.Pod]bool, all bool, madeBefore time.Time) {
+// unstageUnused plans to remove, or says why it leaves, each staged volume whose pods are all in gone. A volume that had
+// no pod to begin with is only considered if includeUnused is set. One that was staged after madeBefore stays.
+func (p *Plan) unstageUnused(gone map[*survey.Pod]bool, includeUnused bool, madeBefore time.Time) {
 	if p.Node.Partial {
 		return // other pods may use them
 	}
 	for _, st := range p.Node.Staged {
 		switch {
-		case stillUsed(st, gone), len(st.Pods) == 0 && !all:
+		case stillUsed(st, gone), len(st.Pods) == 0 && !includeUnused:
 		case !p.BypassDriver:
 			p.spare(codes.NeedsDriver, st.Path, "no pod uses this staged volume, and it is not taken behind its driver's back")
 		case st.Birth.Time.After(madeBefore):
 			// The kubelet stages a volume before it makes the pod's directory for it.
 			p.spare(codes.TooYoung, st.Path, "it was staged too recently, perhaps for a pod that is starting; try again later, with a new list")
 		case len(st.Pods) == 0 && p.Node.Registered[st.Metadata.Driver]:
-			// So it looks while a pod's NodePublishVolume keeps failing, and the kubelet would not stage it again.
+			// A volume looks like this while a pod's NodePublishVolume keeps failing. The kubelet would not stage it again.
 			p.spare(codes.NeedsDriver, st.Path, diagnose.DriverName(st.Metadata.Driver)+" is running, and may have staged it for a pod that has not started")
 		case p.keepStagedIfUnderRoot(st):
 		default:
@@ -42,7 +43,7 @@ func (p *Plan) unstage(st *survey.Staged) {
 		step.Action = ActionRemove
 	}
 	if st.Point() == nil && st.HoldsFiles {
-		p.keep(codes.HoldsFiles, st.Path, diagnose.Occupied(survey.Target{Content: survey.Files}))
+		p.keep(codes.HoldsFiles, st.Path, diagnose.WhyOccupied(survey.Target{Content: survey.Files}))
 		return
 	}
 	p.Steps = append(p.Steps, step)

@@ -10,15 +10,17 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// publicNode copies a survey, so that a caller's changes reach no plan. Its lists are never nil, since JSON shows that.
-func publicNode(found *survey.Node) *Node {
+// summarizeNode makes the Node that callers see. A survey is a graph with everything that plans need, and a Node is a
+// plain tree of the main facts. It shares no memory with the survey, so a caller's changes affect no plan. The lists that
+// JSON always shows are never nil.
+func summarizeNode(found *survey.Node) *Node {
 	n := &Node{
 		Root: found.Root, Name: found.Name, Pods: []Pod{}, Staged: []Staged{}, Loops: []string{},
 		Strays: append([]string{}, found.Strays...), Unread: append([]string{}, found.Unread...), survey: found,
 	}
-	judge := diagnose.New(found, PodList{})
+	diagnoser := diagnose.New(found, PodList{})
 	for _, p := range found.Pods {
-		n.Pods = append(n.Pods, publicPod(judge, p))
+		n.Pods = append(n.Pods, summarizePod(diagnoser, p))
 	}
 	if found.Partial {
 		return n
@@ -27,7 +29,7 @@ func publicNode(found *survey.Node) *Node {
 		state := diagnose.StateOfStaged(st)
 		n.Staged = append(n.Staged, Staged{
 			Plugin: st.Plugin, Driver: st.Metadata.Driver, Path: st.Path, Block: st.Block,
-			State: publicState(state), Reason: state.Reason, Pods: uidsOf(st.Pods),
+			State: summarizeState(state), Reason: state.Reason, Pods: uidsOf(st.Pods),
 		})
 	}
 	for _, l := range found.UntiedLoops {
@@ -36,20 +38,20 @@ func publicNode(found *survey.Node) *Node {
 	return n
 }
 
-func publicPod(judge *diagnose.Judge, p *survey.Pod) Pod {
+func summarizePod(diagnoser *diagnose.Diagnoser, p *survey.Pod) Pod {
 	pod := Pod{UID: types.UID(p.UID), Namespace: p.Namespace, Name: p.Name, Hostname: p.Hostname, Path: p.Path, Volumes: []Volume{}}
 	pod.Processes = slices.Clone(p.Processes)
 	for _, v := range p.Volumes {
-		state := judge.StateOf(p, v)
+		state := diagnoser.StateOf(p, v)
 		pod.Volumes = append(pod.Volumes, Volume{
-			Name: v.Name, Plugin: v.Plugin, Path: v.Path, Block: v.Block, State: publicState(state), Reason: state.Reason,
+			Name: v.Name, Plugin: v.Plugin, Path: v.Path, Block: v.Block, State: summarizeState(state), Reason: state.Reason,
 			Driver: v.Metadata.Driver, Staged: v.Staged, SubPaths: slices.Clone(v.SubPaths),
 		})
 	}
 	for _, h := range p.Holds {
 		pod.Holds = append(pod.Holds, Hold{Volume: h.Volume, Path: h.Path, Asked: h.Asked})
 	}
-	for _, o := range judge.Obstacles(p) {
+	for _, o := range diagnoser.Obstacles(p) {
 		kind := obstacleKinds[o.Code]
 		if kind == "" {
 			kind = UncertainVolume
@@ -68,7 +70,7 @@ var obstacleKinds = map[codes.Finding]ObstacleKind{
 	codes.AgentHold: AgentHold, codes.FrozenDisk: FrozenDisk, codes.ClaimedDisk: HeldMount,
 }
 
-func publicState(state diagnose.State) State {
+func summarizeState(state diagnose.State) State {
 	switch {
 	case state.Fault != "":
 		return Uncertain
