@@ -171,6 +171,8 @@ mutant "a prune's regard for logs" internal/node/plan/prune.go 'return diagnose.
 	internal/node/plan TestPrune
 mutant "the doubt about a log directory" internal/node/diagnose/list.go 'case node.PodLogs == "":' 'case true:' \
 	cmd/unstick TestAWrongLogDirectoryShowsNoPodToBeGone
+mutant "the time of a live list" cmd/unstick/livelist_linux.go 'time.Now().UnixNano()' 'time.Now().Add(time.Hour).UnixNano()' \
+	cmd/unstick TestAPodThatIsMadeWhileTheListIsOnItsWayIsNoOrphan
 mutant "the confirmation of an abort" cmd/unstick/release.go 'return step.Code == codes.AbortConnection' 'return false' \
 	cmd/unstick TestAListOfDeletedPodsDoesNotConfirmAnAbort
 mutant "a name that fits a pod and its successor" cmd/unstick/resolve.go ' || p.Hostname == layout.Hostname(name)' '' \

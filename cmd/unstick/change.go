@@ -198,7 +198,7 @@ func (c *change) confirm(ctx context.Context) error {
 		return nil
 	}
 	if !isTerminal(os.Stdin) {
-		return errors.New("nothing was changed, since there is no terminal to ask on; give --yes to go ahead")
+		return errors.New("nothing was changed, since there is no terminal to ask on; give --yes to go ahead, or -it to kubectl exec")
 	}
 	fmt.Fprint(os.Stderr, c.question+" [y/N] ")
 	answer, err := interruptibly(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/unstick/unstick/internal/kubelet/agentpod"
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/deadline"
 )
@@ -23,12 +25,16 @@ const (
 	exitFailed   = 2
 )
 
-// version is set by make dist.
+// version is set by make dist and make release.
 var version string
 
 func main() {
 	serveAsWorker()
-	os.Exit(new(app).execute(context.Background()))
+	a := new(app)
+	if a.hasAPIServer = agentpod.InPod(); a.hasAPIServer {
+		a.agent, a.agentErr = agentpod.Read()
+	}
+	os.Exit(a.execute(context.Background()))
 }
 
 // app is one run of the command. It parses its arguments twice: as the process that the user started,
@@ -40,6 +46,14 @@ type app struct {
 	rootGiven bool
 	// podsFile is the value of --pods, and namespace of --namespace.
 	podsFile, namespace string
+
+	// agent holds the node agent's settings in its pod, where they are the flags' defaults. Elsewhere it is zero.
+	agent    agentpod.Settings
+	agentErr error
+	// hasAPIServer says that the agent's API server gives the list of pods, unless --pods does.
+	hasAPIServer bool
+	// needsList says that the command cannot do without a list.
+	needsList bool
 
 	// work is nil except in the worker.
 	work *assignment
@@ -71,17 +85,18 @@ func (a *app) command() *cobra.Command {
 		Use:   "unstick",
 		Short: "Explain why pods are stuck on their volumes, and free them without losing data",
 		Long: `unstick explains why a node's pods are stuck on their volumes, and frees them without losing data.
-Run it as root on the node, or from kubectl debug node/NAME --profile=sysadmin. Start with unstick scan.`,
+Run it as root on the node, from kubectl debug node/NAME --profile=sysadmin, or with kubectl exec -it in the node
+agent's pod, where it needs no --pods. Start with unstick scan.`,
 		Version:       currentVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	flags := cmd.PersistentFlags()
 	flags.StringVar(&a.root, "root", "", "the kubelet's root `directory` (default: the running kubelet's, or else "+layout.DefaultRoot+")")
-	flags.StringVar(&a.podLogs, "pod-logs-dir", layout.DefaultPodLogs, "the kubelet's log `directory`, which has the pods' names")
+	flags.StringVar(&a.podLogs, "pod-logs-dir", a.defaultPodLogs(), "the kubelet's log `directory`, which has the pods' names")
 	flags.StringVarP(&a.output, "output", "o", "text", "the output's `format`: text or json")
 	flags.DurationVar(&a.timeout, "timeout", 0, "stop after this long (by default only each probe and unmount has a limit)")
-	flags.DurationVar(&a.probeTimeout, "probe-timeout", deadline.Silence, "call a mount hung if it answers nothing for this long")
+	flags.DurationVar(&a.probeTimeout, "probe-timeout", a.defaultProbeTimeout(), "call a mount hung if it answers nothing for this long")
 	// These fail only for a flag that does not exist.
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	_ = cmd.MarkPersistentFlagDirname("root")
@@ -94,6 +109,12 @@ Run it as root on the node, or from kubectl debug node/NAME --profile=sysadmin. 
 	}
 	cmd.AddCommand(a.scanCommand(), a.releaseCommand(), a.pruneCommand(), a.resetCommand(), a.versionCommand())
 	return cmd
+}
+
+func (a *app) defaultPodLogs() string { return cmp.Or(a.agent.PodLogs, layout.DefaultPodLogs) }
+
+func (a *app) defaultProbeTimeout() time.Duration {
+	return cmp.Or(a.agent.ProbeTimeout, deadline.Silence)
 }
 
 func (a *app) checkFlags() error {
@@ -116,6 +137,7 @@ func (a *app) checkFlags() error {
 func (a *app) onNode(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		if a.work == nil {
+			a.hasAPIServer = a.hasAPIServer && cmd.Flag("pods") != nil
 			return a.startWorker()
 		}
 		ctx, cancel := context.WithCancelCause(cmd.Context())

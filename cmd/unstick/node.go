@@ -62,7 +62,19 @@ func (a *app) openPatiently() (*os.File, error) {
 	return interruptibly(ctx, func() (*os.File, error) { return os.Open(a.podsFile) })
 }
 
-func (a *app) listError(err error) error { return report.PathError("pod list", a.podsFile, err) }
+func (a *app) listIsLive() bool { return a.podsFile == "" && a.hasAPIServer }
+
+// requireList refuses a command that has nowhere to get a list from.
+func (a *app) requireList(command string) error {
+	if a.needsList = true; a.podsFile == "" && !a.hasAPIServer {
+		return errors.New(command + " needs --pods FILE, with the output of: " + podlist.Command)
+	}
+	return nil
+}
+
+func (a *app) listError(err error) error {
+	return report.PathError("pod list", cmp.Or(a.podsFile, "of the API server"), err)
+}
 
 // canRereadList reports whether another command would find the same list at the path that --pods gives.
 func (a *app) canRereadList() bool {
@@ -89,7 +101,7 @@ func (a *app) look(ctx context.Context, args ...string) (view, error) {
 	}
 	v := view{Node: node}
 	v.Name = cmp.Or(a.work.nodeName, v.Name)
-	if a.podsFile == "" {
+	if a.podsFile == "" && !a.hasAPIServer {
 		return v, nil
 	}
 	if info, err := a.work.podList.Stat(); err == nil && info.Mode().IsRegular() && info.ModTime().Before(listedAt) {
@@ -106,6 +118,10 @@ func (a *app) look(ctx context.Context, args ...string) (view, error) {
 	v.file, err = interruptibly(ctx, func() (podlist.List, error) {
 		return podlist.Read(a.work.podList, func(uid string) bool { return here[uid] }, asked...)
 	})
+	if a.listIsLive() {
+		// Nobody has limited this list to a namespace, even if all its pods are in one.
+		v.file.Namespaces = nil
+	}
 	v.Name = cmp.Or(v.file.NodeName, v.Name)
 	v.list = reconstruct.PodList{At: listedAt, Pods: map[types.UID]reconstruct.ListedPod{}, Namespaces: v.file.Namespaces, Partial: v.file.Partial != ""}
 	for i, pod := range v.Pods {

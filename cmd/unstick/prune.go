@@ -30,13 +30,10 @@ volumes whose driver must still be called. With PODs it looks at those alone, an
 It shows its plan and asks, unless --yes is given.`,
 		Example: "  unstick prune --pods pods.json --dry-run",
 		PreRunE: func(*cobra.Command, []string) error {
-			switch {
-			case a.podsFile == "":
-				return errors.New("prune needs --pods FILE, with the output of: " + podlist.Command)
-			case prune.MinAge < 0:
+			if prune.MinAge < 0 {
 				return errors.New("--min-age must not be negative")
 			}
-			return nil
+			return a.requireList("prune")
 		},
 		ValidArgsFunction: a.completePods,
 		RunE: change.onPods(func(node view, uids []types.UID, options []reconstruct.PlanOption) (*reconstruct.Plan, error) {

@@ -55,9 +55,9 @@ func (r *release) checkArgs(_ *cobra.Command, args []string) error {
 	switch {
 	case r.deleted && len(args) > 0:
 		return errors.New("--deleted takes its pods from the list, so name none")
-	case r.deleted && r.podsFile == "":
-		return errors.New("--deleted needs --pods FILE, with the output of: " + podlist.Command)
-	case !r.deleted && len(args)+len(r.staged) == 0:
+	case r.deleted:
+		return r.requireList("--deleted")
+	case len(args)+len(r.staged) == 0:
 		return errors.New("release needs a pod, --deleted or --staged; unstick scan shows what to give")
 	}
 	return nil

@@ -6,8 +6,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/reconstruct/codes"
 )
@@ -18,10 +16,10 @@ func (a *app) suggest(command string, args ...string) string {
 	if a.rootGiven {
 		words = append(words, "--root", shellQuote(a.root))
 	}
-	if a.podLogs != layout.DefaultPodLogs {
+	if a.podLogs != a.defaultPodLogs() {
 		words = append(words, "--pod-logs-dir", shellQuote(a.podLogs))
 	}
-	if a.probeTimeout != deadline.Silence {
+	if a.probeTimeout != a.defaultProbeTimeout() {
 		words = append(words, "--probe-timeout", shellQuote(a.probeTimeout.String()))
 	}
 	for _, arg := range args {
@@ -40,13 +38,15 @@ type next struct {
 
 func (a *app) nextFor(advice reconstruct.Advice, pods map[types.UID]reconstruct.Pod) next {
 	hasFile := a.canRereadList()
-	safe := advice.Safe && (hasFile || advice.Remedy != codes.Prune)
+	safe := advice.Safe && (hasFile || a.listIsLive() || advice.Remedy != codes.Prune)
 	var args []string
 	switch {
 	case safe && hasFile:
 		args = []string{"--yes", "--pods", a.podsFile}
 	case safe:
 		args = []string{"--yes"}
+	case a.listIsLive():
+		// The next command fetches its own.
 	case advice.Remedy == codes.Prune, advice.Remedy == codes.BypassDriver:
 		args = []string{"--pods", "pods.json"} // a list that is yet to be made
 	}

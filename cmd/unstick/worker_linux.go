@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -15,23 +16,25 @@ import (
 )
 
 // noteFormat passes an assignment to the worker. Unlike JSON, it keeps a path's bytes.
-const noteFormat = "%q %q %q %q"
+const noteFormat = "%q %q %q %q %q %d %t"
 
 func serveAsWorker() {
 	worker.Serve(func(ctx context.Context, note string, podList *os.File) int {
 		work := &assignment{podList: podList}
-		if _, err := fmt.Sscanf(note, noteFormat, &work.root, &work.usersRoot, &work.dir, &work.nodeName); err != nil {
+		a := &app{work: work}
+		_, err := fmt.Sscanf(note, noteFormat, &work.root, &work.usersRoot, &work.dir, &work.nodeName, &a.agent.PodLogs, &a.agent.ProbeTimeout, &a.hasAPIServer)
+		if err != nil {
 			say(os.Stderr, "unstick: this process was started as a worker, and given no work: %s", err.Error())
 			return exitFailed
 		}
 		engine.Default().Health.TakeTurns()
-		return (&app{work: work}).execute(ctx)
+		return a.execute(ctx)
 	})
 }
 
 // startWorker opens the user's files here, where their paths mean what the user meant.
 func (a *app) startWorker() (err error) {
-	if !a.rootGiven {
+	if a.root = cmp.Or(a.root, a.agent.Root); a.root == "" {
 		if a.root, err = kubeletns.DefaultRoot(); err != nil {
 			return err
 		}
@@ -42,7 +45,11 @@ func (a *app) startWorker() (err error) {
 	}
 	var job worker.Job
 	began := time.Now()
-	if job.Input, err = a.openPodList(); err != nil {
+	openList := a.openPodList
+	if a.listIsLive() {
+		openList = a.openLiveList
+	}
+	if job.Input, err = openList(); err != nil {
 		return err
 	}
 	if a.timeout > 0 {
@@ -59,7 +66,8 @@ func (a *app) startWorker() (err error) {
 		return err
 	}
 	dir, _ := os.Getwd() // without it, only a relative path names nothing
-	job.Enter, job.Note = owner.Enter, fmt.Sprintf(noteFormat, owner.Root, root, dir, owner.NodeName)
+	job.Enter = owner.Enter
+	job.Note = fmt.Sprintf(noteFormat, owner.Root, root, dir, cmp.Or(a.agent.Node, owner.NodeName), a.agent.PodLogs, a.agent.ProbeTimeout, a.hasAPIServer)
 	a.code, err = worker.Run(job)
 	return err
 }
