@@ -10,11 +10,11 @@ GUEST_PACKAGES ?= $(shell go list ./... | grep -v -e '/cmd/unstick$$' -e /cmd/un
 
 .PHONY: node-test node-agent guest-test
 
-node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet node-agent ## delete real pods in QEMU under both kubelets, and with the agent [CASES=a,b COLUMN=unstick JOBS=2]
+node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet node-agent ## delete real pods in QEMU under both kubelets, and with the agent [CASES=a,b COLUMN=unstick JOBS=2 KERNEL=6.12]
 	$(NODE_GO) -o $(NODE_BUILD)/bin/ ./cmd/unstick
 	cd test && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/... ./csidriver/cmd/...
 	$(NODE_BUILD)/bin/node-test -build $(NODE_BUILD) -kubelets _build/kubelet/$(K8S) -control-plane $(CONTROL_PLANE) \
-		-cases '$(CASES)' -column '$(COLUMN)' -jobs $(or $(JOBS),1)
+		-cases '$(CASES)' -column '$(COLUMN)' -jobs $(or $(JOBS),1) $(if $(KERNEL),-kernel '$(KERNEL)')
 
 # The guest has no pod network and no service's address, and a case cannot wait ten minutes for a prune or two for a driver.
 node-agent: $(NODE_BUILD)/helm/bin/helm
@@ -22,7 +22,7 @@ node-agent: $(NODE_BUILD)/helm/bin/helm
 	PATH=$(NODE_BUILD)/helm/bin:$$PATH $(RENDER) --set mode=fix,hostNetwork=true,driverGrace=10s \
 		--set 'extraArgs={--api-server=https://127.0.0.1:6443,--min-age=15s,--interval=10s}' >$(NODE_BUILD)/agent.yaml
 
-guest-test: ## run the library's tests in QEMU, on Linux 5.10 and 6.1 [KERNEL=5.10 GUEST_PACKAGES=./emptydir RUN=regexp, or PROGRAM=file ARGS=...]
+guest-test: ## run the library's tests in QEMU, on Linux 5.10, 6.1 and 6.12 [KERNEL=5.10 GUEST_PACKAGES=./emptydir RUN=regexp, or PROGRAM=file ARGS=...]
 	cd test && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent
 	@$(NODE_BUILD)/bin/guest-test -build $(NODE_BUILD) -kernel '$(KERNEL)' \
 		$(if $(PROGRAM),-program '$(PROGRAM)' -- $(value ARGS),-run '$(value RUN)' $(GUEST_PACKAGES))

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/unstick/unstick/test/node/guest"
 	"github.com/unstick/unstick/test/node/report"
 )
 
@@ -35,6 +37,9 @@ clusters: [{name: node, cluster: {server: "` + server + `", certificate-authorit
 users: [{name: node, user: {token: %q}}]
 `
 
+// KubeletProgram returns a build's path under guest.Dir. Each is named kubelet, which is how the agent finds its process.
+func KubeletProgram(build report.Kubelet) string { return "bin/" + string(build.Build()) + "/kubelet" }
+
 // StartKubelet runs one of the two builds, with the same flags for both.
 func (n *Node) StartKubelet(build report.Kubelet) error {
 	err := errors.Join(
@@ -45,8 +50,8 @@ func (n *Node) StartKubelet(build report.Kubelet) error {
 	if err != nil {
 		return err
 	}
-	n.kubelet, err = start("kubelet", "kubelet-"+string(build.Build()), "--v=2", "--root-dir="+Root, "--node-ip="+address,
-		"--config="+configDir+"/kubelet.yaml", "--kubeconfig="+configDir+"/kubeconfig")
+	n.kubelet, err = start("kubelet", filepath.Join(guest.Dir, KubeletProgram(build)), "--v=2", "--root-dir="+Root,
+		"--node-ip="+address, "--config="+configDir+"/kubelet.yaml", "--kubeconfig="+configDir+"/kubeconfig")
 	if err != nil {
 		return err
 	}

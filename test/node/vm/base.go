@@ -17,13 +17,14 @@ import (
 const (
 	// The cloud kernel has NVMe and ext4 built in, so it boots without an initrd.
 	systemPackages = "linux-image-cloud-amd64,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,procps,iproute2"
-	nodePackages   = "iptables,containerd,runc,busybox-static,nfs-kernel-server,open-iscsi,tgt,udev"
+	nodePackages   = systemPackages + ",linux-image-6.12-cloud-amd64,iptables,containerd,runc,busybox-static," +
+		"nfs-kernel-server,open-iscsi,tgt,udev,bindfs,fuse3"
 
 	// All else that a guest runs is on its second disk, so the base never goes stale.
 	initScript = "#!/bin/sh\nmkdir -p /rig && mount -n -t ext4 /dev/nvme0n2 /rig && exec /rig/init\n"
 )
 
-// Release is a release of Debian, with its own kernel.
+// Release is a release of Debian, and one of its kernels. The kernels of one release share an image.
 type Release struct {
 	// Kernel is its version of Linux.
 	Kernel          string
@@ -32,26 +33,47 @@ type Release struct {
 }
 
 var (
-	// Node has all that a Kubernetes node runs.
-	Node = Release{"6.1", "bookworm", systemPackages + "," + nodePackages, nil}
+	// Nodes have all that a Kubernetes node runs. The first is the usual one.
+	Nodes = []Release{{"6.1", "bookworm", nodePackages, nil}, {"6.12", "bookworm", nodePackages, nil}}
 	// Releases are all that a guest can boot.
-	Releases = []Release{
+	Releases = append([]Release{
 		// Its security updates are still listed but no longer all served, so take the last point release.
 		{"5.10", "bullseye", systemPackages, []string{`--aptopt=APT::Default-Release "bullseye"`}},
-		Node,
-	}
+	}, Nodes...)
 )
 
-// Base is a Debian system that any number of guests boot from. None writes to it.
-type Base struct{ dir string }
+// WithKernel returns the one of the releases that has that version of Linux.
+func WithKernel(releases []Release, version string) (Release, error) {
+	var known []string
+	for _, release := range releases {
+		if release.Kernel == version {
+			return release, nil
+		}
+		known = append(known, release.Kernel)
+	}
+	return Release{}, fmt.Errorf("no guest has Linux %q; choose from %s", version, strings.Join(known, ", "))
+}
 
-func (b Base) kernel() string { return filepath.Join(b.dir, "vmlinuz") }
-func (b Base) disk() string   { return filepath.Join(b.dir, "root.img") }
+// Base is a Debian system that any number of guests boot from. None writes to it.
+type Base struct{ dir, version string }
+
+func (b Base) disk() string { return filepath.Join(b.dir, "root.img") }
+
+func (b Base) kernel() (string, error) {
+	kernels, err := filepath.Glob(filepath.Join(b.dir, "boot", "vmlinuz-"+b.version+".*"))
+	if err != nil {
+		return "", err
+	}
+	if len(kernels) != 1 {
+		return "", fmt.Errorf("want one Linux %s in %s, found %d; delete that directory to build it again", b.version, b.dir, len(kernels))
+	}
+	return filepath.Abs(kernels[0])
+}
 
 // EnsureBase returns the base that is kept under cache, and builds it if there is none.
 func EnsureBase(ctx context.Context, cache string, release Release) (Base, error) {
 	recipe := sha256.Sum256([]byte(release.suite + release.packages + initScript))
-	base := Base{filepath.Join(cache, fmt.Sprintf("base-%x", recipe[:4]))}
+	base := Base{filepath.Join(cache, fmt.Sprintf("base-%x", recipe[:4])), release.Kernel}
 	if _, err := os.Stat(base.disk()); err == nil {
 		return base, nil
 	}
@@ -66,7 +88,7 @@ func EnsureBase(ctx context.Context, cache string, release Release) (Base, error
 		return Base{}, err
 	}
 	log.Printf("building the image of the Linux %s guest in %s (once, about two minutes)", release.Kernel, base.dir)
-	if err := (Base{work}).build(ctx, release); err != nil {
+	if err := (Base{dir: work}).build(ctx, release); err != nil {
 		return Base{}, errors.Join(err, os.RemoveAll(work))
 	}
 	return base, errors.Join(os.Chmod(work, 0o755), os.Rename(work, base.dir))
@@ -86,14 +108,7 @@ func (b Base) build(ctx context.Context, release Release) error {
 	if err != nil {
 		return err
 	}
-	kernels, err := filepath.Glob(filepath.Join(tree, "boot/vmlinuz-*"))
-	if err != nil {
-		return err
-	}
-	if len(kernels) != 1 {
-		return fmt.Errorf("want one kernel in the image, found [%s]", strings.Join(kernels, " "))
-	}
-	if err := os.Rename(kernels[0], b.kernel()); err != nil {
+	if err := os.Rename(filepath.Join(tree, "boot"), filepath.Join(b.dir, "boot")); err != nil {
 		return err
 	}
 	if err := makeDisk(ctx, tree, b.disk(), "16G"); err != nil {

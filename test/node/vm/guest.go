@@ -70,7 +70,7 @@ func (g Guest) makeDisks(ctx context.Context, dir string) error {
 }
 
 func (g Guest) boot(ctx context.Context, disks string) error {
-	kernel, err := filepath.Abs(g.Base.kernel())
+	kernel, err := g.Base.kernel()
 	if err != nil {
 		return err
 	}

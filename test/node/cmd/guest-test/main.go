@@ -1,5 +1,5 @@
-// Command guest-test runs the library's tests in QEMU guests, whose kernels
-// lack the newest system calls. See docs/node-test.md.
+// Command guest-test runs the library's tests in QEMU guests, on the kernels
+// that nodes have. See docs/node-test.md.
 package main
 
 import (
@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -73,14 +72,8 @@ func chosenReleases() ([]vm.Release, error) {
 	if *kernel == "" {
 		return vm.Releases, nil
 	}
-	var known []string
-	for _, release := range vm.Releases {
-		if release.Kernel == *kernel {
-			return []vm.Release{release}, nil
-		}
-		known = append(known, release.Kernel)
-	}
-	return nil, fmt.Errorf("no guest has Linux %q; choose %s", *kernel, strings.Join(known, " or "))
+	release, err := vm.WithKernel(vm.Releases, *kernel)
+	return []vm.Release{release}, err
 }
 
 func testJob(ctx context.Context, patterns []string) (job, error) {

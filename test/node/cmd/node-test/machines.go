@@ -42,7 +42,7 @@ func files(m cases.Machine) map[string]string {
 		"bin/kube-apiserver": filepath.Join(*controlPlane, "kube-apiserver"),
 	}
 	for _, k := range m.Kubelets {
-		files["bin/kubelet-"+string(k)] = filepath.Join(*kubelets, string(k), "kubelet")
+		files[cluster.KubeletProgram(k)] = filepath.Join(*kubelets, string(k), "kubelet")
 	}
 	if m.Plan.Kubelet == report.Agent {
 		for _, name := range []string{"kube-controller-manager", "kube-scheduler"} {

@@ -24,6 +24,7 @@ var (
 	controlPlane = flag.String("control-plane", "", "`directory` that holds static builds of etcd and the control plane")
 	caseNames    = flag.String("cases", "", "run only these `names`, separated by commas")
 	column       = flag.String("column", "", "run only this `kubelet`: stock, unstick or agent")
+	kernel       = flag.String("kernel", vm.Nodes[0].Kernel, "the guests' `version` of Linux")
 	jobs         = flag.Int("jobs", 1, "guests that run at once; each wants two cores and 4 GiB")
 )
 
@@ -51,10 +52,11 @@ func run() error {
 	}
 	// A column without cases has no neighbour either.
 	table.Kubelets = kubeletsOf(machines)
-	if err := errors.Join(vm.CheckTools(), checkFiles(machines)); err != nil {
+	release, err := vm.WithKernel(vm.Nodes, *kernel)
+	if err := errors.Join(err, vm.CheckTools(), checkFiles(machines)); err != nil {
 		return err
 	}
-	base, err := vm.EnsureBase(ctx, *build, vm.Node)
+	base, err := vm.EnsureBase(ctx, *build, release)
 	if err != nil {
 		return err
 	}
