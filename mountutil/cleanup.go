@@ -6,16 +6,18 @@ import (
 )
 
 // Event is a step of a teardown.
-type Event struct {
-	// Kind says what happened.
-	Kind EventKind
-	// Path is the mount point or, for EventProgress, the top of the tree that is being deleted.
-	Path string
-	// FSType is the type of the mounted file system. It is empty for EventProgress.
-	FSType string
-	// Removed counts the files and directories deleted so far. It is only set for EventProgress.
-	Removed int64
-}
+//
+//	type Event struct {
+//		// Kind says what happened.
+//		Kind EventKind
+//		// Path is the mount point or, for EventProgress, the top of the tree that is being deleted.
+//		Path string
+//		// FSType is the type of the mounted file system. It is empty for EventProgress.
+//		FSType string
+//		// Removed counts the files and directories deleted so far. It is only set for EventProgress.
+//		Removed int64
+//	}
+type Event = report.Event
 
 // EventKind says what an Event is about. More kinds may be added.
 type EventKind = report.EventKind

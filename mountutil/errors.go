@@ -1,10 +1,6 @@
 package mountutil
 
-import (
-	"syscall"
-
-	"github.com/unstick/unstick/internal/sys/report"
-)
+import "github.com/unstick/unstick/internal/sys/report"
 
 var (
 	// ErrPending means that data may still be on its way: an unmount is flushing, or a FUSE daemon has not answered
@@ -16,32 +12,22 @@ var (
 
 // BusyError means that a mount or a loop device is in use, and was left in place.
 // Find it with errors.As, in an error from any package of this module.
-type BusyError struct {
-	// Path is the mount point, or the file behind the loop device.
-	Path string
-	// What names the thing in use, such as "ext4 on /dev/sdb".
-	What string
-	// Holders is empty when the kernel says busy and no holder can be seen from this process.
-	Holders []Holder
-}
-
-// Error contains "target is busy", which CSI drivers look for in upstream's errors.
-func (e *BusyError) Error() string {
-	return (&report.BusyError{Path: e.Path, What: e.What, Holders: e.Holders}).Error()
-}
-
-// Unwrap returns syscall.EBUSY.
-func (e *BusyError) Unwrap() error { return syscall.EBUSY }
-
-func init() {
-	report.AsPublic = func(busy *report.BusyError, target any) bool {
-		public, wanted := target.(**BusyError)
-		if wanted {
-			*public = &BusyError{Path: busy.Path, What: busy.What, Holders: busy.Holders}
-		}
-		return wanted
-	}
-}
+//
+//	type BusyError struct {
+//		// Path is the mount point, or the file behind the loop device.
+//		Path string
+//		// What names the thing in use, such as "ext4 on /dev/sdb".
+//		What string
+//		// Holders is empty when the kernel says busy and no holder can be seen from this process.
+//		Holders []Holder
+//	}
+//
+//	// Error contains "target is busy", which CSI drivers look for in upstream's errors.
+//	func (e *BusyError) Error() string
+//
+//	// Unwrap returns syscall.EBUSY.
+//	func (e *BusyError) Unwrap() error
+type BusyError = report.BusyError
 
 // Holder is a process, or a part of the kernel, that keeps a mount or a device in use.
 //

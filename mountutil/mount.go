@@ -11,25 +11,27 @@ import (
 var ErrMismatch = ensuremount.ErrMismatch
 
 // Spec describes a mount.
-type Spec struct {
-	// Source is a device, a share or, for a bind, an absolute path. It is logged.
-	Source string
-	// Target is the mount point, as an absolute path.
-	Target string
-	// FSType is the type of the file system. It may be empty for a bind or a disk.
-	FSType string
-	// Options are those of mount(8), such as "bind" and "ro". They are logged.
-	Options []string
-	// SensitiveOptions are further options, which reach no log and no error.
-	SensitiveOptions []string
-	// Mount, if set, mounts in place of the mounter, as by starting a FUSE daemon. It may return before the mount
-	// is there: the call waits for that until its context ends, or for 2 minutes if that has no deadline.
-	// The context ends with the call, so a daemon must not be tied to it. The fields above then only describe
-	// the mount, so that a repeated call knows it, and Source may be empty.
-	Mount func(context.Context) error
-	// Mounted, if set, runs once after a new mount, as for a chmod of its root. Its error undoes the mount.
-	Mounted func(context.Context) error
-}
+//
+//	type Spec struct {
+//		// Source is a device, a share or, for a bind, an absolute path. It is logged.
+//		Source string
+//		// Target is the mount point, as an absolute path.
+//		Target string
+//		// FSType is the type of the file system. It may be empty for a bind or a disk.
+//		FSType string
+//		// Options are those of mount(8), such as "bind" and "ro". They are logged.
+//		Options []string
+//		// SensitiveOptions are further options, which reach no log and no error.
+//		SensitiveOptions []string
+//		// Mount, if set, mounts in place of the mounter, as by starting a FUSE daemon. It may return before the mount
+//		// is there: the call waits for that until its context ends, or for 2 minutes if that has no deadline.
+//		// The context ends with the call, so a daemon must not be tied to it. The fields above then only describe
+//		// the mount, so that a repeated call knows it, and Source may be empty.
+//		Mount func(context.Context) error
+//		// Mounted, if set, runs once after a new mount, as for a chmod of its root. Its error undoes the mount.
+//		Mounted func(context.Context) error
+//	}
+type Spec = ensuremount.Spec
 
 // MountContext is m.MountSensitive, except that it returns when ctx ends. A mount cannot be interrupted, so it runs on,
 // and is undone if it lands, unless an EnsureMounted of the same spec is waiting for it. Until then, further calls
@@ -37,7 +39,7 @@ type Spec struct {
 //
 // Like Mount, it needs the target to exist, and stacks on whatever is there. Most drivers want EnsureMounted.
 func MountContext(ctx context.Context, m Interface, spec Spec) error {
-	return ensuremount.Mount(ctx, engine.Default(), orDefault(m), ensuremount.Spec(spec))
+	return ensuremount.Mount(ctx, engine.Default(), orDefault(m), spec)
 }
 
 // EnsureMounted is a MountContext that can be repeated, also by concurrent callers. It makes the target if that
@@ -57,7 +59,7 @@ func MountContext(ctx context.Context, m Interface, spec Spec) error {
 //
 // On Windows it compares only the source, makes no target, and replaces nothing.
 func EnsureMounted(ctx context.Context, m Interface, spec Spec) error {
-	return ensuremount.Mounted(ctx, engine.Default(), orDefault(m), ensuremount.Spec(spec))
+	return ensuremount.Mounted(ctx, engine.Default(), orDefault(m), spec)
 }
 
 func orDefault(m Interface) Interface {

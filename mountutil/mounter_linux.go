@@ -3,8 +3,6 @@ package mountutil
 import (
 	"time"
 
-	mount "k8s.io/mount-utils"
-
 	"github.com/unstick/unstick/internal/mount/mounter"
 	"github.com/unstick/unstick/internal/sys/engine"
 )
@@ -15,22 +13,12 @@ import (
 // It makes binds, tmpfs and ramfs mounts by system call, and runs mount(8) for all else.
 // None of its queries or unmounts waits for a hung mount without a deadline.
 type Mounter struct {
-	config mounter.Config
+	config
 }
+
+type config = mounter.Config
 
 var _ MounterForceUnmounter = (*Mounter)(nil)
-
-func init() {
-	mounter.FromPublic = func(m Interface) Interface {
-		if public, ours := m.(*Mounter); ours && public != nil {
-			return public.own()
-		}
-		if formatter, ours := m.(*SafeFormatAndMount); ours && formatter != nil {
-			return (*mount.SafeFormatAndMount)(formatter)
-		}
-		return nil
-	}
-}
 
 func (m *Mounter) own() *mounter.Mounter {
 	return &mounter.Mounter{Engine: engine.Default(), Config: m.config}
@@ -39,18 +27,18 @@ func (m *Mounter) own() *mounter.Mounter {
 // New returns a *Mounter. mounterPath, if not empty, is run in front of mount(8) for network file systems.
 // New writes nothing.
 func New(mounterPath string) Interface {
-	return &Mounter{config: mounter.Config{MounterPath: mounterPath, Systemd: true}}
+	return &Mounter{config: mounter.WithSystemd(mounterPath)}
 }
 
 // NewWithoutSystemd is New, but never runs mount(8) in a systemd scope.
 func NewWithoutSystemd(mounterPath string) Interface {
-	return &Mounter{config: mounter.Config{MounterPath: mounterPath}}
+	return &Mounter{config: mounter.WithoutSystemd(mounterPath)}
 }
 
 // NewExec is New, but always runs mount(8) and umount(8), for a driver that ships wrappers with those names.
 // UNSTICK_MOUNT=exec in the environment does the same for every Mounter.
 func NewExec(mounterPath string) Interface {
-	return &Mounter{config: mounter.Config{MounterPath: mounterPath, Systemd: true, CommandsOnly: true}}
+	return &Mounter{config: mounter.CommandsOnly(mounterPath)}
 }
 
 // Mount mounts source on target, which must exist. The options are logged, so they must hold no secret.

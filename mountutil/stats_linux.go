@@ -14,6 +14,5 @@ import (
 // A volume is hung after 10 s of silence, or shortly before ctx's deadline, so that the answer still reaches the kubelet.
 // However often that is asked, it blocks no more threads. A missing path gives an error that os.IsNotExist accepts.
 func Stats(ctx context.Context, path string) (Usage, error) {
-	found, err := volumestats.Of(ctx, engine.Default(), path)
-	return Usage(found), err
+	return volumestats.Of(ctx, engine.Default(), path)
 }

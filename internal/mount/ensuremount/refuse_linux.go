@@ -33,7 +33,7 @@ func (c call) checkKubeletSeesTarget() error {
 		return nil
 	}
 	// A helper or a foreign mounter may mount in the host's namespace, and a slave receives that.
-	if config, own := mounter.Own(c.mounter); strings.Contains(holder.Tags, "master:") && (!own || config.CommandsOnly || c.Mount != nil || !c.isBind()) {
+	if strings.Contains(holder.Tags, "master:") && (mounter.MayRunWrappers(c.mounter) || c.Mount != nil || !c.isBind()) {
 		return nil
 	}
 	return fmt.Errorf("%s is not a shared mount, so the kubelet would not see the volume; %s", report.Quote(holder.Point), remedy)

@@ -18,7 +18,7 @@ import (
 // ErrMismatch means that the target has another mount than the one that was asked for.
 var ErrMismatch = errors.New("a different mount is there")
 
-// Spec is a mountutil.Spec, which describes the fields.
+// Spec describes a mount. It is public as mountutil.Spec, which describes the fields.
 type Spec struct {
 	Source, Target, FSType    string
 	Options, SensitiveOptions []string

@@ -13,14 +13,32 @@ import (
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
-// Config says how a Mounter mounts.
+// Config says how a Mounter mounts. The zero value is WithoutSystemd("").
+// It has no exported field or method, since mountutil.Mounter embeds it.
 type Config struct {
-	// MounterPath is a program that is run in front of mount(8) for network file systems.
-	MounterPath string
-	// Systemd runs mount(8) in a transient scope, so that a FUSE daemon outlives the caller's service.
-	Systemd bool
-	// CommandsOnly never replaces mount(8) or umount(8) with a system call.
-	CommandsOnly bool
+	// mounterPath is a program that is run in front of mount(8) for network file systems.
+	mounterPath string
+	// systemd runs mount(8) in a transient scope, so that a FUSE daemon outlives the caller's service.
+	systemd bool
+	// commandsOnly never replaces mount(8) or umount(8) with a system call.
+	commandsOnly bool
+}
+
+// WithSystemd is the Config of mountutil.New.
+func WithSystemd(mounterPath string) Config { return Config{mounterPath: mounterPath, systemd: true} }
+
+// WithoutSystemd is the Config of mountutil.NewWithoutSystemd.
+func WithoutSystemd(mounterPath string) Config { return Config{mounterPath: mounterPath} }
+
+// CommandsOnly is the Config of mountutil.NewExec.
+func CommandsOnly(mounterPath string) Config {
+	return Config{mounterPath: mounterPath, systemd: true, commandsOnly: true}
+}
+
+// MayRunWrappers reports whether m is foreign, or was made to run whatever programs are called mount and umount.
+func MayRunWrappers(m mount.Interface) bool {
+	config, own := Own(m)
+	return !own || config.commandsOnly
 }
 
 // Mounter mounts and unmounts on Linux.
@@ -32,7 +50,7 @@ type Mounter struct {
 var _ mount.MounterForceUnmounter = (*Mounter)(nil)
 
 func (m *Mounter) commandsOnly() bool {
-	return m.Config.CommandsOnly || m.Engine.CommandsOnly()
+	return m.Config.commandsOnly || m.Engine.CommandsOnly()
 }
 
 // Mount mounts source on target. The options must hold no secret, since they are logged.
@@ -42,7 +60,7 @@ func (m *Mounter) Mount(source, target, fstype string, options []string) error {
 
 // MountSensitive is Mount with further options that never reach a log or an error.
 func (m *Mounter) MountSensitive(source, target, fstype string, options, sensitiveOptions []string) error {
-	return m.mount(request{source: source, target: target, fstype: fstype, options: options, sensitive: sensitiveOptions, systemd: m.Config.Systemd})
+	return m.mount(request{source: source, target: target, fstype: fstype, options: options, sensitive: sensitiveOptions, systemd: m.Config.systemd})
 }
 
 // MountSensitiveWithoutSystemd is MountSensitive without a systemd scope.
@@ -99,7 +117,7 @@ func (m *Mounter) mountOnce(r request) error {
 		return bindByCommand(r, direct)
 	}
 	if slices.Contains([]string{"ceph", "cifs", "glusterfs", "nfs"}, r.fstype) {
-		return runMount(r, m.Config.MounterPath, direct)
+		return runMount(r, m.Config.mounterPath, direct)
 	}
 	return runMount(r, "", direct)
 }

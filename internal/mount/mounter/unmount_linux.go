@@ -64,26 +64,6 @@ func (m *Mounter) delegateFor(mounted *mounttable.Mount) unmount.Delegate {
 	return func(path string) error { return runUmount(path) }
 }
 
-// Own returns the Config of our mounter if that is what m is, bare or in a SafeFormatAndMount, or if m is nil.
-// Any other wrapper may have its own Unmount, and counts as foreign.
-func Own(m mount.Interface) (config Config, own bool) {
-	switch m := m.(type) {
-	case nil:
-		return Config{}, true
-	case *Mounter:
-		return m.Config, true
-	case *mount.SafeFormatAndMount:
-		return Own(m.Interface)
-	}
-	if inner := FromPublic(m); inner != nil {
-		return Own(inner)
-	}
-	return Config{}, false
-}
-
-// FromPublic returns what is inside one of mountutil's mounters, and nil for any other type. mountutil sets it.
-var FromPublic = func(mount.Interface) mount.Interface { return nil }
-
 // DelegateFor returns the unmount.Options.DelegateFor that unmounts through mounter.
 func DelegateFor(eng *engine.Engine, mounter mount.Interface) func(*mounttable.Mount) unmount.Delegate {
 	if config, own := Own(mounter); own {

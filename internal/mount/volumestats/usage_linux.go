@@ -1,4 +1,3 @@
-// Package volumestats measures a mounted volume, and says what is wrong with it.
 package volumestats
 
 import (
@@ -20,13 +19,6 @@ import (
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
-
-// Usage is a mountutil.Usage, which describes the fields.
-type Usage struct {
-	TotalBytes, AvailableBytes, UsedBytes, TotalInodes, FreeInodes, UsedInodes int64
-	Health                                                                     report.Health
-	Cause                                                                      string
-}
 
 // Of is mountutil.Stats.
 func Of(ctx context.Context, eng *engine.Engine, path string) (Usage, error) {

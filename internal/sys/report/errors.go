@@ -39,12 +39,10 @@ func (h Holder) String() string {
 }
 
 // BusyError means that a mount or a loop device is in use, and was left in place.
+// It is public as mountutil.BusyError, which describes the fields.
 type BusyError struct {
-	// Path is the mount point, or the file behind the loop device.
-	Path string
-	// What names the thing in use, such as "ext4 on /dev/sdb".
-	What string
-	// Holders is empty when the kernel says busy and no holder can be seen from this process.
+	Path    string
+	What    string
 	Holders []Holder
 }
 
@@ -56,13 +54,6 @@ func (e *BusyError) Error() string {
 
 // Unwrap returns EBUSY.
 func (e *BusyError) Unwrap() error { return syscall.EBUSY }
-
-// AsPublic stores a BusyError in target if that is a **mountutil.BusyError. mountutil sets it: the public type
-// is declared there so that go doc shows it, and this package cannot import that one.
-var AsPublic func(busy *BusyError, target any) bool
-
-// As lets errors.As find a *mountutil.BusyError.
-func (e *BusyError) As(target any) bool { return AsPublic != nil && AsPublic(e, target) }
 
 // PathError puts an operation and its path before err, unless err starts with that path. It returns nil for nil.
 func PathError(op, path string, err error) error {

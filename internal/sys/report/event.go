@@ -17,10 +17,8 @@ const (
 	Progress  EventKind = "progress"
 )
 
-// Event is a step of a teardown. Callers get it as a mountutil.Event, which describes the fields.
-type Event eventFields
-
-type eventFields = struct {
+// Event is a step of a teardown. It is public as mountutil.Event, which describes the fields.
+type Event struct {
 	Kind    EventKind
 	Path    string
 	FSType  string
@@ -36,11 +34,11 @@ type Observer struct {
 }
 
 // NewObserver returns an Observer for observe, which may be nil.
-func NewObserver[E ~eventFields](observe func(E)) *Observer {
+func NewObserver(observe func(Event)) *Observer {
 	if observe == nil {
 		return nil
 	}
-	return &Observer{observe: func(event Event) { observe(E(event)) }}
+	return &Observer{observe: observe}
 }
 
 // Tell passes on one event.
