@@ -69,7 +69,7 @@ mutant "the exemption of a directory's bind" internal/teardown/unmount/released_
 	test/promises TestABindOfADirectoryDoesNotWaitForItsDisk
 mutant "a layer's turn before a holder's" $rules/next.go '	(*situation).unmountLayerFromItsSource,' '' \
 	test/promises TestALayerGoesFromItsSourceWhateverKeepsTheRest
-mutant "the holder scan" $rules/lazy.go 'if s.servesOnlyOurs(hold) {' 'if true {' \
+mutant "the holder scan" $rules/lazy.go 'if s.isLoopThatGoesToo(hold) {' 'if true {' \
 	mountutil TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden
 mutant "the check that a scan was complete" $rules/lazy.go 'if s.Holders.Incomplete == nil {' 'if true {' \
 	test/promises TestAConfinedCallWorksOrSaysWhatItLacks

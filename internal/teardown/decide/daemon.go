@@ -11,14 +11,14 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// A daemon in good order answers well within this, which spares the read of the table.
+// promptAnswer is a time within which a healthy daemon answers. If it does, the table need not be read.
 const promptAnswer = 100 * time.Millisecond
 
-// awaitDaemon is the rule for the last mount in sight of a FUSE file system. Its daemon ends with it, or is stopped by
-// its driver next, and may hold data that was written and closed long ago. So the daemon must have answered in this
-// call, or be dead, or have been silent for long. It returns no step once m may go.
+// awaitDaemon protects the last known mount of a FUSE file system. The daemon ends with that mount, or its driver stops it
+// next, and it may still hold data that was written and closed long ago. So the daemon must have answered in this call, or
+// be dead, or have been silent for long. awaitDaemon returns the zero Step once m may go.
 //
-// copiesGo is false for an eviction, which leaves the copies that propagation has made on other paths.
+// copiesGo says that the removal propagates to m's copies on other paths, as an unmount does and an eviction does not.
 func (s *situation) awaitDaemon(m *mounttable.Mount, copiesGo bool) Step {
 	if !m.IsFUSE() || s.Ephemeral || s.SubPath || s.Confirmed {
 		return Step{}
@@ -30,33 +30,35 @@ func (s *situation) awaitDaemon(m *mounttable.Mount, copiesGo bool) Step {
 	return step
 }
 
+// awaitAnswer returns the next step of finding out whether m's daemon is ready to lose m.
 func (s *situation) awaitAnswer(m *mounttable.Mount, copiesGo bool) Step {
 	result, asked := s.healthOf(m)
 	backlog, askedBacklog := s.Backlogs[m.Device]
-	missing := s.lastMountSilence() - result.Silent
+	remaining := s.lastMountSilence() - result.Silent
 	switch {
-	case result.IsDead(), result.Health == report.Hung && missing <= 0:
+	case result.IsDead(), result.Health == report.Hung && remaining <= 0:
 		return Step{}
 	case asked && result.Health != report.Hung:
 		return s.awaitBacklog(m, copiesGo)
-	// The usual daemon is asked one question, and its prompt answer settles all.
+	// A daemon that promptly answers one statfs is healthy, and then nothing more has to be learned.
 	case s.Point == nil && !asked && !askedBacklog:
 		return Step{Op: AskBacklog, Targets: []Target{{Mount: m}}, For: min(promptAnswer, s.Left/3)}
 	case !asked && backlog.Prompt:
 		return Step{}
 	case s.Point == nil && !asked:
 		return s.probe(m, min(promptAnswer, s.Left/3))
+	// The daemon is slow, so it is worth reading the table to learn whether this is its last mount.
 	case s.Point == nil:
 		return Step{Op: ReadTable}
 	case !s.isLastMount(m, copiesGo):
 		return Step{}
 	case !asked:
-		return s.probe(m, min(s.Left/3, max(missing, promptAnswer)))
+		return s.probe(m, min(s.Left/3, max(remaining, promptAnswer)))
 	case s.mayStillAskIfBusy(m):
-		return Step{Op: AskIfBusy, Targets: []Target{{Mount: m}}} // a holder is the better explanation
+		return Step{Op: AskIfBusy, Targets: []Target{{Mount: m}}} // if it is in use, "busy" tells the caller more than "pending"
 	}
 	if left := s.timeToWait(); left > 0 {
-		return s.listenFor(m, min(missing, left))
+		return s.probeFurther(m, min(remaining, left))
 	}
 	return fail(report.Pending(fmt.Sprintf("the daemon of %s has answered nothing for %v, and may hold unwritten data; "+
 		"its last mount stays until it answers or ends, or for %v of silence; call again later", m, result.Silent.Round(time.Second), s.lastMountSilence())))
@@ -68,9 +70,10 @@ func (s *situation) mayStillAskIfBusy(m *mounttable.Mount) bool {
 	return top != nil && m.ID == top.ID && s.Uses[m.ID] == NotAsked && !s.isRefused(m)
 }
 
-// timeToWait keeps back a little of the time that is left, so that the answer reaches the caller before its deadline does.
+// timeToWait is the time that is left, less a margin, so that our error reaches the caller before its deadline does.
 func (s *situation) timeToWait() time.Duration { return s.Left - min(s.Limit/10, time.Second) }
 
+// lastMountSilence is how long a daemon may be silent before it loses its last mount all the same.
 func (s *situation) lastMountSilence() time.Duration {
 	if s.Force {
 		return s.forceAfter()
@@ -78,8 +81,8 @@ func (s *situation) lastMountSilence() time.Duration {
 	return cmp.Or(s.LastMountSilence, deadline.LastMountSilence)
 }
 
-// isLastMount reports whether no mount of m's file system would be left in our own table. Of the calls that remove
-// such mounts at the same time, each counts on the earlier ones to succeed, so the latest is the one that waits.
+// isLastMount reports whether no mount of m's file system would be left in our own table. Several calls may be removing
+// its mounts at once. Each supposes that the earlier ones succeed, so the latest is the one that waits for the daemon.
 func (s *situation) isLastMount(m *mounttable.Mount, copiesGo bool) bool {
 	table := s.Point.Table
 	going := map[mounttable.Place]bool{}
@@ -90,7 +93,7 @@ func (s *situation) isLastMount(m *mounttable.Mount, copiesGo bool) bool {
 	}
 	var copies []mounttable.Located
 	if copiesGo {
-		copies = s.world().Reach(m).Copies
+		copies = s.knownTables().Reach(m).Copies
 	}
 	return !slices.ContainsFunc(table.Of(m.Device), func(other *mounttable.Mount) bool {
 		located := mounttable.Located{Mount: other, Table: table}

@@ -11,29 +11,31 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// explain ends a removal for which no rule has a step. It scans for holders only to name them.
+// explain ends a removal for which no rule has a step, with an error that says why. If a mount is busy it first asks for a
+// scan, so that the error can name the holders.
 func (s *situation) explain() Step {
 	obstacle, refused := s.proveEviction(), s.refused()
 	switch {
 	case !obstacle.isBusy && len(refused) == 0:
 		return fail(fmt.Errorf("%w; it cannot be evicted: %s", s.whyNoUnmount(), obstacle.doubt.Error()))
 	case s.Holders == nil:
-		return s.scan()
+		return s.scanForHolders()
 	case obstacle.isBusy:
-		return fail(s.busy(obstacle.mount, s.Holders.Holds))
+		return fail(s.busyError(obstacle.mount, s.Holders.Holds))
 	}
 	m := cmp.Or(obstacle.mount, refused[0])
 	switch refusal := s.Refusals[m.ID]; {
 	case refusal.By == Mounter && len(s.Holders.Holds) == 0:
 		return fail(refusal.Err)
 	case s.OneLayer:
-		return fail(s.busy(m, s.Holders.Holds))
+		return fail(s.busyError(m, s.Holders.Holds))
 	}
-	return fail(fmt.Errorf("%w; it cannot be evicted: %s", s.busy(m, s.Holders.Holds), obstacle.doubt.Error()))
+	return fail(fmt.Errorf("%w; it cannot be evicted: %s", s.busyError(m, s.Holders.Holds), obstacle.doubt.Error()))
 }
 
-// busy names those of the holders that keep m in use: its own, or failing that any that hold the mount point.
-func (s *situation) busy(m *mounttable.Mount, holds []holders.Hold) error {
+// busyError says that m is in use. It names the holders of m's file system or, if there are none, all that hold the mount
+// point.
+func (s *situation) busyError(m *mounttable.Mount, holds []holders.Hold) error {
 	var own []holders.Hold
 	for _, hold := range holds {
 		if hold.Mount.Device == m.Device {
@@ -63,7 +65,7 @@ func (s *situation) busy(m *mounttable.Mount, holds []holders.Hold) error {
 	}
 }
 
-// busyWithChildren is what stock says of a mount that has others inside it.
+// busyWithChildren says that m is busy because of the mounts inside it, which is also where stock fails.
 func (s *situation) busyWithChildren(m *mounttable.Mount) *report.BusyError {
 	busy := &report.BusyError{Path: s.Path, What: m.String()}
 	for _, child := range s.Point.Table.Children(m) {
@@ -76,18 +78,18 @@ func (s *situation) busyWithChildren(m *mounttable.Mount) *report.BusyError {
 func (s *situation) whyNoUnmount() error {
 	for _, m := range s.leaves() {
 		harm := s.judgeUnmount(m).harm
-		switch stalled := s.stalledOnTheWayTo(m); {
+		switch blocker := s.blockerOnPathTo(m); {
 		case harm != nil && m != s.Point.Top():
 			return fmt.Errorf("%w; %w", s.busyWithChildren(s.Point.Table.Parent(m)), harm)
 		case harm != nil:
 			return harm
 		case s.Refusals[m.ID].By == Kernel:
-			return s.busy(m, nil)
+			return s.busyError(m, nil)
 		case s.isRefused(m):
 			return fmt.Errorf("unmount %s: %w", report.Quote(m.Point), s.Refusals[m.ID].Err)
-		case stalled != nil:
-			result, _ := s.healthOf(stalled)
-			return fmt.Errorf("%s cannot be reached through %s (%s)", report.Quote(m.Point), stalled, cmp.Or(result.Health, report.Unknown))
+		case blocker != nil:
+			result, _ := s.healthOf(blocker)
+			return fmt.Errorf("%s cannot be reached through %s (%s)", report.Quote(m.Point), blocker, cmp.Or(result.Health, report.Unknown))
 		}
 	}
 	hidden := s.Point.Mounts[len(s.Point.Mounts)-1]

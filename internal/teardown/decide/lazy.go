@@ -12,25 +12,30 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// proof is the case for a lazy removal. It holds, or needs a step that learns something, or has an obstacle.
+// proof answers whether a lazy removal is safe. The kernel does not check such a removal for users, so we have to.
+// The zero value means yes. Otherwise needs, isBusy or doubt says why not.
 type proof struct {
+	// needs is a step that has to learn something before the question can be answered.
 	needs Step
-	// mount is what stands in the way, and isBusy says that it is known to be in use. Otherwise doubt is the reason.
-	mount  *mounttable.Mount
+	// mount is the mount that stands in the way, if the reason is one mount.
+	mount *mounttable.Mount
+	// isBusy says that mount is known to be in use.
 	isBusy bool
-	doubt  error
+	// doubt is any other reason against the removal.
+	doubt error
 }
 
 func (p proof) holds() bool { return p.needs.Op == "" && !p.isBusy && p.doubt == nil }
 
-// proveTakingBusy is the rule for taking a mount from under its users. Outside an emptyDir only a server's mount may go:
-// it is dead, or it is silent and either the caller forces it or a complete scan finds no holder. Time alone proves
-// nothing. A blocked statfs, such as the kubelet's metrics, keeps a mount busy and is no holder.
-func (s *situation) proveTakingBusy(m *mounttable.Mount) proof {
+// proveBusyMountMayGo decides whether a mount may be taken although it is in use. Apart from the mounts that always may,
+// only a FUSE or network mount can, in three cases. Its server is dead. Or its server is silent, and the caller forces the
+// removal or the mount is a subPath. Or its server is hung, and a complete scan finds no holder. A long silence by itself
+// is never enough.
+func (s *situation) proveBusyMountMayGo(m *mounttable.Mount) proof {
 	busy := proof{mount: m, isBusy: true}
 	result, asked := s.healthOf(m)
 	switch {
-	case s.mayAbandon(m):
+	case s.mayGoWhileBusy(m):
 		return proof{}
 	case !m.HasServer():
 		return busy
@@ -42,10 +47,11 @@ func (s *situation) proveTakingBusy(m *mounttable.Mount) proof {
 		return busy
 	case s.SubPath && result.Silent >= deadline.Probe, s.Force && result.Silent >= s.forceAfter():
 		return proof{}
-	case result.Silent < s.silence():
+	case result.Silent < s.hungAfter():
 		return busy
+	// The server is hung. What keeps the mount busy may be no holder, but a blocked statfs, as for the kubelet's metrics.
 	case s.Holders == nil:
-		return proof{needs: s.scan()}
+		return proof{needs: s.scanForHolders()}
 	case s.Holders.Incomplete != nil, len(s.Holders.Suspects) > 0:
 		return busy
 	case slices.ContainsFunc(s.Holders.Holds, func(hold holders.Hold) bool { return hold.Mount.Device == m.Device }):
@@ -54,23 +60,30 @@ func (s *situation) proveTakingBusy(m *mounttable.Mount) proof {
 	return proof{}
 }
 
-// silence is how long a server must have answered nothing to count as hung.
-func (s *situation) silence() time.Duration { return cmp.Or(s.Silence, deadline.Silence) }
+// hungAfter is how long a server must have answered nothing to count as hung.
+func (s *situation) hungAfter() time.Duration { return cmp.Or(s.Silence, deadline.Silence) }
 
-// forceAfter is never less than a probe's time, however short the timeout, or a slow server would pass for a silent one.
+// forceAfter is how long a server must be silent before a forced removal takes its mount. It is at least a probe's time,
+// however short the caller's timeout, or a slow server would pass for a silent one.
 func (s *situation) forceAfter() time.Duration { return max(s.ForceAfter, deadline.Probe) }
 
-// proveEviction is the rule for an eviction, which never says busy. Each of its parts has to hold.
+// proveEviction decides whether the mount point may be evicted with all its mounts.
 func (s *situation) proveEviction() proof {
-	for _, part := range []func() proof{s.proveRefusalsMoot, s.proveEvictionPossible, s.proveNoLayerStranded} {
-		if p := part(); !p.holds() {
-			return p
-		}
-	}
+	return proveAll(s.proveRefusedMountsMayGo, s.proveEvictionPossible, s.proveNoLayerStranded, s.proveUnused)
+}
+
+// proveUnused shows that nobody uses the mounts that could suffer from an eviction. It asks both the kernel and a scan
+// of all processes, since each knows of users that the other misses.
+func (s *situation) proveUnused() proof {
 	if !slices.ContainsFunc(s.Point.Mounts, s.holdersMatter) {
 		return proof{}
 	}
-	for _, part := range []func() proof{s.proveLeavesIdle, s.proveNoHolder, s.proveScanComplete} {
+	return proveAll(s.proveLeavesIdle, s.proveNoHolder, s.proveScanComplete)
+}
+
+// proveAll returns the first part that does not hold, and does not try those after it.
+func proveAll(parts ...func() proof) proof {
+	for _, part := range parts {
 		if p := part(); !p.holds() {
 			return p
 		}
@@ -78,17 +91,18 @@ func (s *situation) proveEviction() proof {
 	return proof{}
 }
 
-// proveRefusalsMoot needs each mount whose unmount has failed to be one that may go while it is in use.
-// A mounter's error stands, unless the mount is seen to be in use: then that is what it meant.
-func (s *situation) proveRefusalsMoot() proof {
+// proveRefusedMountsMayGo requires each mount whose unmount has failed to be one that may go while it is in use. An error
+// from the caller's mounter does not say why it failed. It counts as busy if the scan finds a holder, and otherwise
+// forbids the eviction.
+func (s *situation) proveRefusedMountsMayGo() proof {
 	for _, m := range s.refused() {
 		switch refusal := s.Refusals[m.ID]; {
 		case refusal.By == Kernel, s.Holders != nil && len(s.Holders.Holds) > 0:
-			if taking := s.proveTakingBusy(m); !taking.holds() {
+			if taking := s.proveBusyMountMayGo(m); !taking.holds() {
 				return taking
 			}
-		case s.Holders == nil && s.mayAbandon(m):
-			return proof{needs: s.scan()}
+		case s.Holders == nil && s.mayGoWhileBusy(m):
+			return proof{needs: s.scanForHolders()}
 		default:
 			return proof{mount: m, doubt: refusal.Err}
 		}
@@ -96,6 +110,7 @@ func (s *situation) proveRefusalsMoot() proof {
 	return proof{}
 }
 
+// proveEvictionPossible requires that the caller allows an eviction, and that none has failed already.
 func (s *situation) proveEvictionPossible() proof {
 	switch {
 	case s.OneLayer:
@@ -108,8 +123,9 @@ func (s *situation) proveEvictionPossible() proof {
 	return proof{doubt: s.Eviction}
 }
 
-// proveNoLayerStranded keeps an eviction from leaving a layer on the source that has to go from there too. The next
-// pod would find it in place of its volume. If that layer cannot be unmounted either, the pod stays, as under stock.
+// proveNoLayerStranded forbids an eviction that would leave a layer on the bind's source which has to go from there too.
+// An eviction does not propagate, so the next pod would find that layer in place of its volume. If the layer cannot be
+// unmounted either, the pod stays, as it does under stock.
 func (s *situation) proveNoLayerStranded() proof {
 	if s.Ephemeral || s.Covered {
 		return proof{}
@@ -120,7 +136,7 @@ func (s *situation) proveNoLayerStranded() proof {
 		if top == lowest || s.isRepeat(top) {
 			continue
 		}
-		reach := s.world().Reach(top)
+		reach := s.knownTables().Reach(top)
 		copies := slices.Concat(reach.Copies, reach.Spared)
 		i := slices.IndexFunc(copies, func(other mounttable.Located) bool { return other.Shows(top) && !s.isOurs(other) })
 		if i < 0 {
@@ -136,30 +152,31 @@ func (s *situation) proveNoLayerStranded() proof {
 	return proof{}
 }
 
-// holdersMatter is false for a mount that may go whoever holds it.
+// holdersMatter reports whether m has to stay if somebody holds it, as far as is known yet.
 func (s *situation) holdersMatter(m *mounttable.Mount) bool {
 	_, asked := s.healthOf(m)
-	return !s.mayAbandon(m) && (!asked || !s.proveTakingBusy(m).holds())
+	return !s.mayGoWhileBusy(m) && (!asked || !s.proveBusyMountMayGo(m).holds())
 }
 
-// proveLeavesIdle gets the kernel's word on each leaf, since that knows of holders that no scan sees.
-// A leaf that is busy becomes a refusal. One that cannot be asked about stays if data can hang on it.
+// proveLeavesIdle asks the kernel whether each leaf is in use, since it knows of users that no scan sees. A leaf that is
+// busy comes back as a refusal. One that cannot be asked about counts as in use if it could lose data.
 func (s *situation) proveLeavesIdle() proof {
 	var unasked []Target
 	var unknown []*mounttable.Mount
 	for _, m := range s.leaves() {
-		if s.mayAbandon(m) || s.Uses[m.ID] == Idle || s.Refusals[m.ID].By == Kernel {
+		if s.mayGoWhileBusy(m) || s.Uses[m.ID] == Idle || s.Refusals[m.ID].By == Kernel {
 			continue
 		}
-		switch stalled := s.stalledOnTheWayTo(m); {
-		case stalled == nil && s.Uses[m.ID] == NotAsked:
+		switch blocker := s.blockerOnPathTo(m); {
+		case blocker == nil && s.Uses[m.ID] == NotAsked:
 			unasked = append(unasked, Target{Mount: m})
-		case stalled == nil:
+		case blocker == nil:
 			unknown = append(unknown, m)
 		default:
-			// No path leads through a dead mount, so what lies in one is hidden, and no leaf.
-			if result, asked := s.healthOf(stalled); !asked {
-				return proof{needs: s.probe(stalled, s.Left/3)}
+			// The path to this leaf leads through a server that may not answer. If that is dead, the leaf is as good as
+			// hidden, and is left to the scan.
+			if result, asked := s.healthOf(blocker); !asked {
+				return proof{needs: s.probe(blocker, s.Left/3)}
 			} else if !result.IsDead() {
 				unknown = append(unknown, m)
 			}
@@ -168,47 +185,50 @@ func (s *situation) proveLeavesIdle() proof {
 	if len(unasked) > 0 {
 		return proof{needs: Step{Op: AskIfBusy, Targets: unasked}}
 	}
-	return s.proveDespite(errCouldNotAsk, slices.DeleteFunc(unknown, func(m *mounttable.Mount) bool { return !s.keepsData(m) }))
+	return s.proveMayGoDespite(errCouldNotAsk, slices.DeleteFunc(unknown, func(m *mounttable.Mount) bool { return !s.mayLoseData(m) }))
 }
 
-// proveNoHolder needs each mount that the scan finds held to be one that may go while it is in use.
+// proveNoHolder requires each mount for which the scan finds a holder to be one that may go while it is in use.
 func (s *situation) proveNoHolder() proof {
 	if s.Holders == nil {
-		return proof{needs: s.scan()}
+		return proof{needs: s.scanForHolders()}
 	}
 	for _, hold := range s.Holders.Holds {
-		if s.servesOnlyOurs(hold) {
+		if s.isLoopThatGoesToo(hold) {
 			continue
 		}
 		if s.keepsADisk(hold) {
 			return proof{mount: hold.Mount.Mount, isBusy: true}
 		}
-		if taking := s.proveTakingBusy(hold.Mount.Mount); !taking.holds() {
+		if taking := s.proveBusyMountMayGo(hold.Mount.Mount); !taking.holds() {
 			return taking
 		}
 	}
 	if len(s.Holders.Suspects) == 0 {
 		return proof{}
 	}
-	// A disk has the check of its release behind it. A server's mount has nothing but the scan.
-	return s.proveDespite(s.suspicion(),
+	// A suspect is a process that may hold a mount, though the scan cannot tell which. A disk that it holds is found
+	// later, when the kernel does not release the device. A server's mount has no such second check.
+	return s.proveMayGoDespite(s.suspectsError(),
 		slices.DeleteFunc(slices.Clone(s.Point.Mounts), func(m *mounttable.Mount) bool { return !m.HasServer() }))
 }
 
-// proveScanComplete lets an incomplete scan pass only where no data can hang on a holder that it missed.
+// proveScanComplete supposes that an incomplete scan has missed a holder. If the scan only could not see some processes,
+// that matters for the mounts that could lose data. If it did not finish, it matters for all.
 func (s *situation) proveScanComplete() proof {
 	if s.Holders.Incomplete == nil {
 		return proof{}
 	}
-	return s.proveDespite(s.Holders.Incomplete, slices.DeleteFunc(slices.Clone(s.Point.Mounts), func(m *mounttable.Mount) bool {
-		return !s.keepsData(m) && !s.Holders.Unfinished
+	return s.proveMayGoDespite(s.Holders.Incomplete, slices.DeleteFunc(slices.Clone(s.Point.Mounts), func(m *mounttable.Mount) bool {
+		return !s.mayLoseData(m) && !s.Holders.Unfinished
 	}))
 }
 
-// proveDespite needs each of the mounts, which may be in use for all that is known, to be one that may go even then.
-func (s *situation) proveDespite(doubt error, mounts []*mounttable.Mount) proof {
+// proveMayGoDespite takes mounts that may be in use, for the reason in doubt, and requires each to be one that may go even
+// then.
+func (s *situation) proveMayGoDespite(doubt error, mounts []*mounttable.Mount) proof {
 	for _, m := range mounts {
-		if taking := s.proveTakingBusy(m); taking.isBusy {
+		if taking := s.proveBusyMountMayGo(m); taking.isBusy {
 			return proof{mount: m, doubt: doubt}
 		} else if !taking.holds() {
 			return taking
@@ -217,7 +237,7 @@ func (s *situation) proveDespite(doubt error, mounts []*mounttable.Mount) proof 
 	return proof{}
 }
 
-// servesOnlyOurs reports whether the holder is a loop device whose only mounts go with the eviction.
-func (s *situation) servesOnlyOurs(hold holders.Hold) bool {
-	return hold.Link == "" && len(s.Point.Table.Of(hold.Loop)) > 0 && !s.isMountedElsewhere(hold.Loop)
+// isLoopThatGoesToo reports whether the holder is a loop device whose only mounts are among those to be evicted.
+func (s *situation) isLoopThatGoesToo(hold holders.Hold) bool {
+	return hold.Link == "" && len(s.Point.Table.Of(hold.Loop)) > 0 && !s.hasOtherMount(hold.Loop)
 }

@@ -9,14 +9,17 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// verdict is what is known about the reach of a plain unmount.
+// verdict says whether a plain unmount would harm another path. The kernel propagates an unmount to the peers of the
+// mount's parent, and the copies that it takes there are the unmount's reach.
 type verdict int
 
 const (
 	// undecided means that something has to be learned first.
 	undecided verdict = iota
 	harmless
+	// presumedHarmless means that no known copy is harmed, and that a copy in an unreadable namespace is unlikely.
 	presumedHarmless
+	// harmful means that another path would lose a mount, or might.
 	harmful
 )
 
@@ -28,12 +31,13 @@ type judgement struct {
 	harm  error
 }
 
-// judgeUnmount is the rule for a plain unmount: its reach holds only copies of this path, and layers that may go.
+// judgeUnmount allows a plain unmount if it takes only our own mounts, repeated layers, and layers that may go from their
+// source.
 func (s *situation) judgeUnmount(m *mounttable.Mount) judgement {
 	if s.OneLayer {
 		return judgement{verdict: harmless}
 	}
-	reach := s.world().Reach(m)
+	reach := s.knownTables().Reach(m)
 	j := s.judgeCopies(m, reach)
 	if j.verdict == harmful && s.isLayer(m) && s.takesOnlyItsOwnCopies(m, reach) {
 		switch mayGo, needs := s.mayGoFromSource(m); {
@@ -47,20 +51,25 @@ func (s *situation) judgeUnmount(m *mounttable.Mount) judgement {
 	return j
 }
 
-// judgeCopies accepts a reach that changes nothing that any other path shows.
+// judgeCopies allows an unmount only if every other path goes on showing what it shows now.
 func (s *situation) judgeCopies(m *mounttable.Mount, reach mounttable.Reach) judgement {
 	for _, other := range reach.Copies {
+		// Removing a repeated layer from another path does not change what that path shows.
 		if !s.isOurs(other) && (!s.isRepeat(m) || !other.Repeats()) {
 			return judgement{verdict: harmful, harm: fmt.Errorf("unmounting %s would also take %s off %s", report.Quote(m.Point), other, report.Quote(other.Point))}
 		}
 	}
+	// No known copy is harmed. The rest is about copies in namespaces that we cannot read. The lowest layer has none
+	// but on our own directory entry.
+	takesAnotherDirectory := slices.ContainsFunc(reach.Copies, func(other mounttable.Located) bool { return !other.Shows(m) })
 	switch {
 	case reach.Sure, m == s.Point.Layers[0]:
 		return judgement{verdict: harmless}
 	case s.Elsewhere == nil:
-		return judgement{needs: Step{Op: ReadWorld}}
-	// If this unmount would take another directory's mount here, it may do so in namespaces that we cannot read.
-	case s.isLayer(m) && s.isRepeat(m) && !slices.ContainsFunc(reach.Copies, func(other mounttable.Located) bool { return !other.Shows(m) }):
+		return judgement{needs: Step{Op: ReadOtherTables}}
+	// A repeated layer's copies are repeats too, as a rule. But if this unmount would take another directory's mount here,
+	// it may do so in namespaces that we cannot read.
+	case s.isLayer(m) && s.isRepeat(m) && !takesAnotherDirectory:
 		return judgement{verdict: harmless}
 	case m.Point != s.Point.Table.Parent(m).Point && s.hasOriginsInSight(m):
 		return judgement{verdict: presumedHarmless}
@@ -68,17 +77,18 @@ func (s *situation) judgeCopies(m *mounttable.Mount, reach mounttable.Reach) jud
 	return judgement{verdict: harmful, harm: fmt.Errorf("unmounting %s could also unmount a path that this process cannot see", report.Quote(m.Point))}
 }
 
-// takesOnlyItsOwnCopies is false if another path has some other mount where this one has m.
+// takesOnlyItsOwnCopies reports whether all that the unmount takes from other paths shows the same directory as m.
 func (s *situation) takesOnlyItsOwnCopies(m *mounttable.Mount, reach mounttable.Reach) bool {
 	return !slices.ContainsFunc(reach.Copies, func(other mounttable.Located) bool { return !other.Shows(m) && !s.isOurs(other) })
 }
 
-// scratchTypes keep nothing for good, so a pod that found one in place of its volume would lose what it wrote.
+// scratchTypes are the file systems whose files do not last. A pod that found one in place of its volume would lose what
+// it wrote.
 var scratchTypes = []string{"overlay", "ramfs", "tmpfs"}
 
-// mayGoFromSource is the rule for a layer over the pod's bind, whose copy lies on the bind's source. No table says
-// who made it. Where the next pod would suffer from it, it goes from the source too, as under stock.
-// Any other may be the volume itself, or the host's, and stays there.
+// mayGoFromSource decides about a layer over the pod's bind, whose copy lies on the bind's source. No table says whether
+// the pod or the host made it. If the next pod would suffer from it, it goes from the source too, as under stock. Any
+// other layer may be the volume itself, or the host's, and stays on the source.
 func (s *situation) mayGoFromSource(m *mounttable.Mount) (mayGo bool, needs Step) {
 	if s.Ephemeral {
 		return false, Step{}
@@ -98,6 +108,7 @@ func (s *situation) mayGoFromSource(m *mounttable.Mount) (mayGo bool, needs Step
 			return true, Step{}
 		}
 	}
+	// What is left is another kind of file system over a staged volume.
 	i := slices.IndexFunc(beneath, func(volume *mounttable.Mount) bool {
 		return m.Type != volume.Type && slices.ContainsFunc(s.Point.Table.Of(volume.Device), isStaged)
 	})
@@ -109,7 +120,7 @@ func (s *situation) mayGoFromSource(m *mounttable.Mount) (mayGo bool, needs Step
 	if !asked {
 		return false, s.probe(volume, s.Left/3)
 	}
-	// A driver mounts over a volume that is dead or hung in order to replace it.
+	// If the volume is dead or hung, the layer may be the driver's replacement for it, and has to stay.
 	return !result.IsDead() && result.Health != report.Hung, Step{}
 }
 
@@ -119,9 +130,11 @@ func isRealStorage(m *mounttable.Mount) bool {
 
 func isStaged(m *mounttable.Mount) bool { return layout.IsStagedAt(m.Point) }
 
-// hasOriginsInSight reports whether the table has, for each mount that m lies on, the mount that its peer group began with.
+// hasOriginsInSight reports whether our table has the origin of each mount that m lies in, down to the lowest layer. An
+// origin is the mount with which a peer group began. With it in sight, we can see what the unmount does to the source.
 func (s *situation) hasOriginsInSight(m *mounttable.Mount) bool {
 	table := s.Point.Table
+	// Each round goes up one parent, so this bounds the walk even in a table that has a cycle.
 	for range s.Point.Mounts {
 		if m == s.Point.Layers[0] {
 			return true
@@ -134,8 +147,9 @@ func (s *situation) hasOriginsInSight(m *mounttable.Mount) bool {
 	return false
 }
 
-// isOrigin picks out a mount of a whole file system. On our own path that looks just like a bind of one that is out of
-// sight, so it only counts where it is known to have been mounted first. A staged tmpfs is safer to evict.
+// isOrigin reports whether m counts as the first mount of its file system. It has to show the whole file system. On our
+// own mount point that is not enough, since a bind of an origin in another namespace looks the same. There it counts only
+// if this process mounted it, or if it is a disk or a share on a staging path. A staged tmpfs is safer to evict.
 func (s *situation) isOrigin(m *mounttable.Mount) bool {
 	isOurs := s.isOurs(mounttable.Located{Mount: m, Table: s.Point.Table})
 	return m.Root == "/" && (!isOurs || s.MadeHere[m.ID] || isStaged(m) && isRealStorage(m))

@@ -9,16 +9,17 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// situation is one call of Next. Its methods here are the words in which the rules are written.
+// situation is the input of one call of Next. The methods in this file are the small questions that the rules ask of it.
 type situation struct {
 	Policy
 	Facts
 
-	// These are worked out at their first use.
+	// tables and ours cache the results of knownTables and isOurs.
 	tables *mounttable.World
 	ours   map[int]bool
 }
 
+// top returns the layer that the path shows, from the table if that has been read.
 func (s *situation) top() *mounttable.Mount {
 	if s.Point != nil && s.Point.Top() != nil {
 		return s.Point.Top()
@@ -33,20 +34,21 @@ func (s *situation) leaves() []*mounttable.Mount {
 	return s.Point.Leaves()
 }
 
-// isLayer reports whether m is on the caller's own path, where stock would unmount it.
+// isLayer reports whether m is mounted on the caller's own path, where stock would unmount it too.
 func (s *situation) isLayer(m *mounttable.Mount) bool {
 	return !s.Covered && slices.Contains(s.Point.Layers, m)
 }
 
-// isRepeat reports whether m lies on a mount of the same directory.
+// isRepeat reports whether m lies directly on another mount of the same directory, as after a second bind of one source.
 func (s *situation) isRepeat(m *mounttable.Mount) bool {
 	parent := s.Point.Table.Parent(m)
 	return parent != nil && m.Point == parent.Point && m.Shows(parent)
 }
 
-// mayServeALayerAbove reports whether m is a layer that may be busy only because a daemon or an image above it lives on its files.
+// mayServeALayerAbove reports whether m is a layer that may be busy only because of one above it. A FUSE daemon or a loop
+// device behind the upper layer can have its files in m.
 func (s *situation) mayServeALayerAbove(m *mounttable.Mount) bool {
-	// m may be the copy in another namespace.
+	// Compare what the layers show and not their IDs, since m may be a copy in another namespace.
 	i := slices.IndexFunc(s.Point.Layers, m.Shows)
 	return i >= 0 && slices.ContainsFunc(s.Point.Layers[i+1:], func(above *mounttable.Mount) bool {
 		return above.Device != m.Device && (above.IsFUSE() || above.Type == "fuseblk" || above.IsLoop())
@@ -58,7 +60,8 @@ func (s *situation) isCovered(m *mounttable.Mount) bool {
 	return m != s.Point.Top() && slices.Contains(s.Point.Layers, m)
 }
 
-func (s *situation) world() *mounttable.World {
+// knownTables returns our own mount table, with those of the other namespaces if they have been read.
+func (s *situation) knownTables() *mounttable.World {
 	if s.tables == nil {
 		s.tables = &mounttable.World{Tables: []*mounttable.Table{s.Point.Table}, Unseen: errNotRead}
 		if s.Elsewhere != nil {
@@ -68,11 +71,12 @@ func (s *situation) world() *mounttable.World {
 	return s.tables
 }
 
-// isOurs reports whether a mount is on the mount point, in any namespace and through any path, or descends from one that is.
+// isOurs reports whether m is one of the mounts to be removed: it is on our mount point, in any namespace and through any
+// path, or it lies on or in a mount that is.
 func (s *situation) isOurs(m mounttable.Located) bool {
 	if s.ours == nil {
 		s.ours = map[int]bool{}
-		for _, table := range s.world().Tables {
+		for _, table := range s.knownTables().Tables {
 			for _, own := range table.Subtrees(table.On(s.Point.Place)...) {
 				// Another table may be older than ours, and the ID somebody else's by now.
 				if table == s.Point.Table || s.Point.Table.ByID(own.ID) == nil {
@@ -84,40 +88,44 @@ func (s *situation) isOurs(m mounttable.Located) bool {
 	return s.ours[m.ID]
 }
 
-func (s *situation) isMountedElsewhere(device mounttable.Device) bool {
-	return slices.ContainsFunc(s.world().Tables, func(table *mounttable.Table) bool {
+// hasOtherMount reports whether a file system has a mount, in any known table, that is not among those to be removed.
+func (s *situation) hasOtherMount(device mounttable.Device) bool {
+	return slices.ContainsFunc(s.knownTables().Tables, func(table *mounttable.Table) bool {
 		return slices.ContainsFunc(table.Of(device), func(m *mounttable.Mount) bool { return !s.isOurs(mounttable.Located{Mount: m, Table: table}) })
 	})
 }
 
-// isDisk is false for a bind of the file system that holds the mount point: that disk stays in any case.
+// isDisk reports whether removing m could be what frees a block device. That is not so for a bind of the file system that
+// holds the mount point, which stays mounted in any case.
 func (s *situation) isDisk(m *mounttable.Mount) bool {
 	return m.MayHoldDisk() && m.Device != s.Point.Place.Device
 }
 
-// keepsADisk counts the held mount's descendants too, since an evicted mount can keep its children.
+// keepsADisk reports whether a holder would keep a disk in use after an eviction. The held mount's descendants count too,
+// since an evicted mount can keep its children.
 func (s *situation) keepsADisk(hold holders.Hold) bool {
 	return slices.ContainsFunc(hold.Mount.Table.Subtrees(hold.Mount.Mount), s.isDisk)
 }
 
-// mayAbandon reports whether m may go from under any holder, whatever its health.
-func (s *situation) mayAbandon(m *mounttable.Mount) bool {
-	return s.Ephemeral && !s.isDisk(m) || s.SubPath && !s.keepsData(m)
+// mayGoWhileBusy reports whether m may be taken from under any holder, whatever its health.
+func (s *situation) mayGoWhileBusy(m *mounttable.Mount) bool {
+	return s.Ephemeral && !s.isDisk(m) || s.SubPath && !s.mayLoseData(m)
 }
 
-// keepsData reports whether something can be lost if m goes from under a holder.
-func (s *situation) keepsData(m *mounttable.Mount) bool { return s.isDisk(m) || m.HasServer() }
+// mayLoseData reports whether data could be lost if m is taken from under a holder.
+func (s *situation) mayLoseData(m *mounttable.Mount) bool { return s.isDisk(m) || m.HasServer() }
 
-// mayAbandonAll reports whether the mount point can be evicted without any proof.
-func (s *situation) mayAbandonAll() bool {
-	return s.Evict && s.Eviction == nil && !slices.ContainsFunc(s.Point.Mounts, func(m *mounttable.Mount) bool { return !s.mayAbandon(m) })
+// mayEvictWithoutProof reports whether an eviction is possible, and all the mounts may go while they are busy.
+func (s *situation) mayEvictWithoutProof() bool {
+	return s.Evict && s.Eviction == nil && !slices.ContainsFunc(s.Point.Mounts, func(m *mounttable.Mount) bool { return !s.mayGoWhileBusy(m) })
 }
 
-// needsEveryHolder reports whether one holder could be harmless, and so say nothing about the others.
+// needsEveryHolder reports whether the scan must go on after the first holder. It must where a holder of one mount may be
+// harmless, and so says nothing about the other mounts.
 func (s *situation) needsEveryHolder() bool {
 	mounts := s.Point.Mounts
-	return s.Ephemeral || slices.ContainsFunc(mounts, (*mounttable.Mount).HasServer) &&
-		slices.ContainsFunc(mounts, func(m *mounttable.Mount) bool { return m.Device != mounts[0].Device })
+	severalFileSystems := slices.ContainsFunc(mounts, func(m *mounttable.Mount) bool { return m.Device != mounts[0].Device })
+	return s.Ephemeral || severalFileSystems && slices.ContainsFunc(mounts, (*mounttable.Mount).HasServer)
 }
 
 func (s *situation) healthOf(m *mounttable.Mount) (result health.Result, asked bool) {
@@ -125,8 +133,9 @@ func (s *situation) healthOf(m *mounttable.Mount) (result health.Result, asked b
 	return result, asked
 }
 
-// stalledOnTheWayTo returns a server's mount that the path to m leads through, and that is not known to answer.
-func (s *situation) stalledOnTheWayTo(m *mounttable.Mount) *mounttable.Mount {
+// blockerOnPathTo returns a FUSE or network mount that the path to m leads through, and that is not known to answer. Any
+// call on m's path could then hang or fail.
+func (s *situation) blockerOnPathTo(m *mounttable.Mount) *mounttable.Mount {
 	for _, passed := range slices.Backward(s.Point.PassedThrough(m)) {
 		if result, _ := s.healthOf(passed); passed.HasServer() && (result.Health != report.Healthy || result.Stalls()) {
 			return passed
@@ -135,10 +144,12 @@ func (s *situation) stalledOnTheWayTo(m *mounttable.Mount) *mounttable.Mount {
 	return nil
 }
 
+// isRefused reports whether an unmount of m has failed, or could not be tried.
 func (s *situation) isRefused(m *mounttable.Mount) bool { return s.Refusals[m.ID].By != 0 }
 
-// refused returns the mounts whose refusal is about themselves. It leaves out one that has children, and a repeated
-// layer that may be busy only in its copy on another path, if an unmount from beneath will tell.
+// refused returns the mounts whose failed unmount suggests that they are in use themselves. It leaves out a mount that has
+// children, which explain the failure. It also leaves out a repeated layer that may be busy only in its copy on another
+// path, since an unmount from beneath will settle that.
 func (s *situation) refused() []*mounttable.Mount {
 	var found []*mounttable.Mount
 	for _, m := range s.Point.Mounts {
@@ -158,15 +169,17 @@ func (s *situation) mayRetry() bool {
 	return slices.ContainsFunc(s.Point.Mounts, func(m *mounttable.Mount) bool { return s.isRefused(m) && !s.hasChildren(m) })
 }
 
-// hasChildren does not count a layer on top.
+// hasChildren reports whether something is mounted inside m. A layer on top of it does not count.
 func (s *situation) hasChildren(m *mounttable.Mount) bool {
 	return slices.ContainsFunc(s.Point.Table.Children(m), func(child *mounttable.Mount) bool { return child.Point != m.Point })
 }
 
+// mayReachOthers reports whether m is a repeated top layer that may have a copy on another path, in a stack that can be
+// unmounted from beneath instead.
 func (s *situation) mayReachOthers(m *mounttable.Mount) bool {
 	if m != s.Point.Top() || !s.canUnmountFromBeneath() || !s.isRepeat(m) {
 		return false
 	}
-	reach := s.world().Reach(m)
+	reach := s.knownTables().Reach(m)
 	return !reach.Sure || slices.ContainsFunc(reach.Copies, func(other mounttable.Located) bool { return !s.isOurs(other) })
 }

@@ -15,13 +15,15 @@ const (
 	// Look asks the kernel what is on the entry, without the table.
 	Look      Op = "look"
 	ReadTable Op = "read the table"
-	// ReadWorld reads the tables of the other namespaces.
-	ReadWorld   Op = "read the world"
-	ScanHolders Op = "scan for holders"
-	Probe       Op = "probe"
+	// ReadOtherTables reads the mount tables of the other namespaces.
+	ReadOtherTables Op = "read the other tables"
+	ScanHolders     Op = "scan for holders"
+	// Probe asks a file system whether it answers.
+	Probe Op = "probe"
 	// AskBacklog asks whether a FUSE daemon that answers is behind with its work.
 	AskBacklog Op = "ask for the backlog"
-	// AskIfBusy gets the kernel's word on mounts that must not be unmounted. It covers no copy in another namespace.
+	// AskIfBusy asks the kernel whether mounts are in use, without unmounting them. The answer leaves out their copies
+	// in other namespaces.
 	AskIfBusy Op = "ask if busy"
 )
 
@@ -55,9 +57,9 @@ type Step struct {
 	Targets []Target
 	// Stacked says that the Targets of an Unmount are layers from the top down, so each needs the one before it gone.
 	Stacked bool
-	// For limits Wait, LetCatchUp, Probe, AskBacklog and ScanHolders.
+	// For is the time limit of Wait, LetCatchUp, Probe, AskBacklog and ScanHolders.
 	For time.Duration
-	// EveryHolder marks a ScanHolders that must not stop at the first.
+	// EveryHolder marks a ScanHolders that must not stop at the first holder.
 	EveryHolder bool
 	// WaitsForDaemon marks a step that is taken because a FUSE daemon has not answered.
 	WaitsForDaemon bool
@@ -68,13 +70,13 @@ type Step struct {
 // Target is a mount that a step is about.
 type Target struct {
 	*mounttable.Mount
-	// Reach is what its unmount will take with it. It is nil where the rule needed no table.
+	// Reach holds the copies that its unmount will take with it by propagation. It is nil where the rule needed no table.
 	Reach *mounttable.Reach
 	// FromBeneath marks the lowest layer of a stack, which is to go from under the others.
 	FromBeneath bool
 	// AsStock marks a top layer that may be another path's too, and goes only because no safer way is left.
 	AsStock bool
-	// Direct bypasses the delegate, which would hang or fail on this mount.
+	// Direct asks for our own system call, because the caller's mounter or umount(8) would hang or fail on this mount.
 	Direct bool
 }
 

@@ -11,7 +11,8 @@ import (
 
 // Stock stops at a mount that has others inside it. These rules say where we stop too, before anything is taken apart.
 
-// leaveLinkedTreeWhole stops where stock does. A link can lead anywhere, such as to a directory with other volumes in it.
+// leaveLinkedTreeWhole stops at a mount with children that was reached through a symlink. A link can lead anywhere, such
+// as to a directory with other volumes in it.
 func (s *situation) leaveLinkedTreeWhole() Step {
 	if i := slices.IndexFunc(s.Point.Layers, s.hasChildren); s.Linked && i >= 0 {
 		return fail(s.busyWithChildren(s.Point.Layers[i]))
@@ -19,7 +20,8 @@ func (s *situation) leaveLinkedTreeWhole() Step {
 	return Step{}
 }
 
-// leaveHeldDiskWhole does not take apart what is mounted on a disk that is seen to be in use, and would stay anyway.
+// leaveHeldDiskWhole stops at a tree of mounts with a disk that a process holds. The disk would stay anyway, so nothing is
+// gained by taking the other mounts away from that process.
 func (s *situation) leaveHeldDiskWhole() Step {
 	if s.OneLayer || s.Removed > 0 || s.Point.Top() == nil {
 		return Step{}
@@ -29,24 +31,28 @@ func (s *situation) leaveHeldDiskWhole() Step {
 		return Step{}
 	}
 	if s.Holders == nil {
-		return s.scan()
+		return s.scanForHolders()
 	}
 	held := slices.DeleteFunc(slices.Clone(s.Holders.Holds), func(hold holders.Hold) bool {
-		// umount(8) gets through a mere stack, unless the kernel objects, and it ignores another namespace's private copy.
-		mayPass := len(tree) == len(s.Point.Layers) && (s.Point.Table.ByID(hold.Mount.ID) == nil || s.mayServeALayerAbove(hold.Mount.Mount))
-		return hold.Link == "" || mayPass || !s.keepsADisk(hold)
+		// Stock may still clear a stack that has no children. A holder of another namespace's private copy does not stop it,
+		// and neither does one that ends when a layer above is unmounted.
+		inOtherNamespace := s.Point.Table.ByID(hold.Mount.ID) == nil
+		stockMayFinish := len(tree) == len(s.Point.Layers) && (inOtherNamespace || s.mayServeALayerAbove(hold.Mount.Mount))
+		isNoProcess := hold.Link == ""
+		return isNoProcess || stockMayFinish || !s.keepsADisk(hold)
 	})
 	switch {
 	case len(held) == 0:
 		return Step{}
-	case s.isPatient(busyPatience):
+	case s.mayWaitUpTo(busyRetry):
 		return s.wait()
 	}
-	return fail(s.busy(held[0].Mount.Mount, held))
+	return fail(s.busyError(held[0].Mount.Mount, held))
 }
 
-// leaveHeldServerWhole protects a server's mount that is in use in another namespace. The kernel's check for users
-// covers only the copies that an unmount reaches. The others go unchecked with the mount point, and their daemon is stopped next.
+// leaveHeldServerWhole stops at a tree of mounts with a FUSE or network mount that is in use in another namespace. The
+// kernel checks for users only in the copies that an unmount propagates to. Any other copy is dropped unchecked when the
+// mount point is removed, and the driver then stops its daemon.
 func (s *situation) leaveHeldServerWhole() Step {
 	parent := slices.IndexFunc(s.Point.Layers, s.hasChildren)
 	servers := slices.DeleteFunc(slices.Clone(s.Point.Mounts), func(m *mounttable.Mount) bool { return !m.HasServer() })
@@ -60,39 +66,41 @@ func (s *situation) leaveHeldServerWhole() Step {
 	case p.needs.Op != "":
 		return p.needs
 	}
-	if step := s.listenTo(p.mount); step.Op != "" {
+	if step := s.waitForServerOf(p.mount); step.Op != "" {
 		return step
 	}
 	switch {
-	case s.isPatient(busyPatience):
+	case s.mayWaitUpTo(busyRetry):
 		return s.wait()
 	case p.isBusy:
-		return fail(s.busy(p.mount, s.Holders.Holds))
+		return fail(s.busyError(p.mount, s.Holders.Holds))
 	}
 	return fail(fmt.Errorf("%w; %s may be in use in another namespace: %s", s.busyWithChildren(s.Point.Layers[parent]), p.mount, p.doubt.Error()))
 }
 
+// proveCopiesUnheld requires that no process holds one of these FUSE or network mounts in another namespace, unless it may
+// go while it is in use. An incomplete scan only matters under a private parent, from which no unmount propagates.
 func (s *situation) proveCopiesUnheld(servers []*mounttable.Mount) proof {
 	if s.Holders == nil {
-		return proof{needs: s.scan()}
+		return proof{needs: s.scanForHolders()}
 	}
 	for _, hold := range s.Holders.Holds {
 		if hold.Mount.HasServer() && s.Point.Table.ByID(hold.Mount.ID) == nil {
-			if taking := s.proveTakingBusy(hold.Mount.Mount); !taking.holds() {
+			if taking := s.proveBusyMountMayGo(hold.Mount.Mount); !taking.holds() {
 				return taking
 			}
 		}
 	}
-	passesNothingOn := func(m *mounttable.Mount) bool { return m.PeerGroup() == 0 && s.hasChildren(m) }
+	isPrivateParent := func(m *mounttable.Mount) bool { return m.PeerGroup() == 0 && s.hasChildren(m) }
 	switch {
 	case len(s.Holders.Suspects) > 0:
-		return s.proveDespite(s.suspicion(), servers)
-	case s.Holders.Incomplete != nil && slices.ContainsFunc(s.Point.Mounts, passesNothingOn):
-		return s.proveDespite(s.Holders.Incomplete, servers)
+		return s.proveMayGoDespite(s.suspectsError(), servers)
+	case s.Holders.Incomplete != nil && slices.ContainsFunc(s.Point.Mounts, isPrivateParent):
+		return s.proveMayGoDespite(s.Holders.Incomplete, servers)
 	}
 	return proof{}
 }
 
-func (s *situation) suspicion() error {
+func (s *situation) suspectsError() error {
 	return fmt.Errorf("it may be held by %s", report.NameSome(s.Holders.Suspects))
 }

@@ -105,7 +105,7 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 		return r.look()
 	case decide.ReadTable:
 		return r.readTable()
-	case decide.ReadWorld:
+	case decide.ReadOtherTables:
 		r.facts.Elsewhere = &mounttable.World{}
 		r.facts.Elsewhere.Tables, r.facts.Elsewhere.Unseen = r.eng.Holders.Elsewhere(ctx)
 	case decide.ScanHolders:
