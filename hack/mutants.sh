@@ -89,7 +89,7 @@ mutant "the rule that unknown is not broken" $rules/lazy.go 'case result.IsDead(
 	test/promises TestAWorkingMountInUseStaysWhateverAProbeMakesOfIt
 mutant "the rule that failing is not dead" $rules/lazy.go 'case result.IsDead():' 'case result.Health == report.Dead:' \
 	test/promises TestAServerThatAnswersWithAnErrorKeepsItsBusyMount
-mutant "the silence before a lazy removal" $rules/lazy.go 'case result.Silent < s.silence():' 'case false:' \
+mutant "the silence before a lazy removal" $rules/lazy.go 'case result.Silent < s.hungAfter():' 'case false:' \
 	test/promises TestABusyMountWithoutAHolderGoesAfterItsServersSilence
 mutant "the whole timeout of a force" $rules/lazy.go 'result.Silent >= s.forceAfter()' 'result.Silent > 0' \
 	test/promises TestForceSparesTheConnectionOfASlowServer
