@@ -22,6 +22,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [unstick-agent], verbs: [get]}
 ---
 # Source: unstick-agent/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -62,7 +63,7 @@ spec:
         app.kubernetes.io/instance: "unstick-agent"
     spec:
       serviceAccountName: unstick-agent
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       hostPID: true
       hostNetwork: false
       enableServiceLinks: false
@@ -77,12 +78,27 @@ spec:
           args:
             - --mode=observe
             - --listen=:9847
+            - --daemonset=unstick-agent
+            - --hold=true
+            - --prune=true
+            - --release=true
+            - --release-persistent=true
             - --driver-grace=2m
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: UNSTICK_AGENT_SETTINGS
+              value: /dev/shm/unstick-agent.json
           ports:
             - name: metrics
               containerPort: 9847

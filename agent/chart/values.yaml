@@ -1,5 +1,27 @@
-# observe only reports. fix also holds, releases and prunes.
+# observe only reports, and says what fix would do. fix also takes the actions below.
 mode: observe
+
+# What fix may do. Of an action that is off, the agent says what it would have done.
+actions:
+  # Keep the kubelet from deleting through a mount in an ephemeral volume.
+  hold: true
+  # Take the mounts that keep an ended pod off its ephemeral volumes and subPaths.
+  release: true
+  # Take an ended pod's dead or silent persistent volume, after driverGrace.
+  releasePersistent: true
+  # Remove the directory of a pod that has long left the API.
+  prune: true
+
+# A label selector, such as pool=canary. On any other node fix only observes. Empty means all nodes.
+fixNodes: ""
+
+# What is only observed. A driver is a CSI driver's name, or a plugin's such as kubernetes.io/nfs.
+exclude:
+  namespaces: []
+  drivers: []
+
+# Findings that you accept, each as CODE or CODE:NAMESPACE. They send no Event, and raise no alert.
+silence: []
 
 # The kubelet's --root-dir. Empty means the running kubelet's.
 kubeletRoot: ""
@@ -15,6 +37,8 @@ image:
   repository: localhost/unstick-agent
   # Empty means the chart's appVersion.
   tag: ""
+  # sha256:..., which then counts in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -30,6 +54,14 @@ hostNetwork: false
 
 nodeSelector:
   kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+podLabels: {}
+podAnnotations: {}
+# Empty starts the new agent before the old one stops, on a tenth of the nodes at a time. With hostNetwork it is one node at a time.
+updateStrategy: {}
 
 # These two need the Prometheus operator.
 podMonitor:
@@ -38,3 +70,5 @@ podMonitor:
 alerts:
   enabled: false
   labels: {}
+  # The names of rules to leave out, such as UnstickVolumeDegraded.
+  disabled: []

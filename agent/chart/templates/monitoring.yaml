@@ -3,7 +3,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: unstick-agent
+  name: {{ include "unstick.name" . }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "unstick.labels" . | fromYaml | merge (deepCopy .Values.podMonitor.labels) | toYaml | nindent 4 }}
 spec:
@@ -19,8 +19,19 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: unstick-agent
+  name: {{ include "unstick.name" . }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "unstick.labels" . | fromYaml | merge (deepCopy .Values.alerts.labels) | toYaml | nindent 4 }}
-spec: {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+spec:
+  groups:
+    {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+    {{- $rules := list }}
+    {{- range .rules }}
+    {{- if not (has .alert ($.Values.alerts.disabled | default list)) }}
+    {{- $rules = append $rules . }}
+    {{- end }}
+    {{- end }}
+    - name: {{ .name }}
+      rules: {{- toYaml $rules | nindent 8 }}
+    {{- end }}
 {{- end }}

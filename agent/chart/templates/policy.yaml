@@ -2,7 +2,7 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: unstick-agent
+  name: {{ include "unstick.name" . }}
   labels: {{- include "unstick.labels" . | nindent 4 }}
 spec:
   failurePolicy: Fail
@@ -11,7 +11,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes/status, events]}
   matchConditions:
     - name: agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:unstick-agent'
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "unstick.name" . }}'
   variables:
     - name: node
       expression: request.userInfo.?extra['authentication.kubernetes.io/node-name'][0].orValue('')
@@ -33,8 +33,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
-  name: unstick-agent
+  name: {{ include "unstick.name" . }}
   labels: {{- include "unstick.labels" . | nindent 4 }}
 spec:
-  policyName: unstick-agent
+  policyName: {{ include "unstick.name" . }}
   validationActions: [Deny]

@@ -3,6 +3,8 @@ package main
 import (
 	"encoding/json"
 	"encoding/pem"
+	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -15,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -29,7 +32,12 @@ type api struct {
 	changed chan struct{}
 	node    corev1.Node
 	events  []corev1.Event
-	away    bool
+	// refusal is the status of every answer, unless it is 0.
+	refusal int
+	// daemonSet is the agent's own as JSON, and empty if that is deleted.
+	daemonSet string
+	// terminating is a namespace that is being deleted.
+	terminating string
 	// unwatched pods are in a list, and their creation is in no watch.
 	unwatched []corev1.Pod
 }
@@ -45,13 +53,19 @@ const (
 )
 
 func newAPI(t testing.TB) *api {
-	a := &api{t: t, pods: map[types.UID]*corev1.Pod{}, changed: make(chan struct{})}
+	a := &api{t: t, pods: map[types.UID]*corev1.Pod{}, changed: make(chan struct{}), daemonSet: "{}"}
 	a.node.TypeMeta, a.node.Name = kind("Node"), nodeName
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /api/v1/pods", a.servePods)
 	mux.HandleFunc("GET /api/v1/nodes/"+nodeName, func(w http.ResponseWriter, _ *http.Request) { a.do(func() { reply(w, &a.node) }) })
-	mux.HandleFunc("PATCH /api/v1/nodes/"+nodeName+"/status", func(w http.ResponseWriter, r *http.Request) {
-		a.do(func() { assert.NoError(t, json.NewDecoder(r.Body).Decode(&a.node)); reply(w, &a.node) })
+	mux.HandleFunc("PATCH /api/v1/nodes/"+nodeName+"/status", a.patchNode)
+	mux.HandleFunc("GET /apis/apps/v1/namespaces/kube-system/daemonsets/unstick-agent", func(w http.ResponseWriter, r *http.Request) {
+		a.do(func() {
+			if a.daemonSet == "" {
+				http.NotFound(w, r)
+			}
+			_, _ = io.WriteString(w, a.daemonSet) // the agent has stopped
+		})
 	})
 	mux.HandleFunc("POST /api/v1/namespaces/{namespace}/events", a.takeEvent)
 	mux.HandleFunc("PATCH /api/v1/namespaces/{namespace}/events/{name}", a.takeEvent)
@@ -60,9 +74,9 @@ func newAPI(t testing.TB) *api {
 	})
 	a.Server = httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		assert.Equal(t, "Bearer "+token, r.Header.Get("Authorization"))
-		var away bool
-		if a.do(func() { away = a.away }); away {
-			http.Error(w, "away", http.StatusServiceUnavailable)
+		var refusal int
+		if a.do(func() { refusal = a.refusal }); refusal != 0 {
+			http.Error(w, "refused", refusal)
 			return
 		}
 		w.Header().Set("Content-Type", runtime.ContentTypeJSON)
@@ -88,7 +102,32 @@ func (a *api) do(work func()) {
 	work()
 }
 
+func (a *api) patchNode(w http.ResponseWriter, r *http.Request) {
+	patch, unread := io.ReadAll(r.Body)
+	a.do(func() {
+		old, unwritten := json.Marshal(a.node)
+		merged, err := strategicpatch.StrategicMergePatch(old, patch, a.node)
+		a.node = corev1.Node{}
+		assert.NoError(a.t, errors.Join(unread, unwritten, err, json.Unmarshal(merged, &a.node)))
+		reply(w, &a.node)
+	})
+}
+
+func (a *api) conditions() (all []corev1.NodeCondition) {
+	a.do(func() { all = a.node.Status.Conditions })
+	return all
+}
+
 func (a *api) takeEvent(w http.ResponseWriter, r *http.Request) {
+	var terminating string
+	if a.do(func() { terminating = a.terminating }); r.PathValue("namespace") == terminating {
+		w.WriteHeader(http.StatusForbidden)
+		reply(w, &metav1.Status{
+			TypeMeta: kind("Status"), Status: metav1.StatusFailure, Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden,
+			Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: corev1.NamespaceTerminatingCause}}},
+		})
+		return
+	}
 	event := corev1.Event{TypeMeta: kind("Event")}
 	if json.NewDecoder(r.Body).Decode(&event) == nil {
 		a.do(func() { a.events = append(a.events, event) })

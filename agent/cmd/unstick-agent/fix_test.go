@@ -1,6 +1,7 @@
 package main
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -117,13 +118,13 @@ func TestAnOrphanIsPrunedOnlyOnTheAPIServersFreshWord(t *testing.T) {
 	r.Backdate(orphan.dir, time.Hour)
 	r.Backdate(late.dir, time.Hour)
 	r.api.do(func() {
-		r.api.away, r.api.unwatched = true, []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{UID: late.uid}}}
+		r.api.refusal, r.api.unwatched = http.StatusServiceUnavailable, []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{UID: late.uid}}}
 	})
 	agent := r.fix("--interval=1s", "--min-age=1s")
 	agent.awaitScans(3)
 	r.RequireIntact(orphan.scratch)
 
-	r.api.do(func() { r.api.away = false })
+	r.api.do(func() { r.api.refusal = 0 })
 
 	require.Equal(t, "Node", r.awaitEvent("Pruned").InvolvedObject.Kind)
 	r.RequireGone(orphan.dir)
@@ -148,12 +149,11 @@ func TestAPodThatMayBeStaticIsNotPrunedWhileItHasLogs(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	static, orphan := r.unlistedPod(), r.unlistedPod()
-	logs := r.Mkdir(r.Base, "logs")
-	r.Mkdir(logs, "kube-system_etcd-worker-1_"+string(static.uid))
+	r.Mkdir(r.logs, "kube-system_etcd-worker-1_"+string(static.uid))
 	r.Backdate(static.dir, time.Hour)
 	r.Backdate(orphan.dir, time.Hour)
 
-	agent := r.fix("--interval=1s", "--min-age=1s", "--pod-logs-dir="+logs)
+	agent := r.fix("--interval=1s", "--min-age=1s")
 
 	r.Eventually("the orphan's prune", func() bool { return !r.Exists(orphan.dir) })
 	agent.awaitScans(3)

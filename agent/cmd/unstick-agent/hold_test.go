@@ -1,6 +1,7 @@
 package main
 
 import (
+	"net/http"
 	"os"
 	"testing"
 
@@ -33,7 +34,8 @@ func TestAHostsFilesOutliveAStockTeardown(t *testing.T) {
 			event := r.awaitEvent("Released")
 			require.Equal(t, p.uid, event.InvolvedObject.UID)
 			require.Equal(t, "pod-"+string(p.uid), event.InvolvedObject.Name)
-			require.Equal(t, "unmount volumes/kubernetes.io~empty-dir/scratch/data (foreign mount); let go of scratch", event.Message)
+			require.Equal(t, "unmount volumes/kubernetes.io~empty-dir/scratch/data (foreign mount); let go of scratch. "+
+				"To see what is left, run: kubectl exec -it -n kube-system unstick-agent-x7 -- unstick scan", event.Message)
 		})
 	}
 }
@@ -191,7 +193,7 @@ func TestAnAgentThatStopsKeepsOnlyTheHoldsThatGuardAMount(t *testing.T) {
 	r.RequireIntact(host)
 
 	t.Log("its successor finishes the pod, also without an API server")
-	r.api.do(func() { r.api.away = true })
+	r.api.do(func() { r.api.refusal = http.StatusServiceUnavailable })
 	r.fix()
 	r.tearDown(mounted)
 	r.RequireIntact(host)

@@ -7,9 +7,9 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
@@ -17,81 +17,66 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/unstick/unstick/internal/kubelet/layout"
-	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/agent/internal/cluster"
+	"github.com/unstick/unstick/agent/internal/controller"
+	"github.com/unstick/unstick/agent/internal/metrics"
+	"github.com/unstick/unstick/reconstruct"
 )
 
 // version is set by the build.
 var version = "unknown"
 
-type options struct {
-	podLogs                                       string
-	mode, node, root, listen, server, credentials string
-	interval, probeTimeout, minAge, stuckAfter    time.Duration
-	driverGrace                                   time.Duration
-}
-
-const (
-	modeObserve = "observe"
-	modeFix     = "fix"
-)
-
 func main() {
+	if host := os.Getenv(resolveVariable); host != "" {
+		os.Exit(printAddresses(host))
+	}
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
 	klog.SetSlogLogger(slog.Default())
 	o, err := parse(os.Args[1:])
-	if errors.Is(err, flag.ErrHelp) {
-		return
-	}
-	if err == nil {
-		err = enterNode(&o)
-	}
 	if err == nil {
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-		err = run(ctx, o)
+		err = start(ctx, o)
 		stop()
 	}
-	if err != nil {
-		slog.Error("Cannot run", "err", err)
-		os.Exit(2)
+	if err == nil || errors.Is(err, flag.ErrHelp) {
+		return
 	}
+	if !errors.Is(err, errWorkerFailed) {
+		slog.Error("Cannot run", "err", err)
+	}
+	os.Exit(2)
 }
 
-func parse(args []string) (o options, err error) {
-	server := ""
-	if host := os.Getenv("KUBERNETES_SERVICE_HOST"); host != "" {
-		server = "https://" + net.JoinHostPort(host, os.Getenv("KUBERNETES_SERVICE_PORT"))
+// work runs in the kubelet's mount namespace.
+func work(ctx context.Context, o options, dial func(ctx context.Context, network, address string) (net.Conn, error)) error {
+	// A scan of no pod checks the root, and waits for no volume.
+	node, err := reconstruct.Scan(ctx, o.Root, reconstruct.OnlyPods())
+	if errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("%w; give the kubelet's --root-dir as --root, and run with hostPID", err)
+	} else if err != nil {
+		return err
 	}
-	flags := flag.NewFlagSet("unstick-agent", flag.ContinueOnError)
-	flags.StringVar(&o.mode, "mode", modeObserve, "observe only reports; fix also holds, releases and prunes")
-	flags.StringVar(&o.node, "node", os.Getenv("NODE_NAME"), "this node's `name`; the default is $NODE_NAME")
-	flags.StringVar(&o.root, "root", "", "the kubelet's root `directory`; the default is the running kubelet's")
-	flags.StringVar(&o.listen, "listen", ":9847", "the `address` of /metrics, /healthz and /readyz")
-	flags.StringVar(&o.server, "api-server", server, "the API server's `URL`; the default is the cluster's own")
-	flags.StringVar(&o.credentials, "credentials", "/var/run/secrets/kubernetes.io/serviceaccount", "the `directory` of token and ca.crt")
-	flags.DurationVar(&o.interval, "interval", time.Minute, "the time between two scans while nothing happens")
-	flags.StringVar(&o.podLogs, "pod-logs-dir", layout.DefaultPodLogs, "the kubelet's log directory, which shows that a static pod without a mirror is alive")
-	flags.DurationVar(&o.probeTimeout, "probe-timeout", deadline.Silence, "how long a mount has to answer nothing before it counts as hung")
-	flags.DurationVar(&o.minAge, "min-age", 10*time.Minute, "how long a pod has to be gone from the API before it is pruned")
-	flags.DurationVar(&o.driverGrace, "driver-grace", 2*time.Minute, "how long an ended pod's dead or silent persistent volume is left to its driver")
-	flags.DurationVar(&o.stuckAfter, "stuck-after", 10*time.Minute, "how long a problem lasts before the node's condition shows it")
-	flags.SetOutput(io.Discard)
-	switch err = flags.Parse(args); {
-	case errors.Is(err, flag.ErrHelp):
-		flags.SetOutput(os.Stdout)
-		flags.Usage()
-	case err != nil:
-		err = fmt.Errorf("%w; see --help", err)
-	case flags.NArg() > 0:
-		err = fmt.Errorf("%q is no flag; see --help", flags.Arg(0))
-	case o.mode != modeObserve && o.mode != modeFix:
-		err = fmt.Errorf("--mode is %q, and must be %s or %s", o.mode, modeObserve, modeFix)
-	case o.node == "":
-		err = errors.New("give the node's name as --node or $NODE_NAME")
-	case o.server == "":
-		err = errors.New("this is no pod, so give --api-server and --credentials")
-	case min(o.interval, o.probeTimeout, o.minAge, o.stuckAfter, o.driverGrace) < time.Second:
-		err = errors.New("--interval, --probe-timeout, --min-age, --stuck-after and --driver-grace must each be at least 1s")
+	o.Root = node.Root
+	client, err := cluster.New(o.server, o.credentials, o.node, dial)
+	if err != nil {
+		return err
 	}
-	return o, err
+	listener, err := net.Listen("tcp", o.listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	var labels []string
+	for _, action := range controller.Actions {
+		labels = append(labels, action.Label)
+	}
+	m := metrics.New(o.Interval, labels)
+	server := &http.Server{Handler: m, ReadHeaderTimeout: 10 * time.Second}
+	go func() { _ = server.Serve(listener) }() // the liveness probe notices its end
+
+	c, err := controller.New(o.Config, client, m)
+	if err != nil {
+		return err
+	}
+	slog.Info("Started", "version", version, "mode", o.mode, "node", o.node, "root", o.Root, "listen", listener.Addr().String())
+	return c.Run(ctx)
 }

@@ -58,9 +58,9 @@ func TestMain(m *testing.M) {
 // rig is a scratch node with one running pod, and its API server.
 type rig struct {
 	*scratchnode.Node
-	t           testing.TB
-	api         *api
-	credentials string
+	t                 testing.TB
+	api               *api
+	credentials, logs string
 }
 
 func newRig(t testing.TB) *rig {
@@ -71,7 +71,7 @@ func newRig(t testing.TB) *rig {
 	r := &rig{Node: scratchnode.NewNode(t), t: t, api: newAPI(t)}
 	r.credentials = filepath.Dir(r.Write(token, r.Base, "credentials/token"))
 	r.Write(r.api.certificate(), r.credentials, "ca.crt")
-	r.pod()
+	r.logs = filepath.Dir(r.Mkdir(r.Base, "logs/kube-system_unstick-agent-x7_"+string(r.pod().uid)))
 	return r
 }
 
@@ -150,9 +150,12 @@ type running struct {
 }
 
 func (r *rig) command(args ...string) *exec.Cmd {
-	return exec.Command(program, append([]string{
+	cmd := exec.Command(program, append([]string{
 		"--root", r.Root, "--node", nodeName, "--api-server", r.api.URL, "--credentials", r.credentials, "--listen", "127.0.0.1:0",
+		"--pod-logs-dir", r.logs,
 	}, args...)...)
+	cmd.Env = append(os.Environ(), "POD_NAMESPACE=kube-system", "POD_NAME=unstick-agent-x7")
+	return cmd
 }
 
 func (r *rig) fix(args ...string) *running {

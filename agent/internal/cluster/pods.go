@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -12,52 +11,44 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/unstick/unstick/reconstruct"
 )
 
 // Pod is what the agent keeps of a pod.
 type Pod struct {
-	Namespace, Name string
-	// DeletedAt is its deletion timestamp, or zero.
-	DeletedAt time.Time
-	// GoneAt is when the watch saw it leave the API, or zero.
-	GoneAt   time.Time
-	Finished bool
-	Pending  bool
-	Ignored  bool
-	// Finalizers holds their names, with commas between them.
-	Finalizers string
+	// UID is the name of its directory, which for a static pod is not its mirror's UID.
+	UID types.UID
+	reconstruct.ListedPod
+	// Listed says that the API server has the pod, and GoneAt when it was first known not to.
+	Listed bool
+	GoneAt time.Time
+	// Running says that the kubelet last reported a container that runs.
+	Running, Static, Ignored bool
 	// AtRisk names the emptyDirs in which a container can make a mount that reaches the host.
 	AtRisk []string
-	// Running counts its containers that run. A change is a good time to look at the node.
-	Running int
 }
 
 // Ended reports whether the pod is deleted, finished or gone.
 func (p Pod) Ended() bool { return p.Finished || !p.DeletedAt.IsZero() || !p.GoneAt.IsZero() }
 
-// Pods holds them by the name of their directory, which for a static pod is not its mirror's UID.
-type Pods map[types.UID]Pod
-
-func summarize(object *corev1.Pod) (types.UID, Pod) {
-	uid, pod := object.UID, Pod{
-		Namespace: object.Namespace, Name: object.Name, Ignored: object.Annotations[IgnoreAnnotation] == "true",
-		Finished: object.Status.Phase == corev1.PodSucceeded || object.Status.Phase == corev1.PodFailed,
-		Pending:  object.Status.Phase == corev1.PodPending, Finalizers: strings.Join(object.Finalizers, ", "),
-	}
+func summarize(object *corev1.Pod) Pod {
+	pod := Pod{UID: object.UID, Listed: true, Ignored: object.Annotations[IgnoreAnnotation] == "true", ListedPod: reconstruct.ListedPod{
+		Namespace: object.Namespace, Name: object.Name, Finalizers: strings.Join(object.Finalizers, ", "),
+		Finished: object.Status.Phase == corev1.PodSucceeded || object.Status.Phase == corev1.PodFailed, Pending: object.Status.Phase == corev1.PodPending,
+	}}
 	if hash, static := object.Annotations[corev1.MirrorPodAnnotationKey]; static {
 		// Deleting a mirror does not delete the pod, and its phase may be that of an earlier pod with this UID.
-		uid, pod.Finished = types.UID(hash), false
+		pod.UID, pod.Static, pod.Finished = types.UID(hash), true, false
 	} else if object.DeletionTimestamp != nil {
 		pod.DeletedAt = object.DeletionTimestamp.Time
 	}
-	for _, status := range slices.Concat(object.Status.InitContainerStatuses, object.Status.ContainerStatuses) {
-		if status.State.Running != nil {
-			pod.Running++
-		}
-	}
+	pod.Running = slices.ContainsFunc(slices.Concat(object.Status.InitContainerStatuses, object.Status.ContainerStatuses),
+		func(status corev1.ContainerStatus) bool { return status.State.Running != nil })
 	var mounts []corev1.VolumeMount
 	for _, c := range slices.Concat(object.Spec.InitContainers, object.Spec.Containers) {
 		mounts = append(mounts, c.VolumeMounts...)
@@ -72,110 +63,112 @@ func summarize(object *corev1.Pod) (types.UID, Pod) {
 			pod.AtRisk = append(pod.AtRisk, volume.Name)
 		}
 	}
-	return uid, pod
+	return pod
 }
 
 func (c *Client) onThisNode() fields.Selector {
 	return fields.OneTermEqualSelector("spec.nodeName", c.node)
 }
 
-// ListPods asks for the node's pods as they are now, and not as any cache has them.
-func (c *Client) ListPods(ctx context.Context) (Pods, error) {
+// ListPods asks for the UIDs of the node's pods as they are now, and not as any cache has them.
+func (c *Client) ListPods(ctx context.Context) (uids []types.UID, err error) {
 	var list corev1.PodList
-	err := c.rest.Get().Resource("pods").Param("fieldSelector", c.onThisNode().String()).Timeout(requestTimeout).Do(ctx).Into(&list)
+	err = c.rest.Get().Resource("pods").Param("fieldSelector", c.onThisNode().String()).Timeout(requestTimeout).Do(ctx).Into(&list)
 	if err != nil {
 		return nil, fmt.Errorf("list the pods of node %s: %w", c.node, err)
 	}
-	pods := Pods{}
 	for i := range list.Items {
-		uid, pod := summarize(&list.Items[i])
-		pods[uid] = pod
+		uids = append(uids, summarize(&list.Items[i]).UID)
 	}
-	return pods, nil
+	return uids, nil
 }
 
-// Watch follows the node's pods. It is a reflector's store, and so never keeps a whole pod.
-type Watch struct {
-	// Synced is closed once the API server has answered.
-	Synced <-chan struct{}
+// Pods is an informer of the node's pods. It remembers a pod that has left the API until Forget, since the pod's name and
+// annotation count for as long as its directory is there.
+type Pods struct {
+	cache.Controller
+	changed func(Pod)
 
-	markSynced func()
-	changed    func(ending bool)
-
-	mu   sync.Mutex
-	pods Pods
+	mu    sync.Mutex
+	byUID map[types.UID]Pod
 }
 
-// WatchPods calls changed, which must not block, after each change to what Pods returns.
-// ending says that a pod is deleted, finished or gone.
-func (c *Client) WatchPods(ctx context.Context, changed func(ending bool)) *Watch {
-	synced := make(chan struct{})
-	w := &Watch{Synced: synced, markSynced: sync.OnceFunc(func() { close(synced) }), changed: changed}
-	source := cache.NewListWatchFromClient(c.rest, "pods", corev1.NamespaceAll, c.onThisNode())
-	go cache.NewNamedReflector("pods", source, &corev1.Pod{}, store{w}, 0).RunWithContext(ctx)
-	return w
+// cached is what the informer stores in place of a whole pod.
+type cached struct {
+	metav1.ObjectMeta
+	pod Pod
 }
 
-// Pods returns nil until the API server has answered once. While that is away, it returns what it last said.
-func (w *Watch) Pods() Pods {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return maps.Clone(w.pods)
-}
-
-// Forget drops the pods that had gone before a scan began, and of which it found nothing. Until then their names and
-// their wish to be ignored still count.
-func (w *Watch) Forget(began time.Time, found func(types.UID) bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	maps.DeleteFunc(w.pods, func(uid types.UID, pod Pod) bool {
-		return !pod.GoneAt.IsZero() && pod.GoneAt.Before(began) && !found(uid)
+// Pods returns an informer that has yet to be run. It calls changed, which must not block, after each change to a Pod.
+func (c *Client) Pods(changed func(Pod)) *Pods {
+	p := &Pods{changed: changed, byUID: map[types.UID]Pod{}}
+	_, p.Controller = cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(c.rest, "pods", corev1.NamespaceAll, c.onThisNode()),
+		ObjectType:    &corev1.Pod{},
+		Transform: func(object any) (any, error) {
+			if pod, whole := object.(*corev1.Pod); whole {
+				return &cached{metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion}, summarize(pod)}, nil
+			}
+			return object, nil
+		},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc: func(object any) { p.put(object.(*cached).pod) },
+			UpdateFunc: func(old, object any) {
+				// After a gap in the watch, a successor of the same name comes as an update.
+				if old.(*cached).pod.UID != object.(*cached).pod.UID {
+					p.unlist(old)
+				}
+				p.put(object.(*cached).pod)
+			},
+			DeleteFunc: p.unlist,
+		},
 	})
+	return p
 }
 
-// store has the methods, and so the untyped arguments, that a reflector calls.
-type store struct{ *Watch }
-
-func (s store) Add(object any) error { return s.Update(object) }
-func (s store) Resync() error        { return nil }
-
-func (s store) Update(object any) error {
-	uid, pod := summarize(object.(*corev1.Pod))
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !reflect.DeepEqual(s.pods[uid], pod) {
-		s.pods[uid] = pod
-		s.changed(pod.Ended())
+func (p *Pods) unlist(object any) {
+	if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+		object = missed.Obj
 	}
-	return nil
+	pod := object.(*cached).pod
+	if pod.Listed, pod.Running = false, false; !pod.Static {
+		pod.GoneAt = time.Now()
+	}
+	p.put(pod)
 }
 
-func (s store) Delete(object any) error {
-	uid, pod := summarize(object.(*corev1.Pod))
-	pod.GoneAt = time.Now()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.pods[uid] = pod
-	s.changed(true)
-	return nil
+func (p *Pods) put(pod Pod) {
+	p.mu.Lock()
+	old := p.byUID[pod.UID]
+	p.byUID[pod.UID] = pod
+	p.mu.Unlock()
+	if !reflect.DeepEqual(old, pod) {
+		p.changed(pod)
+	}
 }
 
-func (s store) Replace(objects []any, _ string) error {
-	pods := Pods{}
-	for _, object := range objects {
-		uid, pod := summarize(object.(*corev1.Pod))
-		pods[uid] = pod
+// Get returns a Pod with only its UID if the API server has not shown it.
+func (p *Pods) Get(uid types.UID) Pod {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	pod := p.byUID[uid]
+	pod.UID = uid
+	return pod
+}
+
+// MarkGone is for a pod that has a directory, and that a later list lacked.
+func (p *Pods) MarkGone(uid types.UID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if pod := p.byUID[uid]; !pod.Listed {
+		pod.GoneAt = time.Now()
+		p.byUID[uid] = pod
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for uid, pod := range s.pods {
-		if _, has := pods[uid]; !has {
-			pod.GoneAt = cmp.Or(pod.GoneAt, time.Now())
-			pods[uid] = pod
-		}
-	}
-	s.pods = pods
-	s.markSynced()
-	s.changed(true)
-	return nil
+}
+
+// Forget drops the pods that had gone before a scan began, and that it did not find.
+func (p *Pods) Forget(began time.Time, found map[types.UID]bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.byUID, func(uid types.UID, pod Pod) bool { return !pod.Listed && pod.GoneAt.Before(began) && !found[uid] })
 }

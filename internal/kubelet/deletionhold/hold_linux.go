@@ -44,13 +44,20 @@ func (p Pods) Place(v Volume) error {
 	return report.PathError("hold", dirfd.Join(p.Path, v.Dir()), p.place(v))
 }
 
-func (p Pods) place(v Volume) error {
-	// The watch comes first: a hold without it reads as one that the kubelet has asked for.
-	for _, dir := range []string{path.Dir(v.Dir()), v.Dir(), v.Dir() + "/" + layout.WatchDir} {
+func (p Pods) mkdirs(dirs ...string) error {
+	for _, dir := range dirs {
 		err := p.in(path.Dir(dir), func(parent int) error { return unix.Mkdirat(parent, path.Base(dir), 0o750) })
 		if err != nil && !errors.Is(err, unix.EEXIST) {
 			return err
 		}
+	}
+	return nil
+}
+
+func (p Pods) place(v Volume) error {
+	// The watch comes first: a hold without it reads as one that the kubelet has asked for.
+	if err := p.mkdirs(path.Dir(v.Dir()), v.Dir(), v.Dir()+"/"+layout.WatchDir); err != nil {
+		return err
 	}
 	return p.in(v.Dir(), func(dir int) error {
 		fd, err := unix.Openat(dir, layout.HoldFile, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)

@@ -26,8 +26,8 @@ func (a Attachment) Lost() bool {
 }
 
 // DetachLost detaches the device if it is Lost.
-func (a Attachment) DetachLost(ctx context.Context) error {
-	lost := File{Path: "/"}
+func (l *Manager) DetachLost(ctx context.Context, a Attachment) error {
+	lost := l.LostFile()
 	matches, _, err := lost.Find(ctx)
 	for _, match := range matches {
 		if match.Number == a.Number && a.Lost() {

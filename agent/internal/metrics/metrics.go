@@ -1,5 +1,5 @@
-// Package monitor serves the agent's metrics and its health. Serving reads only memory, so no volume can block it.
-package monitor
+// Package metrics serves the agent's metrics and its health. Serving reads only memory, so no volume can block it.
+package metrics
 
 import (
 	"fmt"
@@ -18,10 +18,12 @@ import (
 // A scan gives up after about half a minute, so the loop has stopped if none has ended for this much longer than its interval.
 const stalled = 5 * time.Minute
 
-// Monitor is an http.Handler for /metrics, /healthz and /readyz.
-type Monitor struct {
+// Metrics is an http.Handler for /metrics, /healthz and /readyz.
+type Metrics struct {
 	*http.ServeMux
-	Holds prometheus.Gauge
+	Holds, APIServerUp, Standby prometheus.Gauge
+	HeldVolumes                 *prometheus.GaugeVec
+	Withheld                    *prometheus.CounterVec
 
 	actions      *prometheus.CounterVec
 	scanFailures prometheus.Counter
@@ -31,25 +33,35 @@ type Monitor struct {
 	lastAttempt  atomic.Int64
 }
 
-// New takes the time between two scans at rest.
-func New(interval time.Duration) *Monitor {
+// New takes the time between two scans at rest, and the values of the label "action".
+func New(interval time.Duration, actions []string) *Metrics {
 	registry := prometheus.NewRegistry()
 	with := promauto.With(registry)
-	m := &Monitor{
-		ServeMux: http.NewServeMux(),
-		Holds:    with.NewGauge(prometheus.GaugeOpts{Name: "unstick_holds", Help: "Volumes that are held."}),
-		actions: with.NewCounterVec(prometheus.CounterOpts{Name: "unstick_actions_total", Help: "Holds, releases and prunes, by how they ended."},
+	gauge := func(name, help string) prometheus.Gauge {
+		return with.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+	}
+	m := &Metrics{
+		ServeMux:    http.NewServeMux(),
+		Holds:       gauge("unstick_holds", "Volumes that are held."),
+		APIServerUp: gauge("unstick_api_server_up", "1 if the agent has its node's pods, and its last read of the node succeeded."),
+		Standby:     gauge("unstick_standby", "1 while another agent looks after this node."),
+		HeldVolumes: with.NewGaugeVec(prometheus.GaugeOpts{Name: "unstick_held_volume", Help: "1 for each volume that is held."},
+			[]string{"pod_namespace", "pod_name", "pod_uid", "volume"}),
+		Withheld: with.NewCounterVec(prometheus.CounterOpts{Name: "unstick_withheld_actions_total", Help: "Actions that the settings did not allow."},
+			[]string{"action"}),
+		actions: with.NewCounterVec(prometheus.CounterOpts{Name: "unstick_actions_total", Help: "Actions, by how they ended."},
 			[]string{"action", "result"}),
 		scanFailures: with.NewCounter(prometheus.CounterOpts{Name: "unstick_scan_failures_total", Help: "Scans that could not read the node."}),
 		scanSeconds: with.NewHistogram(prometheus.HistogramOpts{
 			Name: "unstick_scan_duration_seconds", Help: "Time that a scan took.", Buckets: []float64{0.05, 0.2, 1, 5, 30},
 		}),
-		lastScan: with.NewGauge(prometheus.GaugeOpts{Name: "unstick_last_scan_timestamp_seconds", Help: "When the last scan succeeded."}),
+		lastScan: gauge("unstick_last_scan_timestamp_seconds", "When the last scan succeeded."),
 	}
 	// An increase from a series that did not exist is invisible to an alert.
-	for _, action := range []Action{Hold, Release, Prune} {
-		m.actions.WithLabelValues(string(action), "success")
-		m.actions.WithLabelValues(string(action), "failure")
+	for _, action := range actions {
+		m.Withheld.WithLabelValues(action)
+		m.actions.WithLabelValues(action, "success")
+		m.actions.WithLabelValues(action, "failure")
 	}
 	m.lastAttempt.Store(time.Now().Unix())
 	registry.MustRegister(&m.findings, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -73,27 +85,17 @@ func answer(w http.ResponseWriter, ok bool, otherwise string) {
 	_, _ = fmt.Fprintln(w, "ok") // the client has gone
 }
 
-// Action is a kind of change that the agent makes.
-type Action string
-
-// The actions.
-const (
-	Hold    Action = "hold"
-	Release Action = "release"
-	Prune   Action = "prune"
-)
-
 // Acted counts an action.
-func (m *Monitor) Acted(action Action, err error) {
+func (m *Metrics) Acted(action string, err error) {
 	result := "success"
 	if err != nil {
 		result = "failure"
 	}
-	m.actions.WithLabelValues(string(action), result).Inc()
+	m.actions.WithLabelValues(action, result).Inc()
 }
 
 // Scanned records the end of a scan.
-func (m *Monitor) Scanned(took time.Duration, err error) {
+func (m *Metrics) Scanned(took time.Duration, err error) {
 	m.lastAttempt.Store(time.Now().Unix())
 	m.scanSeconds.Observe(took.Seconds())
 	if err != nil {
@@ -104,7 +106,7 @@ func (m *Monitor) Scanned(took time.Duration, err error) {
 }
 
 // Found replaces the findings.
-func (m *Monitor) Found(found []reconstruct.Finding) {
+func (m *Metrics) Found(found []reconstruct.Finding) {
 	counts := map[[3]string]float64{}
 	for _, f := range found {
 		counts[[3]string{string(f.Code), string(f.Severity), f.Driver}]++
