@@ -116,7 +116,7 @@ func TestALiveListOfOneNamespaceIsWhole(t *testing.T) {
 	found := decode[scanReport](t, p.runCommand(exitProblems, p.exec("scan", "-o", "json")))
 
 	require.Equal(t, []string{"stuck " + string(codes.OrphanedPod)}, found.verdicts())
-	require.Equal(t, next{Next: "unstick prune --yes " + uid(orphan), NextIsSafe: true}, found.Pods[0].next)
+	require.Equal(t, nextCommand{Next: "unstick prune --yes " + uid(orphan), NextIsSafe: true}, found.Pods[0].nextCommand)
 	p.runCommand(exitClean, p.exec(strings.Fields(found.Pods[0].Next)[1:]...))
 	p.RequireGone(orphan)
 }

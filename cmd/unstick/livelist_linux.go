@@ -12,8 +12,8 @@ import (
 	"github.com/unstick/unstick/cmd/unstick/internal/podlist"
 )
 
-// serverPatience is how long the API server has to send the list, unless --timeout is shorter.
-const serverPatience = 10 * time.Second
+// fetchTimeout is how long the API server has to send the list, unless --timeout is shorter.
+const fetchTimeout = 10 * time.Second
 
 // openLiveList runs before the kubelet's namespace is entered, where the token is in sight and names resolve as in the pod.
 // No list is ever kept for a later run. Without one, a command that can do without goes on as it would outside the pod.
@@ -26,7 +26,7 @@ func (a *app) openLiveList() (*os.File, error) {
 		return nil, fmt.Errorf("no list of pods: %w; try again, or give --pods - the output of: %s", err, podlist.Command)
 	}
 	a.hasAPIServer = false
-	say(os.Stderr, "unstick: going on without a list of pods, so no pod is known to be deleted or gone: %s", err.Error())
+	printLine(os.Stderr, "unstick: going on without a list of pods, so no pod is known to be deleted or gone: %s", err.Error())
 	return nil, nil
 }
 
@@ -36,7 +36,7 @@ func (a *app) fetchLiveList() (*os.File, error) {
 	if a.agentErr != nil {
 		return nil, a.agentErr
 	}
-	limit := serverPatience
+	limit := fetchTimeout
 	if a.timeout > 0 {
 		limit = min(limit, a.timeout)
 	}

@@ -37,12 +37,12 @@ func main() {
 	os.Exit(a.execute(context.Background()))
 }
 
-// app is one run of the command. It parses its arguments twice: as the process that the user started,
-// which only finds the kubelet's namespace, and as the worker that this starts there.
+// app is one run of the command. The process that the user starts only opens the list of pods and finds the kubelet's
+// mount namespace. It starts this program again there, as the worker, which parses the same arguments and does the work.
 type app struct {
 	root, podLogs, output string
 	timeout, probeTimeout time.Duration
-	// rootGiven is false if the running kubelet's root is wanted.
+	// rootGiven says that --root was on the command line.
 	rootGiven bool
 	// podsFile is the value of --pods, and namespace of --namespace.
 	podsFile, namespace string
@@ -55,18 +55,18 @@ type app struct {
 	// needsList says that the command cannot do without a list.
 	needsList bool
 
-	// work is nil except in the worker.
-	work *assignment
-	code int
+	// input is nil except in the worker.
+	input    *workerInput
+	exitCode int
 }
 
-// assignment is what the worker is given.
-type assignment struct {
+// workerInput is what the worker cannot find out for itself in the kubelet's mount namespace.
+type workerInput struct {
 	// root is the kubelet's root as the worker sees it, and usersRoot as the user does.
 	root, usersRoot string
 	// dir is the user's working directory.
 	dir string
-	// nodeName is the kubelet's --hostname-override.
+	// nodeName is the agent's name for the node, or else the kubelet's --hostname-override, if there is one.
 	nodeName string
 	podList  *os.File
 }
@@ -74,10 +74,10 @@ type assignment struct {
 func (a *app) execute(ctx context.Context) int {
 	if err := a.command().ExecuteContext(ctx); err != nil {
 		// Only cobra's suggestions have several lines.
-		say(os.Stderr, "unstick: %s", strings.NewReplacer("\n\n", "; ", "\n\t", " ").Replace(strings.TrimSpace(err.Error())))
+		printLine(os.Stderr, "unstick: %s", strings.NewReplacer("\n\n", "; ", "\n\t", " ").Replace(strings.TrimSpace(err.Error())))
 		return exitFailed
 	}
-	return a.code
+	return a.exitCode
 }
 
 func (a *app) command() *cobra.Command {
@@ -133,10 +133,10 @@ func (a *app) checkFlags() error {
 	return nil
 }
 
-// onNode makes a command's work run in the worker.
-func (a *app) onNode(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+// inWorker returns a command's RunE, which starts the worker in the user's process, and calls work in the worker.
+func (a *app) inWorker(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		if a.work == nil {
+		if a.input == nil {
 			a.hasAPIServer = a.hasAPIServer && cmd.Flag("pods") != nil
 			return a.startWorker()
 		}

@@ -18,13 +18,15 @@ import (
 	"github.com/unstick/unstick/reconstruct"
 )
 
-// view is the node, and what --pods says about it.
-type view struct {
+// listedNode is a scan of the node, and what the list of pods says about it. Without a list, both its forms are zero.
+type listedNode struct {
 	*reconstruct.Node
-	file podlist.List
-	list reconstruct.PodList
+	// parsed is the list as it was read. list is the part of it that shows which pods exist, in the library's form.
+	parsed podlist.List
+	list   reconstruct.PodList
 }
 
+// openPodList opens the file that --pods names. It returns nil if there is none.
 func (a *app) openPodList() (*os.File, error) {
 	switch {
 	case a.podsFile == "":
@@ -35,7 +37,7 @@ func (a *app) openPodList() (*os.File, error) {
 	file := os.Stdin
 	if a.podsFile != "-" {
 		var err error
-		if file, err = a.openPatiently(); err != nil {
+		if file, err = a.openListFile(); err != nil {
 			return nil, fmt.Errorf("pod list: %w", err)
 		}
 	}
@@ -50,12 +52,12 @@ func (a *app) openPodList() (*os.File, error) {
 	return file, nil
 }
 
-// writerPatience is how long a named pipe may lack a writer, unless --timeout says otherwise.
-const writerPatience = 10 * time.Second
+// pipeTimeout is how long a named pipe may lack a writer, unless --timeout says otherwise.
+const pipeTimeout = 10 * time.Second
 
-// openPatiently gives up on a named pipe that nobody opens for writing.
-func (a *app) openPatiently() (*os.File, error) {
-	limit := cmp.Or(a.timeout, writerPatience)
+// openListFile gives up on a named pipe that nobody opens for writing.
+func (a *app) openListFile() (*os.File, error) {
+	limit := cmp.Or(a.timeout, pipeTimeout)
 	ctx, cancel := context.WithTimeoutCause(context.Background(), limit,
 		fmt.Errorf("%s did not open within the timeout of %v; if it is a named pipe, start its writer first", report.Quote(a.podsFile), limit))
 	defer cancel()
@@ -85,26 +87,27 @@ func (a *app) canRereadList() bool {
 	if file := a.absolute(a.podsFile); file == "/dev/stdin" || dirfd.Within(file, "/dev/fd") || dirfd.Within(file, "/proc") && strings.Contains(file, "/fd/") {
 		return false
 	}
-	info, err := a.work.podList.Stat()
+	info, err := a.input.podList.Stat()
 	return err == nil && info.Mode().IsRegular()
 }
 
-// look takes the command's POD arguments.
-func (a *app) look(ctx context.Context, args ...string) (view, error) {
+// scanNode scans the node and reads the list. args are the command's POD arguments, which are also looked for among the
+// listed pods that have no directory here.
+func (a *app) scanNode(ctx context.Context, args ...string) (listedNode, error) {
 	listedAt := time.Now()
-	node, err := reconstruct.Scan(ctx, a.work.root, reconstruct.WithPodLogs(a.podLogs), reconstruct.WithProbeTimeout(a.probeTimeout))
+	node, err := reconstruct.Scan(ctx, a.input.root, reconstruct.WithPodLogs(a.podLogs), reconstruct.WithProbeTimeout(a.probeTimeout))
 	if err != nil {
-		return view{}, a.explainScan(err)
+		return listedNode{}, a.explainScan(err)
 	}
 	if len(node.Unread) > 0 && os.Geteuid() > 0 {
-		return view{}, fmt.Errorf("%s; run as root", node.Unread[0])
+		return listedNode{}, fmt.Errorf("%s; run as root", node.Unread[0])
 	}
-	v := view{Node: node}
-	v.Name = cmp.Or(a.work.nodeName, v.Name)
+	v := listedNode{Node: node}
+	v.Name = cmp.Or(a.input.nodeName, v.Name)
 	if a.podsFile == "" && !a.hasAPIServer {
 		return v, nil
 	}
-	if info, err := a.work.podList.Stat(); err == nil && info.Mode().IsRegular() && info.ModTime().Before(listedAt) {
+	if info, err := a.input.podList.Stat(); err == nil && info.Mode().IsRegular() && info.ModTime().Before(listedAt) {
 		listedAt = info.ModTime()
 	}
 	here := map[string]bool{}
@@ -115,28 +118,29 @@ func (a *app) look(ctx context.Context, args ...string) (view, error) {
 	for _, arg := range args {
 		asked = append(asked, strings.ToLower(path.Base(arg)))
 	}
-	v.file, err = interruptibly(ctx, func() (podlist.List, error) {
-		return podlist.Read(a.work.podList, func(uid string) bool { return here[uid] }, asked...)
+	v.parsed, err = interruptibly(ctx, func() (podlist.List, error) {
+		return podlist.Read(a.input.podList, func(uid string) bool { return here[uid] }, asked...)
 	})
 	if a.listIsLive() {
 		// Nobody has limited this list to a namespace, even if all its pods are in one.
-		v.file.Namespaces = nil
+		v.parsed.Namespaces = nil
 	}
-	v.Name = cmp.Or(v.file.NodeName, v.Name)
-	v.list = reconstruct.PodList{At: listedAt, Pods: map[types.UID]reconstruct.ListedPod{}, Namespaces: v.file.Namespaces, Partial: v.file.Partial != ""}
+	v.Name = cmp.Or(v.parsed.NodeName, v.Name)
+	v.list = reconstruct.PodList{At: listedAt, Pods: map[types.UID]reconstruct.ListedPod{}, Namespaces: v.parsed.Namespaces, Partial: v.parsed.Partial != ""}
 	for i, pod := range v.Pods {
-		listed, has := v.file.Pods[string(pod.UID)]
+		listed, has := v.parsed.Pods[string(pod.UID)]
 		if listed.Name != "" {
 			v.Pods[i].Namespace, v.Pods[i].Name, v.Pods[i].Hostname = listed.Namespace, listed.Name, ""
 		}
 		// The runtime keeps a deleted pod's sandbox, so its list does not show that a pod is alive.
-		if has && !v.file.FromRuntime {
+		if has && !v.parsed.FromRuntime {
 			v.list.Pods[pod.UID] = reconstruct.ListedPod(listed)
 		}
 	}
 	return v, a.listError(err)
 }
 
+// explainScan adds what an operator can do about a failed scan.
 func (a *app) explainScan(err error) error {
 	switch {
 	case errors.Is(err, os.ErrNotExist) && !a.rootGiven:
@@ -152,7 +156,7 @@ func (a *app) explainScan(err error) error {
 
 const whereToRun = "run this on the node or from kubectl debug node/NAME --profile=sysadmin"
 
-// interruptibly gives up on a read that waits for a pipe or a person.
+// interruptibly stops waiting for read when ctx ends. A read from a pipe or a terminal cannot itself be cancelled.
 func interruptibly[T podlist.List | string | *os.File](ctx context.Context, read func() (T, error)) (T, error) {
 	var value, none T
 	done := make(chan error, 1)

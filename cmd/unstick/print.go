@@ -15,8 +15,8 @@ import (
 	"github.com/unstick/unstick/reconstruct"
 )
 
-// say prints one line. The worker's output is a pipe, and its parent reports a failure to write.
-func say(out io.Writer, format string, args ...string) {
+// printLine prints one line. The worker's output is a pipe, and its parent reports a failure to write.
+func printLine(out io.Writer, format string, args ...string) {
 	values := make([]any, len(args))
 	for i, arg := range args {
 		values[i] = printable(arg)
@@ -24,7 +24,7 @@ func say(out io.Writer, format string, args ...string) {
 	_, _ = fmt.Fprintf(out, format+"\n", values...)
 }
 
-// printable escapes whatever a terminal could take for a command. It is the last guard: names are quoted before.
+// printable escapes whatever a terminal could take for a command. Callers quote names, so this only catches what they miss.
 func printable(text string) string {
 	var safe strings.Builder
 	for text != "" {
@@ -39,7 +39,7 @@ func printable(text string) string {
 	return safe.String()
 }
 
-// printJSON also escapes the control characters that JSON allows, such as the one-byte form of ESC [.
+// printJSON prints to standard output. It also escapes the control characters that JSON allows, such as the one-byte form of ESC [.
 func printJSON[T scanReport | planReport | map[string]string](value T) error {
 	var text, safe strings.Builder
 	encoder := json.NewEncoder(&text)
@@ -82,7 +82,7 @@ func shellQuote(word string) string {
 	return "$'" + quoted.String() + "'"
 }
 
-func title(pod reconstruct.Pod) string {
+func podTitle(pod reconstruct.Pod) string {
 	uid := report.Quote(string(pod.UID))
 	switch {
 	case pod.Name != "":
@@ -95,12 +95,13 @@ func title(pod reconstruct.Pod) string {
 	return "pod " + uid
 }
 
-// within shortens a path in a pod's directory, for the lines under the pod's title.
-func within(pod reconstruct.Pod, path string) string {
+// pathInPod shortens a path in a pod's directory, for the lines under the pod's title.
+func pathInPod(pod reconstruct.Pod, path string) string {
 	return report.Quote(strings.TrimPrefix(path, pod.Path+"/"))
 }
 
-func count(n int, noun string) string {
+// countOf returns "1 pod" or "2 pods".
+func countOf(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	labelled = "  %-13s %s"
-	indented = "                %s"
+	labelledLine = "  %-13s %s"
+	indentedLine = "                %s"
 )
 
 // printScan prints each pod with the findings that are its own, then the causes that are the node's, and then the notes.
@@ -34,54 +34,54 @@ func printScan(out io.Writer, found scanReport) {
 		}
 	}
 	for _, pod := range found.Pods {
-		if len(own[pod.UID]) > 0 || found.whole {
-			printPod(out, pod, own[pod.UID], found.whole)
+		if len(own[pod.UID]) > 0 || found.showHealthy {
+			printPod(out, pod, own[pod.UID], found.showHealthy)
 		}
 	}
 	for _, f := range shared {
 		printShared(out, f, found)
 	}
 	for _, staged := range found.Staged {
-		if found.whole && len(staged.Pods) > 0 {
-			say(out, "staged volume %s", report.Quote(staged.Path))
-			say(out, labelled, string(staged.State), cmp.Or(staged.Reason, "used by "+count(len(staged.Pods), "pod")))
-			say(out, "")
+		if found.showHealthy && len(staged.Pods) > 0 {
+			printLine(out, "staged volume %s", report.Quote(staged.Path))
+			printLine(out, labelledLine, string(staged.State), cmp.Or(staged.Reason, "used by "+countOf(len(staged.Pods), "pod")))
+			printLine(out, "")
 		}
 	}
 	for _, f := range notes {
 		printNote(out, f, found.scanned)
 	}
-	say(out, "%s", summary(found))
+	printLine(out, "%s", scanSummary(found))
 }
 
-func printPod(out io.Writer, pod podReport, findings []findingReport, whole bool) {
-	say(out, "%s", title(pod.Pod))
+func printPod(out io.Writer, pod podReport, findings []findingReport, showHealthy bool) {
+	printLine(out, "%s", podTitle(pod.Pod))
 	if len(pod.Processes) > 0 {
 		text := pod.Processes[0].String()
 		if more := len(pod.Processes) - 1; more > 0 {
 			text += " and " + strconv.Itoa(more) + " more"
 		}
-		say(out, labelled, activity(pod.Pod), text)
+		printLine(out, labelledLine, processState(pod.Pod), text)
 	}
 	for _, volume := range pod.Volumes {
-		if whole {
-			say(out, labelled, string(volume.State), within(pod.Pod, volume.Path))
+		if showHealthy {
+			printLine(out, labelledLine, string(volume.State), pathInPod(pod.Pod, volume.Path))
 		}
 	}
 	for _, f := range findings {
 		if f.Path == pod.Path {
 			f.Path = ""
 		}
-		printFinding(out, f, within(pod.Pod, f.Path))
+		printFinding(out, f, pathInPod(pod.Pod, f.Path))
 	}
 	// A cause that the pod shares is printed with its own advice.
 	if pod.Advice != nil && len(findings) > 0 {
-		printAdvice(out, *pod.Advice, pod.next)
+		printAdvice(out, *pod.Advice, pod.nextCommand)
 	}
-	say(out, "")
+	printLine(out, "")
 }
 
-func activity(pod reconstruct.Pod) string {
+func processState(pod reconstruct.Pod) string {
 	switch {
 	case len(pod.Processes) == 0:
 		return "no processes"
@@ -96,64 +96,64 @@ func printFinding(out io.Writer, f findingReport, path string) {
 	if f.Path != "" {
 		heading += "  " + path
 	}
-	say(out, labelled, string(f.Severity), heading)
-	say(out, indented, f.Detail)
+	printLine(out, labelledLine, string(f.Severity), heading)
+	printLine(out, indentedLine, f.Detail)
 	for _, holder := range f.Holders {
-		say(out, indented, "held by "+holder.String())
+		printLine(out, indentedLine, "held by "+holder.String())
 	}
 	if f.Code == codes.ExposedData {
-		say(out, indented, "WARNING: a stock kubelet deletes the files behind this mount when the pod goes")
+		printLine(out, indentedLine, "WARNING: a stock kubelet deletes the files behind this mount when the pod goes")
 	}
 }
 
-func printAdvice(out io.Writer, advice reconstruct.Advice, command next) {
+func printAdvice(out io.Writer, advice reconstruct.Advice, command nextCommand) {
 	if command.Next == "" {
-		say(out, labelled, "next", advice.Text)
+		printLine(out, labelledLine, "next", advice.Text)
 		return
 	}
-	say(out, labelled, "next", advice.Text+":")
-	say(out, indented, command.Next)
+	printLine(out, labelledLine, "next", advice.Text+":")
+	printLine(out, indentedLine, command.Next)
 }
 
 func printShared(out io.Writer, f findingReport, found scanReport) {
 	if len(f.Pods) == 0 {
-		say(out, "node %s", report.Quote(found.Name))
+		printLine(out, "node %s", report.Quote(found.Name))
 	} else {
-		say(out, "one cause, %s", count(len(f.Pods), "pod"))
+		printLine(out, "one cause, %s", countOf(len(f.Pods), "pod"))
 	}
 	printFinding(out, f, report.Quote(f.Path))
 	for _, ref := range f.Pods {
 		if pod, scanned := found.scanned[ref.UID]; scanned {
-			say(out, labelled, activity(pod), title(pod))
+			printLine(out, labelledLine, processState(pod), podTitle(pod))
 		} else {
-			say(out, labelled, "also", title(reconstruct.Pod{UID: ref.UID, Namespace: ref.Namespace, Name: ref.Name}))
+			printLine(out, labelledLine, "also", podTitle(reconstruct.Pod{UID: ref.UID, Namespace: ref.Namespace, Name: ref.Name}))
 		}
 	}
-	printAdvice(out, f.Advice, f.next)
-	say(out, "")
+	printAdvice(out, f.Advice, f.nextCommand)
+	printLine(out, "")
 }
 
 func printNote(out io.Writer, f findingReport, pods map[types.UID]reconstruct.Pod) {
 	parts := []string{"note", string(f.Code)}
 	switch {
 	case len(f.Pods) > 1:
-		parts = append(parts, count(len(f.Pods), "pod"))
+		parts = append(parts, countOf(len(f.Pods), "pod"))
 	case len(f.Pods) == 1:
 		pod := pods[f.Pods[0].UID]
-		if parts = append(parts, title(pod)); f.Path != "" && f.Path != pod.Path {
-			parts = append(parts, within(pod, f.Path))
+		if parts = append(parts, podTitle(pod)); f.Path != "" && f.Path != pod.Path {
+			parts = append(parts, pathInPod(pod, f.Path))
 		}
 	case f.Path != "":
 		parts = append(parts, report.Quote(f.Path))
 	}
-	say(out, "%s", strings.Join(append(parts, f.Detail), ": "))
+	printLine(out, "%s", strings.Join(append(parts, f.Detail), ": "))
 }
 
-func summary(found scanReport) string {
-	troubled, unused, others := 0, 0, 0
+func scanSummary(found scanReport) string {
+	pods, unused, others := 0, 0, 0
 	for _, pod := range found.Pods {
 		if pod.Advice != nil {
-			troubled++
+			pods++
 		}
 	}
 	for _, f := range found.Findings {
@@ -165,16 +165,16 @@ func summary(found scanReport) string {
 			others++
 		}
 	}
-	text := count(len(found.scanned), "pod")
-	if troubled+unused+others == 0 {
+	text := countOf(len(found.scanned), "pod")
+	if pods+unused+others == 0 {
 		return text + ", no problems"
 	}
-	text += ", " + strconv.Itoa(troubled) + " with problems"
+	text += ", " + strconv.Itoa(pods) + " with problems"
 	if unused > 0 {
-		text += ", " + count(unused, "unused staged volume")
+		text += ", " + countOf(unused, "unused staged volume")
 	}
 	if others > 0 {
-		text += ", " + count(others, "problem") + " of the node"
+		text += ", " + countOf(others, "problem") + " of the node"
 	}
 	return text
 }

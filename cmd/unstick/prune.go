@@ -17,7 +17,7 @@ import (
 func (a *app) pruneCommand() *cobra.Command {
 	var bypassDriver bool
 	var prune reconstruct.Prune
-	change := &change{app: a, question: "This cannot be undone. Prune?"}
+	runner := &planRunner{app: a, question: "This cannot be undone. Prune?"}
 	cmd := &cobra.Command{
 		Use:   "prune --pods FILE [POD...]",
 		Short: "Remove the directories of pods that no longer exist",
@@ -36,9 +36,9 @@ It shows its plan and asks, unless --yes is given.`,
 			return a.requireList("prune")
 		},
 		ValidArgsFunction: a.completePods,
-		RunE: change.onPods(func(node view, uids []types.UID, options []reconstruct.PlanOption) (*reconstruct.Plan, error) {
-			if node.file.Partial != "" {
-				return nil, a.listError(fmt.Errorf("%s; prune needs the node's whole list; make it with: %s", node.file.Partial, podlist.Command))
+		RunE: runner.runPlan(func(node listedNode, uids []types.UID, options []reconstruct.PlanOption) (*reconstruct.Plan, error) {
+			if node.parsed.Partial != "" {
+				return nil, a.listError(fmt.Errorf("%s; prune needs the node's whole list; make it with: %s", node.parsed.Partial, podlist.Command))
 			}
 			prune.Only, prune.ListedAt, prune.Namespaces = uids, node.list.At, node.list.Namespaces
 			prune.Listed = slices.Collect(maps.Keys(node.list.Pods))
@@ -56,7 +56,7 @@ It shows its plan and asks, unless --yes is given.`,
 			return plan, nil
 		}),
 	}
-	change.addFlags(cmd)
+	runner.addFlags(cmd)
 	a.addNamespaceFlag(cmd)
 	cmd.Flags().StringVar(&a.podsFile, "pods", "", "the `file` with the node's pods, or - for standard input")
 	cmd.Flags().DurationVar(&prune.MinAge, "min-age", diagnose.MinAge, "keep a directory that was made less than this long before the list")

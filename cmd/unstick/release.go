@@ -15,17 +15,17 @@ import (
 )
 
 type release struct {
-	change
+	planRunner
 	force, deleted bool
 	staged         []string
-	// pods are those that are being released, and allDeleted says that the list shows each as deleted or finished.
-	pods       []types.UID
-	allDeleted bool
+	// pods are those that are being released, and allEnded says that the list shows each as deleted or finished.
+	pods     []types.UID
+	allEnded bool
 }
 
 func (a *app) releaseCommand() *cobra.Command {
-	r := &release{change: change{app: a, question: "A pod with no processes may only be between restarts, and would then lose these mounts. Release?"}}
-	r.then = r.whatHappensNext
+	r := &release{planRunner: planRunner{app: a, question: "A pod with no processes may only be between restarts, and would then lose these mounts. Release?"}}
+	r.describeNext = r.whatHappensNext
 	cmd := &cobra.Command{
 		Use:   "release POD... | --deleted --pods FILE | --staged PATH",
 		Short: "Remove what blocks the kubelet's teardown of a pod",
@@ -39,7 +39,7 @@ A list confirms neither an abort nor the loss of a silent FUSE volume's writes.`
 		Example:           "  unstick release shop/db-0\n  unstick release --dry-run 0b1e5c7a\n  unstick release --deleted --pods pods.json",
 		Args:              r.checkArgs,
 		ValidArgsFunction: a.completePods,
-		RunE:              r.onPods(r.plan),
+		RunE:              r.runPlan(r.plan),
 	}
 	r.addFlags(cmd)
 	a.addNamespaceFlag(cmd)
@@ -63,9 +63,9 @@ func (r *release) checkArgs(_ *cobra.Command, args []string) error {
 	return nil
 }
 
-func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOption) (plan *reconstruct.Plan, err error) {
+func (r *release) plan(node listedNode, uids []types.UID, options []reconstruct.PlanOption) (plan *reconstruct.Plan, err error) {
 	if r.pods = uids; r.deleted {
-		if r.pods, err = r.deletedPods(node); err != nil {
+		if r.pods, err = r.endedPods(node); err != nil {
 			return nil, r.listError(fmt.Errorf("%w; make it with: %s", err, podlist.Command))
 		}
 		options = append(options, reconstruct.SkipRefused())
@@ -76,9 +76,9 @@ func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOp
 	for _, path := range r.staged {
 		options = append(options, reconstruct.WithStaged(r.pathOnNode(node, path)))
 	}
-	r.allDeleted = !slices.ContainsFunc(r.pods, func(uid types.UID) bool { return !isOver(node.list.Pods[uid]) })
-	// The list can show that the pods are over, but only a person can accept the loss of a volume's writes.
-	listSuffices := r.allDeleted && len(r.staged) == 0
+	r.allEnded = !slices.ContainsFunc(r.pods, func(uid types.UID) bool { return !hasEnded(node.list.Pods[uid]) })
+	// The list can show that the pods have ended, but only a person can accept the loss of a volume's writes.
+	listSuffices := r.allEnded && len(r.staged) == 0
 	confirmed := r.yes || !listSuffices || isTerminal(os.Stdin)
 	if confirmed {
 		options = append(options, reconstruct.Confirmed())
@@ -96,7 +96,7 @@ func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOp
 	case mayLose && confirmed:
 		r.question = "This may lose what a silent FUSE daemon has not stored yet. Release?"
 	case mayLose:
-		say(r.out(), "There is no terminal to ask on, so a FUSE daemon that stays silent keeps its last mount; give --yes to take it.")
+		printLine(r.out(), "There is no terminal to ask on, so a FUSE daemon that stays silent keeps its last mount; give --yes to take it.")
 		r.yes, r.unconfirmed = true, silentVolumes(node)
 	case listSuffices:
 		r.yes = true
@@ -104,7 +104,7 @@ func (r *release) plan(node view, uids []types.UID, options []reconstruct.PlanOp
 	return plan, nil
 }
 
-func silentVolumes(node view) (paths []string) {
+func silentVolumes(node listedNode) (paths []string) {
 	for _, pod := range node.Pods {
 		for _, o := range pod.Obstacles {
 			if o.Persistent && o.Failure == codes.Silent {
@@ -119,19 +119,19 @@ func warnsOf(plan *reconstruct.Plan, code codes.Warning) bool {
 	return slices.ContainsFunc(plan.Warnings, func(w reconstruct.Warning) bool { return w.Code == code })
 }
 
-// isOver reports whether the kubelet will start no more of a pod's containers, and so tears its volumes down.
-func isOver(pod reconstruct.ListedPod) bool { return !pod.DeletedAt.IsZero() || pod.Finished }
+// hasEnded reports whether the kubelet will start no more of a pod's containers, and so tears its volumes down.
+func hasEnded(pod reconstruct.ListedPod) bool { return !pod.DeletedAt.IsZero() || pod.Finished }
 
-func (r *release) deletedPods(node view) ([]types.UID, error) {
+func (r *release) endedPods(node listedNode) ([]types.UID, error) {
 	switch {
-	case node.file.FromRuntime:
+	case node.parsed.FromRuntime:
 		return nil, errors.New("it is crictl's, which does not say that a pod is deleted")
 	case len(node.list.Pods) == 0:
 		return nil, errors.New("it names no pod on this node, and may be another node's")
 	}
 	var uids []types.UID
 	for uid, pod := range node.list.Pods {
-		if isOver(pod) && (r.namespace == "" || pod.Namespace == r.namespace) {
+		if hasEnded(pod) && (r.namespace == "" || pod.Namespace == r.namespace) {
 			uids = append(uids, uid)
 		}
 	}
@@ -152,7 +152,7 @@ func (r *release) whatHappensNext() string {
 		return retry + "unstages the volume if its pods are deleted. If a new pod of it does not start here, restart the kubelet." + check
 	case len(r.pods) == 0:
 		return "The list shows no pod on this node as deleted or finished."
-	case r.allDeleted:
+	case r.allEnded:
 		return retry + "finishes each released pod." + check
 	}
 	return retry + "finishes a pod that is deleted. One that is not must be deleted now, or it may start without these mounts." + check

@@ -11,16 +11,17 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// Each round can uncover what only the next one sees. The bound is for a node on which something keeps mounting.
+// resetRounds limits how often reset scans again. Removing one mount can uncover another, so it needs several rounds,
+// and on a node where something keeps mounting it would never end.
 const resetRounds = 20
 
 type reset struct {
-	change
+	planRunner
 	bypassDriver, discardFiles bool
 }
 
 func (a *app) resetCommand() *cobra.Command {
-	r := &reset{change: change{app: a, question: "This removes every pod's directory with its emptyDirs, and cannot be undone. Reset?"}}
+	r := &reset{planRunner: planRunner{app: a, question: "This removes every pod's directory with its emptyDirs, and cannot be undone. Reset?"}}
 	cmd := &cobra.Command{
 		Use:   "reset",
 		Short: "Clear the kubelet's root of pods, mounts and loop devices, so that it is safe to delete",
@@ -33,7 +34,7 @@ Unless it is a dry run, exit code 0 means that rm -rf of the root is now safe.`,
 		Example:           "  unstick reset --yes --bypass-driver --root /var/lib/kubelet && rm -rf /var/lib/kubelet",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              a.onNode(func(ctx context.Context, _ []string) error { return r.run(ctx) }),
+		RunE:              a.inWorker(func(ctx context.Context, _ []string) error { return r.run(ctx) }),
 	}
 	r.addFlags(cmd)
 	cmd.Flags().BoolVar(&r.bypassDriver, "bypass-driver", false, "also unmount CSI volumes and their staged mounts, without their drivers")
@@ -41,8 +42,8 @@ Unless it is a dry run, exit code 0 means that rm -rf of the root is now safe.`,
 	return cmd
 }
 
-func (r *reset) plan(ctx context.Context) (view, *reconstruct.Plan, error) {
-	node, err := r.look(ctx)
+func (r *reset) plan(ctx context.Context) (listedNode, *reconstruct.Plan, error) {
+	node, err := r.scanNode(ctx)
 	if err != nil {
 		return node, nil, err
 	}
@@ -63,11 +64,11 @@ func (r *reset) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The report ends with the last plan, which no longer has the mounts that the earlier ones took.
+	// The report has the last plan's notes, so the earlier plans' warnings and unmounted paths are gathered to add to those.
 	var unmounted []reconstruct.Kept
 	var warnings []reconstruct.Warning
 	for round := 1; ; round++ {
-		done, err := r.carryOut(ctx, node, plan)
+		done, err := r.showAndApply(ctx, node, plan)
 		if err != nil {
 			return err
 		}
@@ -76,14 +77,14 @@ func (r *reset) run(ctx context.Context) error {
 		}
 		nextNode, nextPlan, err := r.plan(ctx)
 		if err != nil {
-			say(r.out(), "FAILED  %s", err.Error())
+			printLine(r.out(), "FAILED  %s", err.Error())
 			break
 		}
 		unmounted = append(unmounted, slices.DeleteFunc(plan.Spared, func(k reconstruct.Kept) bool { return k.Code != codes.BehindMount })...)
 		warnings = append(warnings, plan.Warnings...)
 		node, plan, r.yes = nextNode, nextPlan, true
 	}
-	plan.Spared, plan.Warnings = withMissing(plan.Spared, unmounted), withMissing(plan.Warnings, warnings)
+	plan.Spared, plan.Warnings = appendUnique(plan.Spared, unmounted), appendUnique(plan.Warnings, warnings)
 	safe, root := len(plan.Steps)+len(plan.Kept) == 0, report.Quote(node.Root)
 	switch r.report.SafeToDelete = &safe; {
 	case safe:
@@ -96,10 +97,10 @@ func (r *reset) run(ctx context.Context) error {
 	case !r.dryRun:
 		r.report.Then = "Do not delete " + root + " yet. Deal with what FAILED or is marked KEEP, and run this again."
 	}
-	return r.conclude(ctx, safe)
+	return r.printOutcome(ctx, safe)
 }
 
-func withMissing[T comparable](have, more []T) []T {
+func appendUnique[T comparable](have, more []T) []T {
 	seen := map[T]bool{}
 	return slices.DeleteFunc(append(have, more...), func(one T) bool {
 		repeated := seen[one]

@@ -24,7 +24,7 @@ func (a *app) addNamespaceFlag(cmd *cobra.Command) {
 }
 
 // resolve turns each POD of the command line into a UID, and refuses one that fits several pods.
-func (a *app) resolve(node view, args []string) ([]types.UID, error) {
+func (a *app) resolve(node listedNode, args []string) ([]types.UID, error) {
 	var uids []types.UID
 	for _, arg := range args {
 		matches := a.match(node.Pods, arg)
@@ -34,7 +34,7 @@ func (a *app) resolve(node view, args []string) ([]types.UID, error) {
 		case len(matches) > 1:
 			var choices []string
 			for _, pod := range matches {
-				choices = append(choices, strings.Replace(strings.TrimPrefix(title(pod), "pod "), "  ", " ", 1))
+				choices = append(choices, strings.Replace(strings.TrimPrefix(podTitle(pod), "pod "), "  ", " ", 1))
 			}
 			return nil, fmt.Errorf("%s fits several pods; give the UID of one: %s", report.Quote(arg), strings.Join(choices, ", "))
 		}
@@ -44,7 +44,7 @@ func (a *app) resolve(node view, args []string) ([]types.UID, error) {
 }
 
 // resolveAll returns every pod that a POD of the command line fits, for a command that changes nothing.
-func (a *app) resolveAll(node view, args []string) ([]types.UID, error) {
+func (a *app) resolveAll(node listedNode, args []string) ([]types.UID, error) {
 	var uids []types.UID
 	for _, arg := range args {
 		matches := a.match(node.Pods, arg)
@@ -58,8 +58,9 @@ func (a *app) resolveAll(node view, args []string) ([]types.UID, error) {
 	return uids, nil
 }
 
-func (a *app) unknownPod(node view, arg string) error {
-	for _, absent := range node.file.Absent {
+// unknownPod explains why a POD of the command line fits no pod on the node.
+func (a *app) unknownPod(node listedNode, arg string) error {
+	for _, absent := range node.parsed.Absent {
 		if len(a.match([]reconstruct.Pod{{UID: types.UID(absent.UID), Namespace: absent.Namespace, Name: absent.Name, Path: dirfd.Join(node.Root, layout.PodsDir+"/"+absent.UID)}}, arg)) == 0 {
 			continue
 		}
@@ -70,7 +71,7 @@ func (a *app) unknownPod(node view, arg string) error {
 		return fmt.Errorf("pod %s is in the list, %s, and has no directory here, so no volume on this node is in its way", report.Quote(absent.Namespace+"/"+absent.Name), where)
 	}
 	pods, advice := node.Pods, "unstick scan --all lists them"
-	namesakes := (&app{work: a.work}).match(pods, path.Base(arg))
+	namesakes := (&app{input: a.input}).match(pods, path.Base(arg))
 	switch {
 	case arg != "" && len(namesakes) > 0 && namesakes[0].Namespace != "":
 		advice = "there is one of that name in namespace " + report.Quote(namesakes[0].Namespace)
@@ -83,7 +84,8 @@ func (a *app) unknownPod(node view, arg string) error {
 	return fmt.Errorf("no pod on this node is known as %s; %s", report.Quote(arg), advice)
 }
 
-// match returns the pods that fit the first rule that any does.
+// match returns the pod that has arg as its UID, or as a path in its directory. Failing that, it returns all those that
+// have arg as their name or as the start of their UID.
 func (a *app) match(pods []reconstruct.Pod, arg string) []reconstruct.Pod {
 	lower, wanted := strings.ToLower(arg), strings.ToLower(a.namespace)
 	namespace, name, qualified := strings.Cut(lower, "/")
@@ -117,13 +119,13 @@ func (a *app) match(pods []reconstruct.Pod, arg string) []reconstruct.Pod {
 
 // leadsInto reports whether an argument is a path in the pod's directory, by any spelling of the root.
 func (a *app) leadsInto(arg string, pod reconstruct.Pod) bool {
-	// Otherwise any name would lead into the pod whose directory the user is in.
+	// A bare word is no path, or any name would match the pod in whose directory the user is.
 	if !path.IsAbs(arg) && arg != "." && !strings.HasPrefix(arg, "./") && !strings.HasPrefix(arg, "../") && !strings.Contains(arg, string(pod.UID)+"/") && !strings.HasSuffix(arg, "/"+string(pod.UID)) {
 		return false
 	}
-	// Only the first counts: a recursive bind can show other pods' directories further down.
+	// Only the first pods/UID in the path counts: a recursive bind can show other pods' directories further down.
 	full := a.absolute(arg) + "/"
-	_, inPods, _ := strings.Cut("/"+strings.TrimPrefix(full, a.work.usersRoot), "/"+layout.PodsDir+"/")
+	_, inPods, _ := strings.Cut("/"+strings.TrimPrefix(full, a.input.usersRoot), "/"+layout.PodsDir+"/")
 	return strings.HasPrefix(inPods, string(pod.UID)+"/") || strings.HasPrefix(full, pod.Path+"/")
 }
 
@@ -132,13 +134,13 @@ func (a *app) absolute(file string) string {
 	if path.IsAbs(file) {
 		return path.Clean(file)
 	}
-	return path.Join(a.work.dir, file)
+	return path.Join(a.input.dir, file)
 }
 
-// pathOnNode spells a path under the root as a scan does.
-func (a *app) pathOnNode(node view, file string) string {
-	if file = a.absolute(file); dirfd.Within(file, a.work.usersRoot) {
-		return dirfd.Join(node.Root, file[len(a.work.usersRoot):])
+// pathOnNode turns a path under the root as the user sees it into the one that a scan reports.
+func (a *app) pathOnNode(node listedNode, file string) string {
+	if file = a.absolute(file); dirfd.Within(file, a.input.usersRoot) {
+		return dirfd.Join(node.Root, file[len(a.input.usersRoot):])
 	}
 	return file
 }

@@ -19,14 +19,14 @@ type scanReport struct {
 	Pods     []podReport     `json:"pods"`
 	*reconstruct.Node
 
-	// scanned holds all the pods that the report is about, and whole says that their healthy volumes are wanted too.
-	scanned map[types.UID]reconstruct.Pod
-	whole   bool
+	// scanned holds all the pods that the report is about, and showHealthy says that their healthy volumes are wanted too.
+	scanned     map[types.UID]reconstruct.Pod
+	showHealthy bool
 }
 
 type findingReport struct {
 	reconstruct.Finding
-	next
+	nextCommand
 }
 
 func (f findingReport) isProblem() bool { return f.Severity != codes.Note }
@@ -35,7 +35,7 @@ type podReport struct {
 	reconstruct.Pod
 	// Advice is nil unless the pod has a problem.
 	Advice *reconstruct.Advice `json:"advice,omitempty"`
-	next
+	nextCommand
 }
 
 func (a *app) scanCommand() *cobra.Command {
@@ -50,7 +50,7 @@ With --pods it also knows which pods are deleted, and so finds those that are st
 ` + podHelp,
 		Example:           "  unstick scan\n  unstick scan -n shop db-0\n  unstick scan --pods pods.json -o json",
 		ValidArgsFunction: a.completePods,
-		RunE:              a.onNode(func(ctx context.Context, args []string) error { return a.scan(ctx, args, all) }),
+		RunE:              a.inWorker(func(ctx context.Context, args []string) error { return a.scan(ctx, args, all) }),
 	}
 	a.addNamespaceFlag(cmd)
 	cmd.Flags().BoolVar(&all, "all", false, "show healthy pods and staged volumes too")
@@ -59,7 +59,7 @@ With --pods it also knows which pods are deleted, and so finds those that are st
 }
 
 func (a *app) scan(ctx context.Context, args []string, all bool) error {
-	node, err := a.look(ctx, args...)
+	node, err := a.scanNode(ctx, args...)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (a *app) scan(ctx context.Context, args []string, all bool) error {
 	}
 	found := a.reportOn(node, only, all || len(only) > 0)
 	if slices.ContainsFunc(found.Findings, findingReport.isProblem) {
-		a.code = exitProblems
+		a.exitCode = exitProblems
 	}
 	if a.output == "json" {
 		return printJSON(found)
@@ -78,9 +78,9 @@ func (a *app) scan(ctx context.Context, args []string, all bool) error {
 	return nil
 }
 
-// reportOn limits the report to the pods in only, or to those that may be in --namespace, if either is given.
-func (a *app) reportOn(node view, only []types.UID, whole bool) scanReport {
-	found := scanReport{Node: node.Node, Findings: []findingReport{}, Pods: []podReport{}, scanned: map[types.UID]reconstruct.Pod{}, whole: whole}
+// reportOn diagnoses the node. It reports on the pods in only, or else on those that may be in --namespace, or else on all.
+func (a *app) reportOn(node listedNode, only []types.UID, showHealthy bool) scanReport {
+	found := scanReport{Node: node.Node, Findings: []findingReport{}, Pods: []podReport{}, scanned: map[types.UID]reconstruct.Pod{}, showHealthy: showHealthy}
 	limited := len(only) > 0 || a.namespace != ""
 	for _, pod := range node.Pods {
 		if slices.Contains(only, pod.UID) || len(only) == 0 && (a.namespace == "" || pod.Namespace == "" || pod.Namespace == a.namespace) {
@@ -97,27 +97,27 @@ func (a *app) reportOn(node view, only []types.UID, whole bool) scanReport {
 		}
 		for i, ref := range f.Pods {
 			// Even a list that the diagnosis cannot use has names.
-			if listed := node.file.Pods[string(ref.UID)]; listed.Name != "" {
+			if listed := node.parsed.Pods[string(ref.UID)]; listed.Name != "" {
 				f.Pods[i].Namespace, f.Pods[i].Name = listed.Namespace, listed.Name
 			}
 		}
-		if f.Code == codes.PartialList && node.file.Partial != "" {
-			f.Detail = "the list cannot show that a pod is gone: " + node.file.Partial
+		if f.Code == codes.PartialList && node.parsed.Partial != "" {
+			f.Detail = "the list cannot show that a pod is gone: " + node.parsed.Partial
 		}
-		found.Findings = append(found.Findings, findingReport{Finding: f, next: a.nextFor(f.Advice, found.scanned)})
+		found.Findings = append(found.Findings, findingReport{Finding: f, nextCommand: a.commandFor(f.Advice, found.scanned)})
 		// A driver may mount one level beneath its staging point.
 		causes[f.Path], causes[path.Dir(f.Path)] = true, true
 	}
 	for _, pod := range node.Pods {
-		if advice, troubled := diagnosis.Next[pod.UID]; troubled && isScanned(pod.UID) {
-			found.Pods = append(found.Pods, podReport{Pod: pod, Advice: &advice, next: a.nextFor(advice, found.scanned)})
-		} else if whole && isScanned(pod.UID) {
+		if advice, hasProblem := diagnosis.Next[pod.UID]; hasProblem && isScanned(pod.UID) {
+			found.Pods = append(found.Pods, podReport{Pod: pod, Advice: &advice, nextCommand: a.commandFor(advice, found.scanned)})
+		} else if showHealthy && isScanned(pod.UID) {
 			found.Pods = append(found.Pods, podReport{Pod: pod})
 		}
 	}
 	found.Staged = slices.DeleteFunc(found.Staged, func(staged reconstruct.Staged) bool {
 		used := slices.ContainsFunc(staged.Pods, isScanned)
-		return !causes[staged.Path] && (used && !whole || !used && (limited || len(staged.Pods) > 0))
+		return !causes[staged.Path] && (used && !showHealthy || !used && (limited || len(staged.Pods) > 0))
 	})
 	return found
 }

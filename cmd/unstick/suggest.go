@@ -10,7 +10,7 @@ import (
 	"github.com/unstick/unstick/reconstruct/codes"
 )
 
-// suggest spells a command of ours for the same node.
+// suggest returns an unstick command line that can be pasted, with those of this run's flags that it needs too.
 func (a *app) suggest(command string, args ...string) string {
 	words := []string{"unstick", command}
 	if a.rootGiven {
@@ -28,15 +28,15 @@ func (a *app) suggest(command string, args ...string) string {
 	return strings.Join(words, " ")
 }
 
-// next is the command that applies a remedy.
-type next struct {
-	// Next is empty if no one command does.
+// nextCommand is the command that applies a remedy.
+type nextCommand struct {
+	// Next is empty if no single command applies it.
 	Next string `json:"next,omitempty"`
 	// NextIsSafe says that a program can run it now, as it stands.
 	NextIsSafe bool `json:"nextIsSafe"`
 }
 
-func (a *app) nextFor(advice reconstruct.Advice, pods map[types.UID]reconstruct.Pod) next {
+func (a *app) commandFor(advice reconstruct.Advice, pods map[types.UID]reconstruct.Pod) nextCommand {
 	hasFile := a.canRereadList()
 	safe := advice.Safe && (hasFile || a.listIsLive() || advice.Remedy != codes.Prune)
 	var args []string
@@ -79,5 +79,5 @@ func (a *app) nextFor(advice reconstruct.Advice, pods map[types.UID]reconstruct.
 			command = "kubectl delete pod --namespace=" + shellQuote(pod.Namespace) + " -- " + shellQuote(pod.Name)
 		}
 	}
-	return next{Next: command, NextIsSafe: safe}
+	return nextCommand{Next: command, NextIsSafe: safe}
 }

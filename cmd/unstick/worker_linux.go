@@ -15,16 +15,17 @@ import (
 	"github.com/unstick/unstick/internal/sys/engine"
 )
 
-// noteFormat passes an assignment to the worker. Unlike JSON, it keeps a path's bytes.
-const noteFormat = "%q %q %q %q %q %d %t"
+// inputFormat passes a workerInput and the agent's settings to the worker. Unlike JSON, it keeps a path's bytes.
+const inputFormat = "%q %q %q %q %q %d %t"
 
+// serveAsWorker returns only in the process that the user started.
 func serveAsWorker() {
-	worker.Serve(func(ctx context.Context, note string, podList *os.File) int {
-		work := &assignment{podList: podList}
-		a := &app{work: work}
-		_, err := fmt.Sscanf(note, noteFormat, &work.root, &work.usersRoot, &work.dir, &work.nodeName, &a.agent.PodLogs, &a.agent.ProbeTimeout, &a.hasAPIServer)
+	worker.Serve(func(ctx context.Context, message string, podList *os.File) int {
+		input := &workerInput{podList: podList}
+		a := &app{input: input}
+		_, err := fmt.Sscanf(message, inputFormat, &input.root, &input.usersRoot, &input.dir, &input.nodeName, &a.agent.PodLogs, &a.agent.ProbeTimeout, &a.hasAPIServer)
 		if err != nil {
-			say(os.Stderr, "unstick: this process was started as a worker, and given no work: %s", err.Error())
+			printLine(os.Stderr, "unstick: this process was started as a worker, and given no work: %s", err.Error())
 			return exitFailed
 		}
 		engine.Default().Health.TakeTurns()
@@ -32,7 +33,7 @@ func serveAsWorker() {
 	})
 }
 
-// startWorker opens the user's files here, where their paths mean what the user meant.
+// startWorker runs the worker to its end. It opens the list first, since the user's paths mean other files in the kubelet's namespace.
 func (a *app) startWorker() (err error) {
 	if a.root = cmp.Or(a.root, a.agent.Root); a.root == "" {
 		if a.root, err = kubeletns.DefaultRoot(); err != nil {
@@ -49,7 +50,7 @@ func (a *app) startWorker() (err error) {
 	if a.listIsLive() {
 		openList = a.openLiveList
 	}
-	if job.Input, err = openList(); err != nil {
+	if job.File, err = openList(); err != nil {
 		return err
 	}
 	if a.timeout > 0 {
@@ -65,10 +66,10 @@ func (a *app) startWorker() (err error) {
 	if err != nil {
 		return err
 	}
-	dir, _ := os.Getwd() // without it, only a relative path names nothing
+	dir, _ := os.Getwd() // without it, a relative path matches no pod, and all else works
 	job.Enter = owner.Enter
-	job.Note = fmt.Sprintf(noteFormat, owner.Root, root, dir, cmp.Or(a.agent.Node, owner.NodeName), a.agent.PodLogs, a.agent.ProbeTimeout, a.hasAPIServer)
-	a.code, err = worker.Run(job)
+	job.Message = fmt.Sprintf(inputFormat, owner.Root, root, dir, cmp.Or(a.agent.Node, owner.NodeName), a.agent.PodLogs, a.agent.ProbeTimeout, a.hasAPIServer)
+	a.exitCode, err = worker.Run(job)
 	return err
 }
 

@@ -24,7 +24,7 @@ func Fetch(ctx context.Context, agent agentpod.Settings, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	transport, err := trusting(filepath.Join(agent.Credentials, "ca.crt"))
+	transport, err := transportTrusting(filepath.Join(agent.Credentials, "ca.crt"))
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func listRequest(ctx context.Context, agent agentpod.Settings) (*http.Request, e
 	return request, nil
 }
 
-func trusting(caFile string) (*http.Transport, error) {
+func transportTrusting(caFile string) (*http.Transport, error) {
 	certificates, err := os.ReadFile(caFile)
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func trusting(caFile string) (*http.Transport, error) {
 func copyList(out io.Writer, response *http.Response) error {
 	defer func() { _ = response.Body.Close() }() // it was only read
 	if response.StatusCode == http.StatusOK {
-		_, err := io.Copy(out, &budget{Reader: response.Body, left: MaxSize, err: ErrTooLarge})
+		_, err := io.Copy(out, &cappedReader{Reader: response.Body, left: MaxSize, err: ErrTooLarge})
 		return err
 	}
 	var status struct{ Message string }

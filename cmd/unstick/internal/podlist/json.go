@@ -9,18 +9,18 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// The decoder holds a whole pod. The API server stores none of more than a few megabytes.
+// maxValue limits one item, since the decoder holds it whole. The API server stores none of more than a few megabytes.
 const maxValue = 12 << 20
 
 // jsonReader holds one pod at a time, so its memory does not grow with the list.
 type jsonReader struct {
 	*collector
 	*json.Decoder
-	value *budget
+	value *cappedReader
 }
 
 func (c *collector) readJSON(source io.Reader) error {
-	value := &budget{Reader: source, left: maxValue, err: errors.New("it has an item of more than 12 MB, which no pod is")}
+	value := &cappedReader{Reader: source, left: maxValue, err: errors.New("it has an item of more than 12 MB, which no pod is")}
 	err := jsonReader{collector: c, Decoder: json.NewDecoder(value), value: value}.read()
 	var syntax *json.SyntaxError
 	var mistyped *json.UnmarshalTypeError
@@ -51,7 +51,7 @@ func (r jsonReader) read() error {
 	}
 	var syntax *json.SyntaxError
 	if _, err := r.Token(); err == nil || errors.As(err, &syntax) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errFollowed
+		return errTrailingText
 	} else if !errors.Is(err, io.EOF) {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// Command makes a list that is good for everything.
+// Command prints a list that every one of unstick's commands accepts.
 const Command = "kubectl get pods -A --field-selector spec.nodeName=NODE -o json"
 
 // Pod is what the list says of one pod.
@@ -63,7 +63,7 @@ type object struct {
 		NodeName string `yaml:"nodeName"`
 	}
 	Status struct{ Phase string }
-	// State is only a sandbox's.
+	// State is set only in crictl's list.
 	State string
 }
 
@@ -71,7 +71,7 @@ type object struct {
 // asked holds the names and UIDs to look for among the others.
 func Read(source io.Reader, wanted func(uid string) bool, asked ...string) (List, error) {
 	c := collector{wanted: wanted, asked: asked, list: List{Pods: map[string]Pod{}}}
-	text, err := newText(source)
+	text, err := findStart(source)
 	if err == nil && text.isJSON {
 		err = c.readJSON(text)
 	} else if err == nil {
@@ -87,10 +87,11 @@ func Read(source io.Reader, wanted func(uid string) bool, asked ...string) (List
 }
 
 var (
-	errCutShort = errors.New("it is cut short")
-	errFollowed = errors.New("something follows the list")
+	errCutShort     = errors.New("it is cut short")
+	errTrailingText = errors.New("something follows the list")
 )
 
+// collector builds a List from one item at a time.
 type collector struct {
 	wanted func(string) bool
 	asked  []string
@@ -98,7 +99,7 @@ type collector struct {
 	count  int
 }
 
-// finish takes the object around the items.
+// finish checks the object around the items, which says whether they are a whole list of pods.
 func (c *collector) finish(top object) error {
 	switch {
 	case top.Kind == "Pod" && c.count == 0:

@@ -24,11 +24,11 @@ const (
 var errTooManyEntries = errors.New("it is YAML of more than a million entries")
 
 func (c *collector) readYAML(source io.Reader) error {
-	text, err := io.ReadAll(&budget{Reader: source, left: maxYAML, err: errors.New("it is YAML of more than 16 MB")})
+	text, err := io.ReadAll(&cappedReader{Reader: source, left: maxYAML, err: errors.New("it is YAML of more than 16 MB")})
 	if err != nil {
 		return err
 	}
-	if mostEntries(text) > maxEntries {
+	if entriesAtMost(text) > maxEntries {
 		return errTooManyEntries
 	}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
@@ -38,7 +38,7 @@ func (c *collector) readYAML(source io.Reader) error {
 	}
 	// A separator at the end makes an empty document.
 	if err := decoder.Decode(&next); !errors.Is(err, io.EOF) && (err != nil || next.Content[0].Tag != "!!null") {
-		return errFollowed
+		return errTrailingText
 	}
 	if err := new(mapChecker).check(document.Content[0], readDepth); err != nil {
 		return err
@@ -72,8 +72,8 @@ func (c *collector) readYAML(source io.Reader) error {
 	return c.finish(top.Object)
 }
 
-// mostEntries counts the characters that can begin an entry or a comment. Those in a string only raise the bound.
-func mostEntries(text []byte) (count int) {
+// entriesAtMost counts the characters that can begin an entry or a comment. Those in a string only raise the bound.
+func entriesAtMost(text []byte) (count int) {
 	for i, c := range text {
 		// A dash only begins an entry before a blank or a line break, and YAML has some breaks that are not ASCII.
 		if strings.IndexByte(":,[{?#", c) >= 0 || c == '-' && i+1 < len(text) && (text[i+1] <= ' ' || text[i+1] > '~') {

@@ -10,26 +10,26 @@ import (
 )
 
 const (
-	noteVariable = "UNSTICK_WORKER"
+	messageVariable = "UNSTICK_WORKER"
 
-	verdictFD = 3
-	inputFD   = 4
+	exitCodeFD = 3
+	fileFD     = 4
 )
 
 var stopSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM}
 
-// Serve returns at once, unless Run started this process. It then calls work with the Job's Note and Input,
+// Serve returns at once, unless Run started this process. It then calls work with the Job's Message and File,
 // and with a context that ends on an interrupt, and exits with the code that work returns.
-func Serve(work func(ctx context.Context, note string, input *os.File) int) {
-	note, isChild := os.LookupEnv(noteVariable)
+func Serve(work func(ctx context.Context, message string, given *os.File) int) {
+	message, isChild := os.LookupEnv(messageVariable)
 	if !isChild {
 		return
 	}
-	// Otherwise ps calls it "exe".
+	// Otherwise ps calls this process "exe". A failure only leaves that name.
 	_ = os.WriteFile("/proc/self/comm", []byte(filepath.Base(os.Args[0])), 0)
-	// A umount(8) that hangs must not keep them.
-	syscall.CloseOnExec(verdictFD)
-	syscall.CloseOnExec(inputFD)
+	// A umount(8) that this process starts, and that hangs, must not keep these open.
+	syscall.CloseOnExec(exitCodeFD)
+	syscall.CloseOnExec(fileFD)
 
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
@@ -39,11 +39,11 @@ func Serve(work func(ctx context.Context, note string, input *os.File) int) {
 		cancel(errors.New("interrupted"))
 	}()
 
-	input := os.NewFile(inputFD, "input")
-	code := work(ctx, note, input)
-	for _, file := range []*os.File{input, os.Stdin, os.Stdout, os.Stderr} {
+	given := os.NewFile(fileFD, "input")
+	code := work(ctx, message, given)
+	for _, file := range []*os.File{given, os.Stdin, os.Stdout, os.Stderr} {
 		file.Close()
 	}
-	_, _ = syscall.Write(verdictFD, []byte{byte(code)}) // without a parent, nobody wants it
+	_, _ = syscall.Write(exitCodeFD, []byte{byte(code)}) // without a parent, nobody wants it
 	os.Exit(code)
 }

@@ -24,24 +24,24 @@ import (
 type Job struct {
 	// Enter is called on the thread that then starts the child.
 	Enter func() error
-	// Note is a text for the child, and Stdin and Input are files for it. They may be nil.
-	Note         string
-	Stdin, Input *os.File
+	// Message is a text for the child, and Stdin and File are files for it. They may be nil.
+	Message     string
+	Stdin, File *os.File
 	// Limit, unless it is 0, is the time after which the child is to stop by itself.
 	Limit time.Duration
 }
 
 const (
-	// grace is how long a child has to say what it did, once it is to stop.
-	grace = 3 * time.Second
-	// A child that ends at all does so at once, and has then let go of the mounts.
-	exitPatience = 500 * time.Millisecond
+	// stopGrace is how long a child has to say what it did, once it is to stop.
+	stopGrace = 3 * time.Second
+	// exitTimeout is how long Run waits for the child to end, and so to let go of the mounts. One that can end does so at once.
+	exitTimeout = 500 * time.Millisecond
 )
 
 // Run relays the child's output, and returns its exit code.
 func Run(job Job) (code int, err error) {
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Args[0], cmd.Dir, cmd.Env = os.Args[0], "/", append(os.Environ(), noteVariable+"="+job.Note)
+	cmd.Args[0], cmd.Dir, cmd.Env = os.Args[0], "/", append(os.Environ(), messageVariable+"="+job.Message)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if job.Stdin != nil {
 		cmd.Stdin = job.Stdin
@@ -60,12 +60,12 @@ func Run(job Job) (code int, err error) {
 	}
 	select {
 	case <-c.ended:
-	case <-time.After(exitPatience):
+	case <-time.After(exitTimeout):
 	}
 	for _, r := range c.relays {
 		if err != nil {
-			// Without a verdict, the child has not closed its end and perhaps never will.
-			_ = r.from.SetReadDeadline(time.Now().Add(exitPatience))
+			// A child that sent no exit code has not closed its end of this pipe, and perhaps never will.
+			_ = r.from.SetReadDeadline(time.Now().Add(exitTimeout))
 		}
 		if failure := <-r.done; err == nil && failure != nil {
 			err = fmt.Errorf("write the output: %w", failure)
@@ -75,12 +75,13 @@ func Run(job Job) (code int, err error) {
 }
 
 type child struct {
-	cmd     *exec.Cmd
-	relays  []relay
-	verdict *os.File
-	ended   chan struct{}
+	cmd          *exec.Cmd
+	relays       []relay
+	exitCodePipe *os.File
+	ended        chan struct{}
 }
 
+// relay copies one of the child's outputs to this process's.
 type relay struct {
 	from *os.File
 	done chan error
@@ -115,23 +116,23 @@ func (c *child) start(job Job) error {
 		}
 		defer stderr.Close()
 	}
-	var verdict *os.File
-	if c.verdict, verdict, err = os.Pipe(); err != nil {
+	var childsEnd *os.File
+	if c.exitCodePipe, childsEnd, err = os.Pipe(); err != nil {
 		return err
 	}
-	defer verdict.Close()
-	if job.Input == nil {
-		// Or the child's runtime would take that descriptor's number for itself.
-		if job.Input, err = os.Open(os.DevNull); err != nil {
+	defer childsEnd.Close()
+	if job.File == nil {
+		// Serve closes that descriptor. If it were left free, the child's runtime would have taken it for itself.
+		if job.File, err = os.Open(os.DevNull); err != nil {
 			return err
 		}
-		defer job.Input.Close()
+		defer job.File.Close()
 	}
-	c.cmd.Stdout, c.cmd.Stderr, c.cmd.ExtraFiles = stdout, stderr, []*os.File{verdict, job.Input}
+	c.cmd.Stdout, c.cmd.Stderr, c.cmd.ExtraFiles = stdout, stderr, []*os.File{childsEnd, job.File}
 
 	started := make(chan error)
 	go func() {
-		// Never unlocked: Enter changes the thread, and the death signal is tied to it.
+		// The thread is never unlocked: Enter changes its namespace, and the child is killed when it ends.
 		runtime.LockOSThread()
 		err := job.Enter()
 		if err == nil {
@@ -140,7 +141,7 @@ func (c *child) start(job Job) error {
 			}
 		}
 		if started <- err; err == nil {
-			_ = c.cmd.Wait() // the verdict says how it went
+			_ = c.cmd.Wait() // the exit code comes through the pipe
 			close(c.ended)
 		}
 	}()
@@ -153,23 +154,24 @@ func sameFile(a, b *os.File) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
-var errNoVerdict = errors.New("the process that does the work ended without a result; run this again")
+var errNoExitCode = errors.New("the process that does the work ended without a result; run this again")
 
+// await returns the child's exit code. It passes signals on, and gives up on a child that does not stop in time.
 func (c *child) await(signals <-chan os.Signal, limit time.Duration) (int, error) {
 	var overdue <-chan time.Time
 	if limit > 0 {
-		overdue = time.After(limit + grace)
+		overdue = time.After(limit + stopGrace)
 	}
 	var interrupted time.Time
 	for dead := false; ; {
 		var code [1]byte
-		_ = c.verdict.SetReadDeadline(time.Now().Add(50 * time.Millisecond)) // a pipe takes deadlines
-		if _, err := c.verdict.Read(code[:]); err == nil {
+		_ = c.exitCodePipe.SetReadDeadline(time.Now().Add(50 * time.Millisecond)) // a pipe takes deadlines
+		if _, err := c.exitCodePipe.Read(code[:]); err == nil {
 			return int(code[0]), nil
 		} else if dead || !errors.Is(err, os.ErrDeadlineExceeded) {
-			return 0, errNoVerdict
+			return 0, errNoExitCode
 		}
-		// With a thread stuck, this is the only sign of its death.
+		// A stuck thread keeps the pipe open, so a zombie main thread is the only sign that the child has died.
 		dead = strings.HasPrefix(podprocs.Status("/proc/" + strconv.Itoa(c.cmd.Process.Pid))["State"], "Z")
 		select {
 		case received := <-signals:
@@ -181,7 +183,7 @@ func (c *child) await(signals <-chan os.Signal, limit time.Duration) (int, error
 			return 0, fmt.Errorf("no result within the timeout of %v", limit)
 		default:
 		}
-		if !interrupted.IsZero() && time.Since(interrupted) > grace {
+		if !interrupted.IsZero() && time.Since(interrupted) > stopGrace {
 			return 0, errors.New("interrupted")
 		}
 	}
