@@ -48,7 +48,7 @@ func (d *Diagnoser) unmountedStagedFindings() []Finding {
 		// Nothing shows how this driver works, but a whole disk is usually staged.
 		case bare[kind] == 1 && m.MayHoldDisk() && m.Root == "/":
 			f.Severity, f.Detail = codes.Note, f.Detail+"; if its driver mounts there, the volume's next pod would get the node's disk"
-			f.Advice = inspect("restart the kubelet if the driver stages its volumes by driversThatMount them, and otherwise leave it")
+			f.Advice = inspect("restart the kubelet if the driver stages its volumes by mounting them, and otherwise leave it")
 		default:
 			continue
 		}

@@ -74,7 +74,7 @@ func (p *Plan) findOrphans(minAge time.Duration, only []string) []*survey.Pod {
 		case pod.Running():
 			leave(codes.HasProcesses, pod.Path, "the pod has processes: "+report.NameSome(pod.Processes))
 		case pod.HasDir && pod.Birth.Time.IsZero():
-			p.keep(codes.NotUnderstood, pod.Path, "its age cannot be reported, because it cannot be opened; if a mount covers it, release the pod first")
+			p.keep(codes.NotUnderstood, pod.Path, "its age cannot be told, because it cannot be opened; if a mount covers it, release the pod first")
 		case pod.Birth.Time.After(p.List.At.Add(-minAge)):
 			leave(codes.TooYoung, pod.Path, fmt.Sprintf("it was made less than %v before the list, or after it; make a new list once it is that old", minAge))
 		default:
