@@ -1,5 +1,10 @@
 // Package deletionhold places and drops the node agent's holds, which keep a stock kubelet from deleting through a mount.
-// Package layout says how they work. Nothing here follows a symlink or enters a mount beneath the pods directory.
+//
+// A hold is a file in a volume's directory of subPaths. The kubelet must remove that directory before it tears the volume
+// down, and fails to while the file is there. An empty directory beside the file, the watch, does get removed by that
+// attempt, which tells the agent that the kubelet wants the volume gone.
+//
+// Nothing here follows a symlink or enters a mount beneath the pods directory.
 package deletionhold
 
 import (
@@ -15,7 +20,7 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-const text = `unstick-agent made this file. It keeps the kubelet from deleting this pod's volume, and so the files behind any mount in it.
+const holdFileText = `unstick-agent made this file. It keeps the kubelet from deleting this pod's volume, and so the files behind any mount in it.
 The agent removes it when the pod has ended. If the agent is gone, do not delete it by hand, but run as root:
 
 	unstick release %s
@@ -55,7 +60,7 @@ func (p Pods) mkdirs(dirs ...string) error {
 }
 
 func (p Pods) place(v Volume) error {
-	// The watch comes first: a hold without it reads as one that the kubelet has asked for.
+	// The watch is made first, since a hold without one would mean that the kubelet has tried to tear the volume down.
 	if err := p.mkdirs(path.Dir(v.Dir()), v.Dir(), v.Dir()+"/"+layout.WatchDir); err != nil {
 		return err
 	}
@@ -66,14 +71,14 @@ func (p Pods) place(v Volume) error {
 		} else if err != nil {
 			return err
 		}
-		// On a full disk an empty file holds just as well.
+		// The text is only for people. If the disk is full, an empty file works just as well.
 		file := os.NewFile(uintptr(fd), layout.HoldFile)
-		_, _ = fmt.Fprintf(file, text, v.Pod)
+		_, _ = fmt.Fprintf(file, holdFileText, v.Pod)
 		return file.Close()
 	})
 }
 
-// ErrStillMounted is Drop's refusal.
+// ErrStillMounted is Drop's error for a volume that has a foreign mount.
 var ErrStillMounted = errors.New("the volume still has a mount in it, through which a stock kubelet would delete")
 
 // Drop lets go of a volume, unless it is among those with foreign mounts. It leaves the volume's directory of subPaths,
@@ -98,11 +103,12 @@ func (p Pods) Drop(v Volume, foreign map[Volume]bool) error {
 type State struct {
 	// VolumeDir is the volume's own directory within the pods directory, or "" if it has none.
 	VolumeDir string
-	// Asked says that the volume is Held, and that the kubelet has tried to tear it down.
+	// Held says that the volume has a hold, and Asked that the kubelet has also tried to tear it down.
 	Held, Asked bool
 }
 
-// Look takes what cannot be looked at for present, which never lets a hold go.
+// Look returns the state of a volume. An entry that cannot be examined counts as present, so that an error never leads to
+// dropping a hold.
 func (p Pods) Look(v Volume) State {
 	s := State{Held: p.has(v.Dir() + "/" + layout.HoldFile)}
 	s.Asked = s.Held && !p.has(v.Dir()+"/"+layout.WatchDir)
@@ -122,6 +128,7 @@ func (p Pods) has(rel string) bool {
 	return !errors.Is(err, unix.ENOENT)
 }
 
+// in opens a directory within the pods directory, and calls visit with its descriptor.
 func (p Pods) in(rel string, visit func(dir int) error) error {
 	dir, err := dirfd.OpenDir(p.FD, rel)
 	if err != nil {

@@ -11,13 +11,13 @@ import (
 )
 
 // Enter moves the calling thread to the owner's namespace and root directory, for good.
-// The caller has locked the thread, and starts a process from it: a Go program cannot move as a whole.
+// A Go program cannot move as a whole, so the caller locks the thread first, and then starts a new process from it.
 func (o Owner) Enter() error {
 	if o.IsOurs() {
 		return nil
 	}
 	if err := o.enter(); err != nil {
-		return fmt.Errorf("%s belongs to %s, which %w", report.Quote(o.Root), o.namespace(), closed(err))
+		return fmt.Errorf("%s belongs to %s, which %w", report.Quote(o.Root), o.namespace(), cannotEnterError(err))
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
 // Package kubeletns finds and enters the mount namespace whose table the kubelet works with.
-// A container's table is a copy at best, and an unmount there frees nothing.
+// A container has at best a copy of the kubelet's mounts, and an unmount there frees nothing.
 package kubeletns
 
 import (
@@ -18,9 +18,9 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// Owner is a process in the namespace that a kubelet root belongs to.
+// Owner is the mount namespace that a kubelet's root directory belongs to.
 type Owner struct {
-	// PID is 0 if that namespace is ours, or if it is only known by its Pin.
+	// PID is a process in the namespace. It is 0 if the namespace is ours, or is only known by its Pin.
 	PID int
 	// Pin is a file on which the namespace is mounted, so that it outlives its processes.
 	Pin string
@@ -30,8 +30,8 @@ type Owner struct {
 	NodeName string
 }
 
-// sighting is a kubelet root as this process sees it.
-type sighting struct {
+// rootView is a kubelet root as this process sees it.
+type rootView struct {
 	path     string
 	identity dirfd.Identity
 	mountID  int
@@ -39,43 +39,44 @@ type sighting struct {
 	mount *mounttable.Mount
 }
 
-// Find asks each kubelet, and then PID 1, whether the root is theirs. A root that is nobody else's is ours,
-// and so is one that exists nowhere: the scan says what is wrong with it. While no kubelet runs on it, the namespace
-// in which one has left its mounts comes before both.
+// Find returns the mount namespace in which to work on a kubelet's root. It takes the first of these that has the root:
+// that of a running kubelet, the one in which a stopped kubelet has left its mounts, that of PID 1, and our own. A root
+// that exists nowhere counts as ours, and the scan then says what is wrong with it.
 func Find(root string) (Owner, error) {
 	own, err := mounttable.ReadOwn()
 	if err != nil {
 		return Owner{}, err
 	}
-	here := sight(root, own)
+	here := viewRoot(root, own)
 	kubelets, err := findKubelets()
 	if err != nil {
 		return Owner{}, err
 	}
-	if here != nil && here.mount != nil && len(kubelets) == 0 && blindContainer(own, here.mount) {
+	if here != nil && here.mount != nil && len(kubelets) == 0 && isContainerWithoutHostPID(own, here.mount) {
 		return Owner{}, errors.New("this container cannot see the node's processes; run it with hostPID, as kubectl debug node/NAME --profile=sysadmin does")
 	}
 	for _, pid := range append(kubelets, 1) {
-		owner, owns, err := ask(pid, root, here, own)
+		owner, owns, err := ownsRoot(pid, root, here, own)
 		if err != nil {
-			return Owner{}, fmt.Errorf("%s belongs to the mount namespace of pid %d, which %w", report.Quote(root), pid, closed(err))
+			return Owner{}, fmt.Errorf("%s belongs to the mount namespace of pid %d, which %w", report.Quote(root), pid, cannotEnterError(err))
 		}
 		if owns && pid == 1 {
-			return stoppedKubelets(owner, own)
+			return ownerWhileKubeletIsStopped(owner, own)
 		}
 		if owns {
 			owner.NodeName = strings.ToLower(flagOf(pid, "hostname-override"))
 			return owner, nil
 		}
 	}
-	return stoppedKubelets(Owner{Root: root}, own)
+	return ownerWhileKubeletIsStopped(Owner{Root: root}, own)
 }
 
-func closed(err error) error {
+func cannotEnterError(err error) error {
 	return fmt.Errorf("cannot be entered (%w); run this as root on the node, or from kubectl debug node/NAME --profile=sysadmin", err)
 }
 
-func sight(root string, own *mounttable.Table) *sighting {
+// viewRoot returns nil if this process sees no kubelet root at that path.
+func viewRoot(root string, own *mounttable.Table) *rootView {
 	dir, err := dirfd.OpenRoot(root)
 	if err != nil {
 		return nil
@@ -85,26 +86,27 @@ func sight(root string, own *mounttable.Table) *sighting {
 	if _, podsErr := dirfd.Stat(dir.FD, layout.PodsDir); err != nil || errors.Is(podsErr, os.ErrNotExist) {
 		return nil
 	}
-	return &sighting{path: dir.Path, identity: info.Identity, mountID: dir.Mount, mount: own.ByID(dir.Mount)}
+	return &rootView{path: dir.Path, identity: info.Identity, mountID: dir.Mount, mount: own.ByID(dir.Mount)}
 }
 
 func procDir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
 
-// ask goes by the process's mount table, which anybody may read, before it looks at anything that may be closed.
-func ask(pid int, root string, here *sighting, own *mounttable.Table) (owner Owner, owns bool, err error) {
+// ownsRoot reports whether the root belongs to a process's mount namespace. here is our own view of the root, or nil. It
+// starts with the process's mount table, which anybody may read, and only then looks at what needs privilege.
+func ownsRoot(pid int, root string, here *rootView, own *mounttable.Table) (owner Owner, owns bool, err error) {
 	mounts, err := mounttable.ReadFile(procDir(pid) + "/mountinfo")
 	if err != nil {
 		return Owner{}, false, nil //nolint:nilerr // it has ended, or /proc hides it
 	}
 	theirs := mounttable.NewTable(mounts)
-	// No two namespaces have a mount ID in common.
-	shared := slices.ContainsFunc(mounts, func(m mounttable.Mount) bool { ours := own.ByID(m.ID); return ours != nil && ours.Shows(&m) })
+	// No two namespaces have a mount ID in common, so a mount in both tables means that the namespace is ours.
+	sameNamespace := slices.ContainsFunc(mounts, func(m mounttable.Mount) bool { ours := own.ByID(m.ID); return ours != nil && ours.Shows(&m) })
 	switch {
 	case here == nil:
 		return Owner{PID: pid, Root: root}, hasRoot(pid, root), nil
 	case here.mount == nil:
 		return Owner{PID: pid, Root: here.path}, theirs.ByID(here.mountID) != nil, nil
-	case shared:
+	case sameNamespace:
 		return Owner{Root: root}, true, nil
 	}
 	for _, path := range pathsWithVolumes(theirs, here.mount.PlaceOf(here.path)) {
@@ -119,7 +121,8 @@ func ask(pid int, root string, here *sighting, own *mounttable.Table) (owner Own
 	return Owner{}, false, nil
 }
 
-// hasRoot takes a symlink on trust, because from here an absolute one would lead into our own root.
+// hasRoot reports whether a process sees a kubelet root at that path. A symlink there is accepted without being followed,
+// because an absolute one would be resolved in our root directory and not in theirs.
 func hasRoot(pid int, root string) bool {
 	path := procDir(pid) + "/root" + root
 	if _, err := os.Readlink(path); err == nil {
@@ -129,8 +132,8 @@ func hasRoot(pid int, root string) bool {
 	return err == nil
 }
 
-// pathsWithVolumes returns the paths by which a table shows a kubelet root and has mounts in it, the fullest first.
-// A namespace that only has the disk in view, with no volume on it, has no claim.
+// pathsWithVolumes returns the paths at which a table shows the kubelet's root with volumes mounted in it, starting with
+// the one that has the most. A namespace that shows the directory but none of its volumes is not the kubelet's.
 func pathsWithVolumes(table *mounttable.Table, root mounttable.Place) []string {
 	volumes := map[string]int{}
 	var paths []string
@@ -147,9 +150,10 @@ func pathsWithVolumes(table *mounttable.Table, root mounttable.Place) []string {
 	return paths
 }
 
-// blindContainer reports whether the root was handed to a container that has a PID namespace of its own,
-// where every pod would seem to have no processes. A node that is itself a container, as in kind, has an init.
-func blindContainer(own *mounttable.Table, holder *mounttable.Mount) bool {
+// isContainerWithoutHostPID reports whether we are in a container that was given the kubelet's root, but has its own PID
+// namespace. Every pod would seem to have no processes there. A node that is itself a container, as in kind, is told apart
+// by its init process. holder is the mount that the root lies in.
+func isContainerWithoutHostPID(own *mounttable.Table, holder *mounttable.Mount) bool {
 	const hostPIDNamespace = "pid:[4026531836]"
 	namespace, _ := os.Readlink("/proc/self/ns/pid") // without it, go by the rest
 	if first := podprocs.Status(procDir(1))["Name"]; namespace == hostPIDNamespace || first == "systemd" || first == "init" {

@@ -14,17 +14,19 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// findKubelets leaves out what a workload could have named so, and the kubelets of nodes that are containers here.
+// findKubelets returns the PIDs of this node's kubelets. It leaves out a workload's process that only has a kubelet's
+// name, and the kubelet of another node that runs here as a container.
 func findKubelets() ([]int, error) {
 	pids, err := podprocs.PIDs()
 	ownPods := podprocs.PodsOfProcess(1)
 	return slices.DeleteFunc(pids, func(pid int) bool {
-		return !layout.IsKubelet(nameOf(pid)) || !isNodesOwn(pid, ownPods)
+		return !layout.IsKubelet(nameOf(pid)) || !isHostProcess(pid, ownPods)
 	}), err
 }
 
-// isNodesOwn reports whether a process is root's, and in no container. ownPods are those that the node itself runs in.
-func isNodesOwn(pid int, ownPods []string) bool {
+// isHostProcess reports whether a process is alive, belongs to root, and is in no container. ownPods holds the pods that
+// the node itself runs in, if it is a container.
+func isHostProcess(pid int, ownPods []string) bool {
 	status := podprocs.Status(procDir(pid))
 	inPod := slices.ContainsFunc(podprocs.PodsOfProcess(pid), func(uid string) bool { return podprocs.IsUID(uid) && !slices.Contains(ownPods, uid) })
 	return !inPod && strings.HasPrefix(status["Uid"], "0\t") && len(strings.Fields(status["NSpid"])) <= 1 && !strings.HasPrefix(status["State"], "Z")
@@ -35,7 +37,8 @@ func nameOf(pid int) string {
 	return strings.TrimSuffix(string(name), "\n")
 }
 
-// DefaultRoot returns the root of the running kubelet, and the usual one if none runs or tells.
+// DefaultRoot returns the root directory of the running kubelet. It returns the usual one if none runs, or its root cannot
+// be learned.
 func DefaultRoot() (string, error) {
 	kubelets, err := findKubelets()
 	if err != nil {
@@ -60,7 +63,8 @@ func DefaultRoot() (string, error) {
 	return "", fmt.Errorf("kubelets run on both %s and %s; choose one with --root", report.Quote(roots[0]), report.Quote(roots[1]))
 }
 
-// Running describes a kubelet that has this root, or that can see it and has no other. It returns "" if there is none.
+// Running describes the running kubelet that uses this root, or returns "" if there is none. A kubelet whose root cannot
+// be learned counts if it sees this directory at the same path.
 func Running(root string) (string, error) {
 	kubelets, err := findKubelets()
 	if err != nil {
@@ -82,7 +86,7 @@ func Running(root string) (string, error) {
 	return "", nil
 }
 
-// rootOf returns "" if the process does not tell.
+// rootOf returns a kubelet's root directory, or "" if neither its flags nor its sockets show it.
 func rootOf(pid int) string {
 	root := flagOf(pid, "root-dir")
 	if root == "" {
@@ -95,7 +99,8 @@ func rootOf(pid int) string {
 	return path.Clean(root)
 }
 
-// flagOf returns "" for a process that has ended. MicroK8s keeps the flags in a file, with variables in them.
+// flagOf returns the value of one of a kubelet's flags, or "" if it is not set or the process has ended. MicroK8s keeps
+// the flags in a file, where they may refer to environment variables.
 func flagOf(pid int, name string) string {
 	read := func(file string) string {
 		text, _ := os.ReadFile(procDir(pid) + file)
@@ -114,7 +119,8 @@ func flagOf(pid int, name string) string {
 	})
 }
 
-// rootBySocket is for k3s, which hides its arguments. Its kubelet listens in the root's ResourcesDir, as all do.
+// rootBySocket finds the root of a kubelet that hides its arguments, as k3s does. Every kubelet listens on a socket in its
+// root's pod-resources directory.
 func rootBySocket(pid int) string {
 	sockets, _ := os.ReadFile(procDir(pid) + "/net/unix") // it may have just ended
 	roots := map[string]string{}

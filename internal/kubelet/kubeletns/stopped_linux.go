@@ -16,8 +16,8 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// claim is what one namespace has mounted in a kubelet's root.
-type claim struct {
+// candidate is a mount namespace that may be a stopped kubelet's, with what it has mounted in the kubelet's root.
+type candidate struct {
 	Owner
 	// volumes holds the path of each mount in the pods and plugins directories, and inPods counts the former.
 	volumes map[string]bool
@@ -27,53 +27,68 @@ type claim struct {
 	propagates bool
 }
 
-// stoppedKubelets returns the namespace in which a stopped kubelet has left its mounts, and otherwise usual. On OpenShift
-// the kubelet and the runtime have a namespace of their own, whose mounts the host does not see. Working anywhere else
-// would drop a hold or delete a directory, and leave the mounts for the next kubelet to delete through.
-func stoppedKubelets(usual Owner, own *mounttable.Table) (Owner, error) {
+// ownerWhileKubeletIsStopped returns the namespace in which a stopped kubelet has left its mounts, and fallback if there
+// is no other.
+//
+// On OpenShift the kubelet and the runtime have a namespace of their own, whose mounts the host does not see. From the
+// host we would see no mounts, and so remove the node agent's protection or a directory. The next kubelet would then
+// delete through those mounts.
+func ownerWhileKubeletIsStopped(fallback Owner, own *mounttable.Table) (Owner, error) {
 	view, table := "", own
-	if !usual.IsOurs() {
-		mounts, _ := mounttable.ReadFile(procDir(usual.PID) + "/mountinfo") // it was read a moment ago, and init does not end
-		view, table = procDir(usual.PID)+"/root", mounttable.NewTable(mounts)
+	if !fallback.IsOurs() {
+		mounts, _ := mounttable.ReadFile(procDir(fallback.PID) + "/mountinfo") // it was read a moment ago, and init does not end
+		view, table = procDir(fallback.PID)+"/root", mounttable.NewTable(mounts)
 	}
-	dir, err := dirfd.OpenRoot(view + usual.Root)
+	dir, err := dirfd.OpenRoot(view + fallback.Root)
 	if err != nil {
-		return usual, nil //nolint:nilerr // the scan says what is wrong with the root
+		return fallback, nil //nolint:nilerr // the scan says what is wrong with the root
 	}
 	defer dir.Close()
 	holder := table.ByID(dir.Mount)
 	if holder == nil {
-		return usual, nil
+		return fallback, nil
 	}
 	place := holder.PlaceOf(dir.Path)
-	var base, best *claim
-	for _, other := range otherNamespaces(usual, view, table) {
+	// base is the fallback's own mounts, which are only collected once there is something to compare them with.
+	var base, best *candidate
+	for _, other := range otherNamespaces(fallback, view, table) {
 		other.Root = dir.Path
-		c := claimOf(other, other.table(), place)
+		c := candidateOf(other, other.table(), place)
 		if len(c.volumes) == 0 {
 			continue
 		}
 		if base == nil {
-			base = claimOf(usual, table, place)
+			base = candidateOf(fallback, table, place)
 		}
-		switch extra := c.lackedBy(base); {
-		case extra == "", !c.propagates && (base.inPods > 0 || c.inPods == 0):
-		case best != nil && c.lackedBy(best) == "" && (best.propagates || !c.propagates):
-		case base.inPods > 0 && (!c.IsOurs() || base.lackedBy(c) != ""):
-			return Owner{}, c.conflict(extra)
-		case best == nil || c.propagates && !best.propagates || c.propagates == best.propagates && best.lackedBy(c) == "":
+		// A private namespace is taken for an old copy, unless it has pods' mounts and the fallback has none.
+		isOldCopy := !c.propagates && (base.inPods > 0 || c.inPods == 0)
+		// Where both have pods' mounts, the user settles the matter by running us in the one that has them all.
+		chosenByUser := c.IsOurs() && c.hasAllOf(base)
+		switch {
+		case base.hasAllOf(c), isOldCopy, best != nil && best.isAsGoodAs(c):
+		case base.inPods > 0 && !chosenByUser:
+			return Owner{}, c.conflict(c.firstMissingFrom(base))
+		case best == nil, c.propagates && !best.propagates, c.isAsGoodAs(best):
 			best = c
-		case c.propagates && c.lackedBy(best) != "":
-			return Owner{}, c.conflict(c.lackedBy(best))
+		case c.propagates && !best.hasAllOf(c):
+			return Owner{}, c.conflict(c.firstMissingFrom(best))
 		}
 	}
 	if best == nil {
-		return usual, nil
+		return fallback, nil
 	}
 	return best.Owner, nil
 }
 
-func (c *claim) conflict(path string) error {
+func (c *candidate) hasAllOf(other *candidate) bool { return other.firstMissingFrom(c) == "" }
+
+// isAsGoodAs reports whether c has all of other's mounts, and is no more likely to be an old copy.
+func (c *candidate) isAsGoodAs(other *candidate) bool {
+	return c.hasAllOf(other) && (c.propagates || !other.propagates)
+}
+
+// conflict is the error for two namespaces that could each be the kubelet's. path is mounted only in c.
+func (c *candidate) conflict(path string) error {
 	where, file := c.namespace(), c.file()
 	if c.IsOurs() {
 		where, file = "this mount namespace", "FILE"
@@ -82,8 +97,8 @@ func (c *claim) conflict(path string) error {
 		"if one has them all, run this there, as with nsenter --mount=%s; otherwise unmount that by hand", report.Quote(c.Root), where, report.Quote(path), report.Quote(file))
 }
 
-// lackedBy returns a mount point that the other namespace does not have, or "".
-func (c *claim) lackedBy(other *claim) (first string) {
+// firstMissingFrom returns the first of c's mount points that the other namespace lacks, or "".
+func (c *candidate) firstMissingFrom(other *candidate) (first string) {
 	for path := range c.volumes {
 		if !other.volumes[path] && (first == "" || path < first) {
 			first = path
@@ -92,9 +107,10 @@ func (c *claim) lackedBy(other *claim) (first string) {
 	return first
 }
 
-// claimOf is empty unless the table shows the root at the same path, as a kubelet and its runtime need it.
-func claimOf(owner Owner, table *mounttable.Table, root mounttable.Place) *claim {
-	c := &claim{Owner: owner, volumes: map[string]bool{}}
+// candidateOf collects a namespace's mounts in the kubelet's root. It finds none unless the namespace shows the root at
+// the same path as we do, which a kubelet and its runtime need.
+func candidateOf(owner Owner, table *mounttable.Table, root mounttable.Place) *candidate {
+	c := &candidate{Owner: owner, volumes: map[string]bool{}}
 	shown := false
 	for _, m := range table.Of(root.Device) {
 		if dirfd.Within(root.Path, m.Root) && dirfd.Join(m.Point, strings.TrimPrefix(root.Path, m.Root)) == owner.Root {
@@ -114,21 +130,23 @@ func claimOf(owner Owner, table *mounttable.Table, root mounttable.Place) *claim
 	return c
 }
 
-// otherNamespaces returns each namespace but usual's that one of the node's own processes is in, or that is pinned in
-// usual's table. view leads to that table's root.
-func otherNamespaces(usual Owner, view string, table *mounttable.Table) (others []Owner) {
+// otherNamespaces returns the mount namespaces besides fallback's that a host process is in, or that are kept alive by a
+// mount in fallback's table. view is the path to that table's root directory.
+func otherNamespaces(fallback Owner, view string, table *mounttable.Table) (others []Owner) {
 	name := func(pid int) string {
 		link, _ := os.Readlink(procDir(pid) + "/ns/mnt") // what is closed to us cannot be entered either
 		return link
 	}
 	pids, _ := podprocs.PIDs() // the search for a kubelet has just read the same
 	seen, ownPods, self := map[string]bool{"": true}, podprocs.PodsOfProcess(1), os.Getpid()
-	if seen[name(usual.PID)] = true; usual.IsOurs() {
+	seen[name(fallback.PID)] = true
+	if fallback.IsOurs() {
 		seen[name(self)] = true
 	}
 	for _, pid := range slices.Insert(pids, 0, self) {
-		if namespace := name(pid); !seen[namespace] && isNodesOwn(pid, ownPods) {
-			if seen[namespace] = true; pid == self {
+		if namespace := name(pid); !seen[namespace] && isHostProcess(pid, ownPods) {
+			seen[namespace] = true
+			if pid == self {
 				pid = 0
 			}
 			others = append(others, Owner{PID: pid})
@@ -143,7 +161,7 @@ func otherNamespaces(usual Owner, view string, table *mounttable.Table) (others 
 	return others
 }
 
-// table is empty if the namespace has ended, or is closed to us.
+// table returns the namespace's mount table, which is empty if the namespace has ended or we may not read it.
 func (o Owner) table() *mounttable.Table {
 	var mounts []mounttable.Mount
 	switch {
@@ -157,7 +175,8 @@ func (o Owner) table() *mounttable.Table {
 	return mounttable.NewTable(mounts)
 }
 
-// readFromInside moves a thread into the namespace, and lets that thread end.
+// readFromInside reads the table of a namespace that has no process. It moves a thread there, which ends with its
+// goroutine.
 func (o Owner) readFromInside() (mounts []mounttable.Mount, err error) {
 	done := make(chan struct{})
 	go func() {

@@ -7,8 +7,8 @@ import "strings"
 const (
 	// HoldFile keeps a stock kubelet from tearing the volume down: it fails to remove the directory, and stops there.
 	HoldFile = "unstick.hold"
-	// WatchDir is an empty directory, which that attempt removes. Its absence is the kubelet's word that the pod is over.
-	// It sorts before any container's name, so it goes even where a container's subPath then stops the kubelet.
+	// WatchDir is an empty directory, which that attempt removes. Its absence thus shows that the kubelet wants the volume gone.
+	// It sorts before any container's name, so the kubelet removes it before a busy subPath can stop the attempt.
 	WatchDir = ".unstick.watch"
 )
 
@@ -22,9 +22,9 @@ func EphemeralVolumeOf(rel string) string {
 	return strings.Join(parts[:3], "/")
 }
 
-// InRewrittenDir takes a path in a pod's directory, and reports whether it is at or in the directory of a secret's,
-// a configMap's or a projected volume's data. The kubelet replaces that directory, and deletes the old one recursively,
-// whenever it differs from what it should hold.
+// InRewrittenDir reports whether a path in a pod's directory is at or in the "..TIMESTAMP" directory that has the data of
+// a secret, configMap, projected or downward API volume. Whenever that directory differs from what it should hold, the
+// kubelet writes a new one and deletes the old one recursively.
 func InRewrittenDir(path string) bool {
 	_, rel, _ := strings.Cut(path, "/"+VolumesDir+"/"+InTreeVendor+"~")
 	parts := strings.SplitN(rel, "/", 3)

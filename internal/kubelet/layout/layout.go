@@ -51,11 +51,12 @@ const (
 	CSIMetadata = "vol_data.json"
 )
 
-// StagedMetadata names the file, by plugin, that a staging point may hold beside or beneath its mount and that is no
-// volume's data. For CSI it is that of Ceph's RBD driver.
+// StagedMetadata names, for each plugin, the metadata file that may lie in a staging directory and is not the volume's
+// data. The one for CSI is written by Ceph's RBD driver.
 var StagedMetadata = map[string]string{ISCSIPlugin: "iscsi.json", CSIPlugin: "image-meta.json"}
 
-// ephemeralPlugins are those whose files are the pod's own, and says of each whether it always has a tmpfs.
+// ephemeralPlugins has a key for each plugin whose files are the pod's own. The value says whether its volumes always have
+// a tmpfs.
 var ephemeralPlugins = map[string]bool{
 	EmptyDirPlugin:               false,
 	configMapPlugin:              false,
@@ -71,7 +72,8 @@ func IsEphemeral(plugin string) bool {
 	return ephemeral
 }
 
-// IsInTree is false for a flexVolume driver, whose directory has its vendor's name.
+// IsInTree reports whether a plugin is built into the kubelet. A flexVolume driver is not: its directory has its vendor's
+// name.
 func IsInTree(plugin string) bool { return strings.HasPrefix(plugin, InTreeVendor+"/") }
 
 // AlwaysInMemory reports whether the kubelet mounts a tmpfs for each volume of a plugin.

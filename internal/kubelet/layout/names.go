@@ -31,7 +31,7 @@ func IsSocketOf(name, driver string) bool {
 	return strings.HasPrefix(name, driver+"-") || name == driver+".sock"
 }
 
-// ParseLogDir takes the name of a pod's log directory apart.
+// ParseLogDir splits the name of a pod's log directory, which is NAMESPACE_NAME_UID.
 func ParseLogDir(dirName string) (namespace, name, uid string, ok bool) {
 	parts := strings.SplitN(dirName, "_", 3)
 	if len(parts) != 3 {
@@ -40,8 +40,9 @@ func ParseLogDir(dirName string) (namespace, name, uid string, ok bool) {
 	return parts[0], parts[1], parts[2], true
 }
 
-// ParseHosts finds the pod's own line in HostsFile, which follows the fixed ones. A pod on the host's network has none,
-// and only a pod with a subdomain has its namespace there, as HOST.SUBDOMAIN.NAMESPACE.svc.DOMAIN.
+// ParseHosts returns the pod's host name and namespace from the content of HostsFile, where the pod's line follows the
+// fixed ones. A pod on the host's network has no such line. Only a pod with a subdomain has its namespace there, as
+// HOST.SUBDOMAIN.NAMESPACE.svc.DOMAIN.
 func ParseHosts(hosts string) (hostname, namespace string) {
 	_, rest, _ := strings.Cut(hosts, "\tip6-allrouters\n")
 	line, _, _ := strings.Cut(rest, "\n")
@@ -67,8 +68,8 @@ func Hostname(podName string) string {
 	return strings.TrimRight(podName[:longest], "-.")
 }
 
-// NestedName returns the directories that the kubelet makes of a volume's name where it does not escape it.
-// It takes the escaped name, and its result never leads upwards.
+// NestedName turns a volume's escaped name into the relative path that the kubelet uses where it does not escape the
+// name's slashes. The result never leads upwards.
 func NestedName(dirName string) string { return path.Clean("/" + Unescape(dirName))[1:] }
 
 // IsKubelet reports whether a process's name is that of a program that is, or contains, a kubelet.

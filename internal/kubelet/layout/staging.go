@@ -25,12 +25,13 @@ type Staging struct {
 	Nests bool
 }
 
-// Only by the length of the hash, because some drivers keep their own state beside it.
-var hashed = Staging{Plugin: CSIPlugin, Pattern: CSIPlugin + "/*/" + strings.Repeat("[0-9a-f]", 2*sha256.Size)}
+// csiHashedStaging is the CSI layout since Kubernetes 1.24, in which a volume's directory is named by a hash of its
+// handle. The pattern matches only such a hash, because some drivers keep their own state beside those directories.
+var csiHashedStaging = Staging{Plugin: CSIPlugin, Pattern: CSIPlugin + "/*/" + strings.Repeat("[0-9a-f]", 2*sha256.Size)}
 
-// Stagings lists them all.
+// Stagings lists the layouts of all the plugins that stage volumes.
 var Stagings = []Staging{
-	hashed,
+	csiHashedStaging,
 	{Plugin: CSIPlugin, Pattern: csiByNameDir + "/*", Nests: true},
 	{Plugin: ISCSIPlugin, Pattern: ISCSIPlugin + "/iface-*/*"},
 	{Plugin: FCPlugin, Pattern: FCPlugin + "/*"},
@@ -61,12 +62,13 @@ type StagedPaths struct {
 	Point string
 	// Metadata is the directory of CSIMetadata.
 	Metadata string
-	// Maps holds a block volume's map files, and Published what a CSI driver has made for them.
+	// Maps is the directory of a block volume's map files, each of which is a bind of the device for one pod.
+	// Published is the directory in which a CSI driver has put the device for each pod.
 	// In both, each entry has a pod's UID for its name.
 	Maps, Published string
 }
 
-// Paths takes a directory that Matches.
+// Paths returns the paths of the volume whose directory is dir, for which Matches must be true.
 func (s Staging) Paths(dir string) StagedPaths {
 	switch name := path.Base(dir); {
 	case s.Block && s.Plugin == CSIPlugin:
@@ -89,13 +91,13 @@ func CSIStagedDir(driver, handle string) string {
 }
 
 // IsHashedStagedDir reports whether CSIStagedDir could have returned dir.
-func IsHashedStagedDir(dir string) bool { return hashed.Matches(dir) }
+func IsHashedStagedDir(dir string) bool { return csiHashedStaging.Matches(dir) }
 
 // CSIBlockMetadataDir returns the directory, within the plugins directory, of a CSI block volume's CSIMetadata.
 func CSIBlockMetadataDir(volume string) string { return csiBlockDir + "/" + volume + "/data" }
 
-// StagedDirByName returns a volume's directory, within the plugins directory, where its name alone tells. Otherwise it
-// returns "". For a CSI file system that is where kubelets before 1.24 staged it.
+// StagedDirByName returns a volume's directory within the plugins directory, for the plugins that name it after the
+// volume. For the others it returns "". For a CSI file system it returns the directory that kubelets before 1.24 used.
 func StagedDirByName(plugin, volume string, block bool) string {
 	switch {
 	case plugin == CSIPlugin && block:

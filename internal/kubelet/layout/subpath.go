@@ -6,11 +6,12 @@ import (
 	"strings"
 )
 
-// StaleMark follows the index in the name of a subPath's mount point that was moved aside.
+// StaleMark follows the index in the name of a subPath's mount point that was renamed to make way for a new one.
 const StaleMark = ".stale-"
 
-// SubPathsOf returns the directory, within a pod's, of one volume's subPaths. The kubelet does not escape the name here,
-// so that of a migrated inline Azure disk, "/subscriptions/…/disks/d", makes several levels. The caller must refuse "..".
+// SubPathsOf returns the directory, within a pod's, of one volume's subPaths. The kubelet does not escape the volume's
+// name here, so a name with slashes makes several levels. A migrated inline Azure disk has one, such as
+// "/subscriptions/…/disks/d". The caller must refuse a name with "..".
 func SubPathsOf(volume string) string { return path.Join(SubPathsDir, volume) }
 
 // SubPathTarget returns a subPath's mount point, within a pod's directory.

@@ -56,7 +56,8 @@ func Find(table *mounttable.Table) (map[string][]Process, error) {
 	return pods, nil
 }
 
-// walk ignores errors: cgroups come and go, and /proc has already been asked.
+// walk adds the processes in each pod's cgroup of one hierarchy. It ignores errors, since cgroups come and go, and /proc
+// has already been read.
 func (m members) walk(hierarchy string) {
 	_ = filepath.WalkDir(hierarchy, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {

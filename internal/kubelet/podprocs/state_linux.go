@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Describe reports false for a process that has ended, even if nobody has reaped it.
+// Describe returns a process's name, and whether it has been killed. A process that has ended does not exist, even if
+// nobody has reaped it.
 func Describe(pid int) (process Process, exists bool) {
 	if pid == 0 {
 		return Process{Name: "outside this PID namespace"}, true
@@ -48,7 +49,8 @@ func hasKill(pending string) bool {
 	return err == nil && mask&(1<<(unix.SIGKILL-1)) != 0
 }
 
-// exiting finds a thread that has taken its signal, and is stuck in closing its files.
+// exiting reports whether a thread has begun to exit. It then has no pending signal any more, but can be stuck closing its
+// files.
 func exiting(dir string) bool {
 	const flagsField, flagExiting = 6, 0x4
 	text, _ := os.ReadFile(dir + "/stat") // it may have just ended

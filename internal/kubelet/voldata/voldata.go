@@ -30,7 +30,7 @@ func Parse(content []byte) (Data, error) {
 	case len(bytes.TrimSpace(content)) == 0:
 		return Data{}, errors.New("it is empty")
 	}
-	// As the kubelet does: exact keys, and no look at what follows the object.
+	// Parse as the kubelet does: the keys' case must match, and anything after the object is ignored.
 	var fields map[string]string
 	if err := json.NewDecoder(bytes.NewReader(content)).Decode(&fields); err != nil {
 		return Data{}, fmt.Errorf("it is cut short or damaged: %w", err)

@@ -52,8 +52,8 @@ func Plan(tree fs.FS) ([]Change, error) {
 			mismatch = append(mismatch, SiteError{site.name, site.dir, err})
 		}
 	}
-	if err := sweep(src); err != nil {
-		mismatch = append(mismatch, SiteError{"mount point clean-up", sweptDir, err})
+	if err := rerouteRemainingCleanups(src); err != nil {
+		mismatch = append(mismatch, SiteError{"mount point clean-up", volumeDir, err})
 	}
 	added, conflicts := overlayChanges(tree)
 	if mismatch = append(mismatch, conflicts...); len(mismatch) > 0 {
@@ -69,7 +69,7 @@ func (s site) apply(src *sources) error {
 	if err != nil {
 		return err
 	}
-	// A function may have a twin for each other system.
+	// A function may be declared once for each operating system, and only the one for Linux is patched.
 	files = slices.DeleteFunc(files, func(f *rewrite.File) bool { return !builtOnLinux(f) })
 	for _, edit := range s.edits {
 		if err := edit.Apply(files, imports); err != nil {
@@ -79,10 +79,11 @@ func (s site) apply(src *sources) error {
 	return nil
 }
 
-const sweptDir = "pkg/volume"
+const volumeDir = "pkg/volume"
 
-func sweep(src *sources) error {
-	return fs.WalkDir(src.tree, sweptDir, func(dir string, entry fs.DirEntry, err error) error {
+// rerouteRemainingCleanups sends the cleanup calls that no site names to the library too.
+func rerouteRemainingCleanups(src *sources) error {
+	return fs.WalkDir(src.tree, volumeDir, func(dir string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
@@ -93,7 +94,7 @@ func sweep(src *sources) error {
 		if err != nil {
 			return err
 		}
-		for _, edit := range sweeps {
+		for _, edit := range []rewrite.RerouteAll{cleanup, cleanupWithForce} {
 			if err := edit.Apply(files, imports); err != nil {
 				return fmt.Errorf("%s: %w", dir, err)
 			}

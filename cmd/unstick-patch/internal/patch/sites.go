@@ -33,12 +33,15 @@ func at(dir, name string, edits ...rewrite.Edit) site { return site{name, dir, e
 // sites are in the order of docs/kubelet.md, which says what each is for.
 var sites = slices.Concat(constructionSites, mountPointSites, deletionSites, csiSites, setUpSites, walkSites, formatSites, reconstructionSites, orphanSites)
 
-// sweeps then catch the calls that a distribution or a later release has added under pkg/volume.
-var sweeps = []rewrite.RerouteAll{
-	{From: mountUtils + ".CleanupMountPoint", To: "mountutil.CleanupMountPoint"},
-	{From: mountUtils + ".CleanupMountWithForce", To: "mountutil.CleanupMountWithForce"},
-}
+// The sites name the known calls of these two functions, so that a change to one is reported. Afterwards all of
+// pkg/volume is searched for any that a distribution or a later release has added.
+var (
+	cleanup          = rewrite.RerouteAll{From: mountUtils + ".CleanupMountPoint", To: "mountutil.CleanupMountPoint"}
+	cleanupWithForce = rewrite.RerouteAll{From: mountUtils + ".CleanupMountWithForce", To: "mountutil.CleanupMountWithForce"}
+)
 
+// The edits name functions as "type.method", and their new code may use the placeholders that package rewrite describes,
+// such as ${recv} for the receiver and ${0} for a call's first argument.
 var constructionSites = []site{
 	at("cmd/kubelet/app", "mounter and subpather",
 		rewrite.Reroute{In: "UnsecuredDependencies", From: mountUtils + ".New", Args: 1, To: "mountutil.New"},
@@ -68,7 +71,7 @@ var mountPointSites = []site{
 	mountPoint("pkg/volume/local", "deviceMounter.UnmountDevice"),
 	mountPoint("pkg/volume/nfs", "nfsUnmounter.TearDownAt"),
 	at("pkg/volume/nfs", "forced mount point clean-up",
-		rewrite.Reroute{In: "nfsUnmounter.TearDownAt", From: sweeps[1].From, Args: 4, To: sweeps[1].To}),
+		rewrite.Reroute{In: "nfsUnmounter.TearDownAt", From: cleanupWithForce.From, Args: 4, To: cleanupWithForce.To}),
 	at("pkg/kubelet", "listing of a pod's volumes",
 		rewrite.Reroute{In: "Kubelet.getPodVolumePathListFromDisk", From: mountUtils + ".PathExists", Calls: 2, Args: 1, To: "mountutil.Exists"}),
 	at("pkg/volume/iscsi", "unstaging a failed disk",
@@ -83,7 +86,7 @@ var mountPointSites = []site{
 }
 
 func mountPoint(dir, function string) site {
-	return at(dir, "mount point clean-up", rewrite.Reroute{In: function, From: sweeps[0].From, Args: 3, To: sweeps[0].To})
+	return at(dir, "mount point clean-up", rewrite.Reroute{In: function, From: cleanup.From, Args: 3, To: cleanup.To})
 }
 
 var deletionSites = []site{
@@ -134,7 +137,7 @@ var csiSites = []site{
 	at("pkg/volume", "the plugins' mounter", rewrite.Declares{"VolumeHost.GetMounter": "func() mount.Interface"}),
 }
 
-// returning is the code that leaves a function if call fails.
+// returning returns a statement that makes the call, and returns its error if it fails.
 func returning(call string) string { return "if err := " + call + "; err != nil {\nreturn err\n}" }
 
 var setUpSites = []site{

@@ -65,7 +65,7 @@ func (s *sources) load(dir, word string) (rewrite.Package, error) {
 			if err != nil {
 				return nil, err
 			}
-			if isOurs(content) || !bytes.Contains(content, []byte(word)) {
+			if isGenerated(content) || !bytes.Contains(content, []byte(word)) {
 				continue
 			}
 			file, err := rewrite.Parse(name, content)
@@ -87,7 +87,7 @@ func builtOnLinux(f *rewrite.File) bool {
 	linux := build.Context{GOOS: "linux", GOARCH: "amd64", Compiler: "gc", ReleaseTags: build.Default.ReleaseTags}
 	linux.OpenFile = func(string) (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(f.Original())), nil }
 	built, err := linux.MatchFile(path.Split(f.Path))
-	// The compiler reports a constraint that makes no sense.
+	// A file with an invalid build constraint is kept, and left for the compiler to report.
 	return built || err != nil
 }
 

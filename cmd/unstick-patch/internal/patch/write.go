@@ -15,13 +15,13 @@ import (
 func Write(dir string, changes []Change) error {
 	var w writer
 	for _, change := range changes {
-		if err := w.stage(filepath.Join(dir, filepath.FromSlash(change.Path)), change); err != nil {
+		if err := w.writeTemporary(filepath.Join(dir, filepath.FromSlash(change.Path)), change); err != nil {
 			w.discard()
 			return fmt.Errorf("nothing was written: %w", err)
 		}
 	}
 	for _, target := range w.targets {
-		if err := os.Rename(staged(target), target); err != nil {
+		if err := os.Rename(temporaryPath(target), target); err != nil {
 			w.discard()
 			return fmt.Errorf("the tree is partly patched; run again to finish: %w", err)
 		}
@@ -34,12 +34,12 @@ type writer struct {
 	newDirs []string
 }
 
-// staged has a fixed name, so that the next run replaces what a killed one left.
-func staged(target string) string {
+// temporaryPath is where a file's new content is written first. The name is fixed, so that the next run replaces what a killed one left.
+func temporaryPath(target string) string {
 	return filepath.Join(filepath.Dir(target), "."+filepath.Base(target)+".unstick-patch")
 }
 
-func (w *writer) stage(target string, change Change) error {
+func (w *writer) writeTemporary(target string, change Change) error {
 	mode := fs.FileMode(0o644)
 	if change.Old != nil {
 		info, err := os.Lstat(target)
@@ -59,16 +59,16 @@ func (w *writer) stage(target string, change Change) error {
 		return err
 	}
 	w.targets = append(w.targets, target)
-	if err := os.WriteFile(staged(target), change.New, mode); err != nil || change.Old == nil {
+	if err := os.WriteFile(temporaryPath(target), change.New, mode); err != nil || change.Old == nil {
 		return err
 	}
-	return os.Chmod(staged(target), mode) // the umask must not alter a file that was there
+	return os.Chmod(temporaryPath(target), mode) // the umask must not alter a file that was there
 }
 
-// discard ignores errors: a file may not have been staged yet, or be renamed already.
+// discard ignores errors: a file may not have been written yet, or be renamed already.
 func (w *writer) discard() {
 	for _, target := range w.targets {
-		_ = os.Remove(staged(target))
+		_ = os.Remove(temporaryPath(target))
 	}
 	for _, dir := range slices.Backward(w.newDirs) {
 		_ = os.Remove(dir)

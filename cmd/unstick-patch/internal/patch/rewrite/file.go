@@ -1,5 +1,12 @@
 // Package rewrite edits Go source. It finds what to change in the syntax tree
 // and then splices text, so that comments and layout stay as they were.
+//
+// New code is given as a template, which is filled with the names that the source itself uses:
+//
+//	${recv}  the receiver of the function that is edited
+//	${T}     its only parameter of type T
+//	${x}     the value whose method is called, in the call that the edit looks for
+//	${0}     that call's first argument, and so on
 package rewrite
 
 import (

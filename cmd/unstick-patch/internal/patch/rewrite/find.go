@@ -107,12 +107,7 @@ func wrongCount(have, want int, callee Callee) string {
 	return fmt.Sprintf("calls to %s: found %d, expected %d", strings.TrimPrefix(string(callee), "."), have, want)
 }
 
-// expand fills a template with the source's own names:
-//
-//	${recv}  the function's receiver
-//	${T}     its only parameter of type T
-//	${x}     the value that call is a method of
-//	${0}     call's first argument, and so on
+// expand fills a template's placeholders, which the package comment lists. call may be nil.
 func (fn function) expand(template string, call *ast.CallExpr) (string, error) {
 	var err error
 	text := os.Expand(template, func(key string) string {

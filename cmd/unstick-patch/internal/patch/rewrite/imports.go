@@ -42,7 +42,8 @@ func (f *File) imported(name string) (string, bool) {
 	return "", false
 }
 
-// dotImports reports whether the file may use callee without its package's name, where only types could tell.
+// dotImports reports whether the file imports callee's package with a dot, and may use callee. Such a use cannot be found
+// without type checking.
 func (f *File) dotImports(callee Callee) bool {
 	return slices.ContainsFunc(f.syntax.Imports, func(spec *ast.ImportSpec) bool {
 		name, fromThere := strings.CutPrefix(string(callee), importPath(spec)+".")
@@ -65,7 +66,8 @@ func (f *File) checkShadows(paths []string, s splice) error {
 	return nil
 }
 
-// declares reports whether name appears under root other than on either side of a dot, as a package's name never does.
+// declares reports whether name appears under root by itself, and so is a variable. A package's name only appears next to
+// a dot.
 func declares(root ast.Node, name string) bool {
 	bare := 0
 	named := func(node ast.Node) bool { ident, ok := node.(*ast.Ident); return ok && ident.Name == name }

@@ -11,15 +11,17 @@ import (
 
 // Insert adds a statement to a function: at its start, unless Before or InClosureWith says otherwise.
 type Insert struct {
+	// In names the function, as "name" or "type.name".
 	In string
-	// Before is called by the function's own statement that the new one precedes.
+	// Before puts the new statement before the function's top-level statement that makes this call.
 	Before Callee
-	// InClosureWith is called in the function literal that the new statement starts.
+	// InClosureWith puts it at the start of the function literal that makes this call.
 	InClosureWith Callee
-	// Code is a template. Its first call marks the function as edited.
+	// Code is a template for the statement. If the function already has the first call in it, the edit counts as done.
 	Code string
-	// Skips is for code that returns: everything that the statements after it may call, apart from
-	// logging and formatting. A step that is added there later is then reported, not silently lost.
+	// Skips is for new code that returns early. It lists the calls that the rest of the function may make, apart from
+	// logging and formatting. Any other call there is an error, so that a step which Kubernetes adds later is not silently
+	// skipped.
 	Skips []Callee
 }
 
@@ -47,7 +49,8 @@ func (in Insert) Apply(p Package, imports []string) error {
 	return fn.edit(imports, splice{at, at, "\n" + code + ";"})
 }
 
-// position returns the end of the line that the new statement follows, so that no comment loses its subject.
+// position returns where the new statement goes, and the call that it was found by. That is always the end of a line, so
+// that no comment is parted from its code.
 func (in Insert) position(fn function) (token.Pos, *ast.CallExpr, error) {
 	body := fn.decl.Body
 	if in.Before == "" && in.InClosureWith == "" {

@@ -5,8 +5,8 @@ import (
 	"iter"
 )
 
-// Uses yields each name in the file that is selected from a package or a value, with the function that has it.
-// A function that is only passed on counts, since it is called somewhere. Outside any function, the user is "var".
+// Uses yields each x.Name in the file, with the name of the function that it appears in, or "var" outside any function. It
+// includes a function that is only passed as a value, since that is called somewhere.
 func (f *File) Uses() iter.Seq2[string, Callee] {
 	return func(yield func(string, Callee) bool) {
 		for _, decl := range f.syntax.Decls {

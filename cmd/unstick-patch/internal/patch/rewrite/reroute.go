@@ -15,8 +15,9 @@ type Edit interface {
 	Apply(p Package, imports []string) error
 }
 
-// Reroute sends a function's calls elsewhere.
+// Reroute changes what some calls in one function call.
 type Reroute struct {
+	// In names the function, as "name" or "type.name", and From the calls to change.
 	In   string
 	From Callee
 	// Calls is how many there must be. Zero means one.
@@ -65,7 +66,8 @@ func (r Reroute) Apply(p Package, imports []string) error {
 	return fn.edit(imports, splices...)
 }
 
-// countCallsWritten counts the calls that a callee's template could have produced.
+// countCallsWritten counts the calls that look like the result of a callee's template, and so were written by an earlier
+// run.
 func (fn function) countCallsWritten(template string) int {
 	_, method, onValue := strings.Cut(template, "}")
 	n := 0

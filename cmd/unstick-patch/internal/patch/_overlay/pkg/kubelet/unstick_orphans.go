@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// Several, so that one huge or hung directory does not hold up the rest.
+	// There are several workers, so that one huge or hung directory does not hold up the rest.
 	orphanWorkers = 4
 
 	firstOrphanRetry = 2 * time.Second
@@ -52,7 +52,7 @@ func (kl *Kubelet) startOrphanSweeper(ctx context.Context) {
 
 // sweep starts the removal of each orphan that is due, and waits for none.
 func (s *orphanSweeper) sweep(pods []*v1.Pod, running []*kubecontainer.Pod) error {
-	// Until then any pod looks like an orphan, and any volume like nobody's.
+	// Until both are true, every pod looks like an orphan, and no volume looks mounted.
 	if !s.kl.sourcesReady.AllReady() || !s.kl.volumeManager.ReconcilerStatesHasBeenSynced() {
 		return nil
 	}
@@ -116,7 +116,7 @@ func (s *orphanSweeper) removeIfOrphaned(uid types.UID) (err error) {
 		return nil
 	}
 	defer release()
-	// Asked under the claim: a pod that comes back from here on waits for the removal before it sets anything up.
+	// Check again now that the pod is claimed. A static pod that comes back after this waits for the removal to end.
 	if _, exists := s.kl.podManager.GetPodByUID(uid); exists || !s.kl.podWorkers.ShouldPodContentBeRemoved(uid) || s.volumesPossiblyMounted(uid) {
 		return nil
 	}
@@ -137,7 +137,7 @@ func (s *orphanSweeper) removeIfOrphaned(uid types.UID) (err error) {
 	return nil
 }
 
-// The volume manager's method changed in 1.35.
+// volumesPossiblyMounted asks the volume manager, whose method for this changed in 1.35.
 func (s *orphanSweeper) volumesPossiblyMounted(uid types.UID) bool {
 	switch manager := s.kl.volumeManager.(type) {
 	case interface {

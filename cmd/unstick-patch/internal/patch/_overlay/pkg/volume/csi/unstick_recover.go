@@ -103,7 +103,7 @@ func (u *recoveringUnmounter) TearDownAt(path string) error {
 	return u.csiMountMgr.TearDownAt(path)
 }
 
-// identify asks the most certain source first.
+// identify finds the volume's driver and handle. It tries the most certain source first.
 func (u *recoveringUnmounter) identify(path string) (volumeIdentity, error) {
 	if id := identityInSpec(u.lastSpec, u.podUID); id.known() {
 		return id, nil
@@ -118,6 +118,7 @@ func (u *recoveringUnmounter) identify(path string) (volumeIdentity, error) {
 	return u.identifyByName()
 }
 
+// identifyByStagedMount reads the metadata of the staged mount that the pod's mount is a bind of.
 func (u *recoveringUnmounter) identifyByStagedMount(path string) (volumeIdentity, error) {
 	refs, err := u.plugin.host.GetMounter().GetMountRefs(path)
 	if err != nil {
@@ -140,7 +141,7 @@ func (u *recoveringUnmounter) identifyByStagedMount(path string) (volumeIdentity
 	return found, nil
 }
 
-// identifyByName uses that a persistent volume's directory is named after it.
+// identifyByName asks the API server, since a persistent volume's directory has the PersistentVolume's name.
 func (u *recoveringUnmounter) identifyByName() (volumeIdentity, error) {
 	client := u.plugin.host.GetKubeClient()
 	if client == nil {

@@ -75,7 +75,8 @@ func (p *csiPlugin) stagedBlock(name string) (unstick.Staged, bool) {
 	return staged, true
 }
 
-// DiscardStaged relies on the kernel to refuse a directory that is mounted or holds files.
+// DiscardStaged removes a staging directory that has no usable metadata. It uses rmdir, so the kernel refuses one that is
+// mounted or holds files.
 func (p *csiPlugin) DiscardStaged(path string) error {
 	dir := filepath.Dir(path)
 	// Metadata that is only unreadable for now may still lead to the driver.

@@ -24,7 +24,7 @@ func removeAfterDriver(plugin *csiPlugin, path string) error {
 	return removeMountDir(plugin, path)
 }
 
-// unpublishAndRemove does not take the driver's word that a block volume's bind is gone.
+// unpublishAndRemove calls the driver to unpublish a block volume, and then removes the bind if the driver has left it.
 func (m *csiBlockMapper) unpublishAndRemove(ctx context.Context, client csiClient, path string) error {
 	if err := m.unpublishVolumeForBlock(ctx, client, path); err != nil || !unstick.Enabled {
 		return err

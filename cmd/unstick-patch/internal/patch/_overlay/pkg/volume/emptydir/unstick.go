@@ -7,16 +7,17 @@ import (
 	"k8s.io/kubernetes/pkg/volume/util/unstickio"
 )
 
-// tearDownAnyMedium never enters a mount on dir, which may be hung or somebody else's.
+// tearDownAnyMedium removes an emptyDir, on disk or in memory. It never enters a mount on dir, which may be hung or
+// somebody else's.
 func (ed *emptyDir) tearDownAnyMedium(dir string) error {
-	// Only a bare directory can have a quota of ours to clear.
+	// Only a directory with no mount on it can have a quota, which Kubernetes' own teardown clears.
 	if bare, err := ed.mounter.IsLikelyNotMountPoint(dir); err == nil && bare {
 		return ed.teardownDefault(dir)
 	}
 	return unstick.RemoveEmptyDir(ed.mounter, dir)
 }
 
-// reach finds a hung mount that the pod has made on its emptyDir, before set-up would block in it.
+// reach fails if a hung mount covers the emptyDir, in which set-up would otherwise block.
 func (ed *emptyDir) reach(dir string) error {
 	if ed.medium == v1.StorageMediumMemory && volumeutil.IsReady(ed.getMetaDir()) {
 		return nil // set-up does not look into it

@@ -25,7 +25,7 @@ func (plugin *localVolumePlugin) ListStaged() (known []unstick.Staged, unknown [
 	return known, unknown
 }
 
-// DiscardStaged relies on the kernel to refuse a directory that is mounted or holds files.
+// DiscardStaged removes a staging directory. It uses rmdir, so the kernel refuses one that is mounted or holds files.
 func (plugin *localVolumePlugin) DiscardStaged(path string) error {
 	return os.NewSyscallError("rmdir", syscall.Rmdir(path))
 }

@@ -22,13 +22,15 @@ const (
 	lastLeftoverRetry    = 2 * time.Minute
 )
 
-// leftovers is what reconstruction could not put into the actual state of the
-// world. Only the reconciler's goroutine uses it.
+// leftovers holds the volumes that were on disk when the kubelet started, and that reconstruction could not put into the
+// actual state of the world. Only the reconciler's goroutine uses it.
 type leftovers struct {
 	volumes []*leftoverVolume
-	// adoptCSILater is set while a leftover may be published from a staged volume, which must then wait its turn.
+	// adoptCSILater is set while a pod's leftover CSI volume may still be bound from a staged one. Staged volumes are only
+	// adopted after that, so that none is unstaged before it is unpublished.
 	adoptCSILater bool
-	// adopted are the staged volumes of which it is not yet known whether they can be attached.
+	// adopted holds the staged volumes that were added to the actual state, until their plugin has said whether they are
+	// attachable.
 	adopted []v1.UniqueVolumeName
 }
 
@@ -41,14 +43,14 @@ type leftoverVolume struct {
 	nextLook, nextAttempt time.Time
 }
 
-// reconstructWithLeftovers reconstructs, and keeps hold of what reconstruction misses.
+// reconstructWithLeftovers runs Kubernetes' reconstruction, and then takes charge of the volumes that it missed.
 func (rc *reconciler) reconstructWithLeftovers(logger klog.Logger) {
 	rc.reconstructVolumes(logger)
 	if !unstick.Enabled {
 		return
 	}
 	for _, failed := range rc.volumesFailedReconstruction {
-		// Nothing here can tear down the others, so they go to the orphan pass.
+		// Only a file system of a known plugin can be torn down from here. The rest is left to the removal of orphaned pods.
 		if _, err := rc.volumePluginMgr.FindPluginByName(failed.pluginName); err == nil && failed.volumeMode == v1.PersistentVolumeFilesystem {
 			leftover := &leftoverVolume{podVolume: failed, releasePod: unstick.HoldPod(types.UID(failed.podName))}
 			rc.leftovers.volumes = append(rc.leftovers.volumes, leftover)
@@ -74,7 +76,7 @@ func (rc *reconciler) cleanLeftovers(logger klog.Logger) {
 
 	now := time.Now()
 	rc.leftovers.volumes = slices.DeleteFunc(rc.leftovers.volumes, func(v *leftoverVolume) bool {
-		// Teardown runs in the background and tells nobody, so this must not wait for the next attempt.
+		// Teardown runs in the background and reports no result, so look at the disk more often than it is retried.
 		if now.Before(v.nextLook) {
 			return false
 		}
@@ -110,6 +112,7 @@ func (rc *reconciler) isManaged(v *leftoverVolume) bool {
 
 func (v *leftoverVolume) isCSI() bool { return v.pluginName == csiPluginName }
 
+// onDisk reports whether there may still be something to tear down.
 func (v *leftoverVolume) onDisk() bool {
 	paths := []string{v.volumePath}
 	if v.isCSI() && v.delay > 0 {

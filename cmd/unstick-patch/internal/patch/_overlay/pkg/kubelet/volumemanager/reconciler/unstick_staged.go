@@ -27,8 +27,8 @@ func (rc *reconciler) findStagingPlugin(name string) (stagingPlugin, bool) {
 	return plugin, ok && err == nil
 }
 
-// adoptStaged marks as uncertain the staged volumes that no pod's directory led
-// to. The reconciler then stages each again or unstages it, through its plugin.
+// adoptStaged finds the staged volumes that no pod's directory refers to, and adds them to the actual state of the world
+// as uncertain. The reconciler then stages each again or unstages it, through its plugin.
 func (rc *reconciler) adoptStaged(logger klog.Logger, pluginName string) {
 	plugin, ok := rc.findStagingPlugin(pluginName)
 	if !ok {
@@ -72,9 +72,9 @@ func (rc *reconciler) adopt(logger klog.Logger, plugin volume.VolumePlugin, stag
 	return nil
 }
 
-// settleAttachability asks the plugin, not the node's status: a volume that is
-// detached now may be attached for a new pod, and must then be reported in use
-// until it is unstaged. The plugin needs the API server to answer.
+// settleAttachability records whether an adopted volume is attachable, and reports false if that must be tried again, as
+// while the API server does not answer. It asks the plugin and not the node's status: a volume that is detached now may be
+// attached for a new pod, and must then be reported in use until it is unstaged.
 func (rc *reconciler) settleAttachability(name v1.UniqueVolumeName) (done bool) {
 	attached, exists := rc.actualStateOfWorld.GetAttachedVolume(name)
 	if !exists {
@@ -113,8 +113,8 @@ func (rc *reconciler) adoptBlockUser(logger klog.Logger, plugin volume.VolumePlu
 	return err
 }
 
-// discardUnknownStaged removes bare staged directories for which the plugin
-// cannot be called. It must run before the first mount, which may want the same path.
+// discardUnknownStaged removes the empty, unmounted staging directories whose volume cannot be identified. It must run
+// before the first mount, which may want the same path.
 func (rc *reconciler) discardUnknownStaged(logger klog.Logger, pluginName string) {
 	plugin, ok := rc.findStagingPlugin(pluginName)
 	if !ok {

@@ -7,7 +7,7 @@ import (
 	"k8s.io/kubernetes/pkg/volume/util/unstickio"
 )
 
-// NewHostUtil returns the kubelet's questions about paths, with a limit on those that a volume has to answer.
+// NewHostUtil returns the kubelet's HostUtils, with a time limit on each call that can block in a volume.
 func NewHostUtil() hostutil.HostUtils {
 	if !Enabled {
 		return hostutil.NewHostUtil()

@@ -56,10 +56,9 @@ func UnmountDevice(unmounter volume.DeviceUnmounter, path string, spec *volume.S
 	return unmounter.UnmountDevice(path)
 }
 
-// DeviceMountPath returns where a volume is staged. A local volume that was
-// found by its staged directory has no source in its spec, for good, so its
-// plugin cannot tell, and neither can it if the source is hung. The path that
-// the volume manager recorded then stands in.
+// DeviceMountPath returns where a volume is staged. It falls back on recorded, the path that the volume manager has, in
+// two cases where the plugin cannot tell: a local volume that was reconstructed from its staging directory never has a
+// source in its spec, and a volume's source may be hung.
 func DeviceMountPath(mounter volume.DeviceMounter, spec *volume.Spec, recorded string) (string, error) {
 	if Enabled && recorded != "" && spec != nil && spec.PersistentVolume != nil {
 		if local := spec.PersistentVolume.Spec.Local; local != nil && local.Path == "" {

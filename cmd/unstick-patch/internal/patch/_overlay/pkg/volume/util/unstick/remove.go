@@ -31,7 +31,7 @@ func RemovePluginDir(dir string, metadata ...string) error {
 	if !errors.Is(err, mountutil.ErrNotEmpty) {
 		return err
 	}
-	// Only now is the directory bare: earlier, the names could have meant files of the volume.
+	// The metadata is only deleted after the unmount, since before it these names could have meant the volume's own files.
 	for _, name := range metadata {
 		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -23,7 +23,8 @@ func SetUp(mounter volume.Mounter, args volume.MounterArgs) error {
 // A driver that was called now would block too, and most then refuse all other calls for the volume.
 func ReachStaged(path string) error { return uncertain(unstickio.ReachMount(path)) }
 
-// uncertain marks a step that got no answer. Something is mounted, so the volume manager must tear it down.
+// uncertain turns the error of a step that got no answer into an uncertain one. Something is mounted there, so the volume
+// manager must remember to tear it down.
 func uncertain(err error) error {
 	if errors.Is(err, unstickio.ErrNoAnswer) {
 		return volumetypes.NewUncertainProgressError(err.Error())

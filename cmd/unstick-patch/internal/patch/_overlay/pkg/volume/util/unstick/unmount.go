@@ -48,7 +48,7 @@ func isSymlink(path string) bool {
 	return err == nil
 }
 
-// IsBare is IsLikelyNotMountPoint for a teardown, to which a file system that has failed is just a mount.
+// IsBare is IsLikelyNotMountPoint for a teardown: a file system that has failed counts as mounted, and is no error.
 func IsBare(mounter mount.Interface, path string) (bool, error) {
 	bare, err := mounter.IsLikelyNotMountPoint(path)
 	if mountutil.IsCorruptedMnt(err) {

@@ -1,4 +1,4 @@
-// Package unstickio lets the kubelet look into a volume without waiting for good.
+// Package unstickio lets the kubelet look into a volume without waiting for ever.
 //
 // The kubelet runs one operation at a time for a volume, and one step at a time for a pod. A set-up step
 // that blocks would therefore keep the teardown from ever starting. This package imports nothing of
@@ -27,9 +27,9 @@ var ErrNoAnswer = errors.New("its file system gives no answer")
 var Silence = 20 * time.Second
 
 const (
-	// A step that answered late is given twice that time when it is retried, up to this.
+	// A step that answered late is given twice the time that it took when it is retried, up to longestSilence.
 	longestSilence = 5 * time.Minute
-	// That is remembered for longer than the kubelet's longest back-off.
+	// memory is how long a late answer is remembered. It exceeds the kubelet's longest back-off between retries.
 	memory = 10 * time.Minute
 )
 
@@ -41,10 +41,10 @@ type call struct {
 	step
 	began time.Time
 	limit time.Duration
-	// heard is the time of the last answer, since began. slowest is the longest wait for one.
+	// heard is how long after began the last answer came, and slowest is the longest wait for an answer.
 	heard, slowest atomic.Int64
 	done           chan struct{}
-	// mounts were on the way to the path when the call was abandoned.
+	// mounts identifies the mounts that the path led through when the call was abandoned.
 	mounts string
 }
 
@@ -54,9 +54,9 @@ var late = struct {
 	calls map[step]*call
 }{calls: map[step]*call{}}
 
-// Await returns the result of work, or ErrNoAnswer if that takes longer than Silence. Work that is
-// abandoned runs on. However often its step is retried, it blocks one thread. A panic of work's is the caller's,
-// or is only logged if the caller has stopped waiting.
+// Await returns the result of work, or ErrNoAnswer if that takes longer than Silence. The work then goes on in the
+// background. A retry with the same verb and path waits for it and starts no other, so only one thread stays blocked. A
+// panic in work is raised again in the caller, or is only logged if the caller has stopped waiting.
 func Await[T any](verb, path string, work func() (T, error)) (T, error) {
 	return awaitProgress(step{verb, path}, func(func()) (T, error) { return work() })
 }

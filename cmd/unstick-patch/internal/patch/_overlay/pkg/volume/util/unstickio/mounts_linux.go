@@ -12,7 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mountTable is empty if it cannot be read. A mount then counts as foreign, and as still there.
+// mountTable returns an empty table if it cannot be read. Every mount point then counts as foreign, and a mount in which a
+// call has blocked as still there.
 func mountTable() []mountutil.MountInfo {
 	table, _ := mountutil.ParseMountInfo("/proc/self/mountinfo")
 	return table
@@ -29,7 +30,8 @@ func mountsOnTheWay(path string) string {
 	return mounts.String()
 }
 
-// isForeignMount asks nothing of a file system that is mounted on name.
+// isForeignMount reports whether the entry name in dir has a mount that is no part of the volume. It makes no call into
+// that mount, which may be hung.
 func isForeignMount(dir *os.File, name string) bool {
 	if !isMountPoint(dir, name) {
 		return false
@@ -53,7 +55,8 @@ func isMountPoint(dir *os.File, name string) bool {
 	return errors.Is(err, unix.EXDEV)
 }
 
-// Before Linux 5.6 an exact answer is dear, so a file on the directory's own device is taken for the volume's.
+// isMountPointWithoutOpenat2 is for Linux before 5.6, where an exact answer is slow. A file on the directory's own device
+// is taken to be no mount point.
 func isMountPointWithoutOpenat2(dir *os.File, name string) bool {
 	const cached = unix.AT_STATX_DONT_SYNC | unix.AT_NO_AUTOMOUNT | unix.AT_SYMLINK_NOFOLLOW | unix.AT_EMPTY_PATH
 	var own, parent unix.Statx_t

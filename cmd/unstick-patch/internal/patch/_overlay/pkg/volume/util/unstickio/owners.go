@@ -10,8 +10,8 @@ func ChangeOwners(dir string, change func(*Walker) error) error {
 	return err
 }
 
-// AwaitOwners waits for a change of owners that ChangeOwners has left running. Most plugins ignore
-// its error, or skip it when they are retried, and the pod would start with half of its files.
+// AwaitOwners waits for a change of owners that ChangeOwners has left running. Most plugins ignore the error of that
+// change, or skip it when they are retried, so the pod would otherwise start while half of its files have the wrong group.
 func AwaitOwners(dir string) error {
 	_, err := step{changeOwners, dir}.awaitEarlier()
 	return err

@@ -51,7 +51,8 @@ func (w *Walker) ChildrenFirst(root string, visit filepath.WalkFunc) error {
 	return w.walk(root, nil, visit)
 }
 
-// walk takes one of the two visitors, and gives it the errors too.
+// walk visits a tree with either before or after, which is called before or after a directory's entries. Exactly one is
+// set, and it also gets the errors.
 func (w Walker) walk(path string, before, after filepath.WalkFunc) error {
 	defer w.answered()
 	visit := before
