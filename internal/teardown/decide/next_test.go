@@ -365,11 +365,11 @@ func TestForceTakesAHeldMountOnlyAfterTheWholeTimeout(t *testing.T) {
 func TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon(t *testing.T) {
 	const isPending = "fail .*may hold unwritten data.*"
 	hiddenFUSE := strings.Replace(hidden, "8:16 / /k/v rw - ext4 /dev/sdb", "0:50 / /k/v rw - fuse.s3 s3", 1)
-	blocker := func(table string) node { return node{table: table, health: silent(time.Minute), left: time.Second} }
+	stalled := func(table string) node { return node{table: table, health: silent(time.Minute), left: time.Second} }
 	behind := func(table string, backlog health.Backlog) node {
 		return node{table: table, health: healthy, backlog: backlog, left: time.Second}
 	}
-	leaving, busy := blocker(root+fuse+otherFUSE), blocker(root+fuse)
+	leaving, busy := stalled(root+fuse+otherFUSE), stalled(root+fuse)
 	leaving.leaving, busy.busy = "/k/other", []int{10}
 	cases{
 		"it answers":                 {persistent, node{table: root + fuse, health: healthy}, "unmount 10"},
@@ -381,20 +381,20 @@ func TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon(t *testing.T) {
 		"it has just answered late":  {persistent, behind(root+fuse, health.Backlog{CatchUp: time.Millisecond}), "let catch up.*"},
 		"it may not be asked":        {persistent, node{table: root + fuse, health: unknown}, "unmount 10"},
 		"silent, with time left":     {persistent, node{table: root + fuse, health: silent(time.Minute)}, "listen for 1s"},
-		"silent":                     {persistent, blocker(root + fuse), isPending},
-		"one layer":                  {oneLayer, blocker(root + fuse), isPending},
+		"silent":                     {persistent, stalled(root + fuse), isPending},
+		"one layer":                  {oneLayer, stalled(root + fuse), isPending},
 		"busy without a holder":      {persistent, busy, isPending},
-		"hidden":                     {persistent, blocker(hiddenFUSE), isPending},
+		"hidden":                     {persistent, stalled(hiddenFUSE), isPending},
 		"covered":                    {persistent, node{table: root + fuse + otherDisk, blind: true, health: silent(time.Minute), left: time.Second}, isPending},
 		"silent for two minutes":     {persistent, node{table: root + fuse, health: silent(2 * time.Minute)}, "unmount 10 directly"},
-		"not the last":               {persistent, blocker(root + fuse + otherFUSE), "unmount 10 directly"},
+		"not the last":               {persistent, stalled(root + fuse + otherFUSE), "unmount 10 directly"},
 		"the other one is going too": {persistent, leaving, isPending},
-		"a force's timeout":          {force(time.Minute), blocker(root + fuse), "unmount 10 directly"},
-		"a longer one":               {force(time.Hour), blocker(root + fuse), isPending},
-		"a person has confirmed it":  {decide.Policy{Confirmed: true}, blocker(root + fuse), "unmount 10"},
-		"in an emptyDir":             {ephemeral, blocker(root + fuse), "unmount 10"},
-		"on a subPath":               {subPath, blocker(root + fuse), "unmount 10"},
-		"NFS has no daemon to lose":  {persistent, blocker(root + nfs), "unmount 10 directly"},
+		"a force's timeout":          {force(time.Minute), stalled(root + fuse), "unmount 10 directly"},
+		"a longer one":               {force(time.Hour), stalled(root + fuse), isPending},
+		"a person has confirmed it":  {decide.Policy{Confirmed: true}, stalled(root + fuse), "unmount 10"},
+		"in an emptyDir":             {ephemeral, stalled(root + fuse), "unmount 10"},
+		"on a subPath":               {subPath, stalled(root + fuse), "unmount 10"},
+		"NFS has no daemon to lose":  {persistent, stalled(root + nfs), "unmount 10 directly"},
 	}.run(t)
 }
 
