@@ -1,12 +1,15 @@
 package main
 
 import (
+	"errors"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -88,12 +91,9 @@ func TestADiskInUseKeepsItsHoldAndSetsTheNodesCondition(t *testing.T) {
 	r.fix("--interval=1s", "--stuck-after=1s")
 	r.awaitHold(p)
 	awaitCondition := func(status corev1.ConditionStatus) {
-		r.Eventually("the condition "+string(status), func() (set bool) {
-			r.api.do(func() {
-				all := r.api.node.Status.Conditions
-				set = len(all) == 1 && all[0].Type == cluster.Condition && all[0].Status == status
-			})
-			return set
+		r.Eventually("the condition "+string(status), func() bool {
+			all := r.api.conditions()
+			return len(all) == 1 && all[0].Type == cluster.Condition && all[0].Status == status
 		})
 	}
 
@@ -102,6 +102,7 @@ func TestADiskInUseKeepsItsHoldAndSetsTheNodesCondition(t *testing.T) {
 
 	require.Contains(t, r.awaitEvent("ReleaseFailed").Message, "is in use by pid")
 	awaitCondition(corev1.ConditionTrue)
+	require.Contains(t, r.api.conditions()[0].Message, "in pod shop/pod-"+string(p.uid))
 	require.Error(t, p.tryTeardown())
 	r.RequireIntact(disk)
 
@@ -170,4 +171,65 @@ func TestAPodThatWaitsForAFinalizerIsOnlyANote(t *testing.T) {
 	r.tearDown(p)
 
 	r.fix("--interval=1s").awaitMetric(`unstick_findings{code="waiting-for-finalizer",driver="",severity="note"} 1`)
+}
+
+func TestAPodThatMayBeStaticIsNotPrunedWithAWrongLogsDirectory(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	static := r.unlistedPod()
+	r.Backdate(static.dir, time.Hour)
+
+	r.fix("--interval=1s", "--min-age=1s", "--pod-logs-dir="+r.Mkdir(r.Base, "other-logs"))
+
+	require.Contains(t, r.awaitEvent("PruneFailed").Message, "--pod-logs-dir")
+	r.RequireIntact(static.scratch)
+}
+
+func TestAPodsEndLooksAtThatPodAlone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	bystander := r.ServedFUSE(scratchnode.Server{}, r.PodVolume(r.pod().dir, "nfs", "share"))
+	healthy, stuck := r.pod(), r.pod()
+	agent := r.fix("--interval=1h")
+	agent.awaitRest()
+	scans, requests := agent.scans(), bystander.Requests()
+	r.DeadFUSE(stuck.scratch, "bucket")
+	r.awaitHold(stuck)
+
+	for _, p := range []*pod{healthy, stuck} {
+		p.container.Stop()
+		r.api.put(p.uid, deleted)
+		r.tearDown(p)
+		r.api.remove(p.uid)
+	}
+
+	r.awaitEvent("Released")
+	time.Sleep(3 * time.Second) // the agent gives the kubelet 2 s
+	require.Equal(t, scans, agent.scans())
+	require.Equal(t, requests, bystander.Requests())
+}
+
+// The kubelet is faster here than any scan, and two loop devices that have lost their paths look alike.
+func TestALoopWhoseMapFileIsGoneIsDetachedAfterTheKubeletsTeardown(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.fix("--interval=1h").awaitRest()
+	ending, staying, device := r.pod(), r.pod(), r.Device(1)
+	const name = "a-name-so-long-that-the-status-of-a-loop-device-has-no-room-for-the-pod"
+	lost, kept := r.LocalBlock(ending.dir, name, device), r.LocalBlock(staying.dir, name, device)
+	// This stands for the mounts of a sandbox, and its hold shows that the agent has seen it.
+	sandbox := r.pod()
+	r.Tmpfs(sandbox.scratch, "rootfs")
+	r.awaitHold(sandbox)
+	for _, file := range []string{lost.Map, kept.Map} {
+		r.Must(errors.Join(unix.Unmount(file, unix.MNT_DETACH), os.Remove(file)))
+	}
+
+	ending.container.Stop()
+	r.Must(os.RemoveAll(ending.dir))
+	r.api.remove(ending.uid)
+	staying.container.Stop()
+
+	require.Contains(t, r.awaitEvent("Released").Message, "detach "+lost.Loop)
+	require.Equal(t, []scratchnode.Loop{{Device: kept.Loop, Backing: "/"}}, r.PodLoops())
 }

@@ -121,6 +121,12 @@ func (r *rig) awaitHold(p *pod) {
 func (p *pod) tryTeardown() error {
 	subPaths := filepath.Dir(p.hold())
 	_ = os.Remove(p.watch()) // an earlier attempt has
+	if guard := subPaths + "/unstick.guard"; os.Remove(guard) != nil {
+		if err := syscall.Unmount(guard+"/0", 0); errors.Is(err, syscall.EBUSY) {
+			return err
+		}
+		_, _ = os.Remove(guard+"/0"), os.Remove(guard) // most pods have none
+	}
 	if err := os.Remove(subPaths); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -155,6 +161,17 @@ func (r *rig) command(args ...string) *exec.Cmd {
 		"--pod-logs-dir", r.logs,
 	}, args...)...)
 	cmd.Env = append(os.Environ(), "POD_NAMESPACE=kube-system", "POD_NAME=unstick-agent-x7")
+	return cmd
+}
+
+// inContainer is command with the credentials of a container, and no view of the kubelet's directory. setup is a shell's line.
+func (r *rig) inContainer(setup string, args ...string) *exec.Cmd {
+	secrets := r.t.TempDir()
+	agent := r.command(append(args, "--credentials", secrets)...)
+	script := setup + `
+		mount -t tmpfs tmpfs "$1"; cp "$2"/* "$1"; mount -t tmpfs tmpfs "$3"; shift 3; exec "$@"`
+	cmd := exec.Command("unshare", append([]string{"--mount", "sh", "-ec", script, "sh", secrets, r.credentials, r.Base}, agent.Args...)...)
+	cmd.Env = agent.Env
 	return cmd
 }
 
@@ -214,14 +231,25 @@ func (a *running) awaitMetric(line string) {
 // awaitScans returns when so many more have ended, and so shows that the agent has had its chance to act.
 func (a *running) awaitScans(more int) {
 	a.r.t.Helper()
-	scans := func() (n int) {
-		_, rest, _ := strings.Cut(a.get("/metrics"), "\nunstick_scan_duration_seconds_count ")
-		_, err := fmt.Sscan(rest, &n)
-		a.r.Must(err)
-		return n
+	before := a.scans()
+	a.r.Eventually("more scans", func() bool { return a.scans() >= before+more })
+}
+
+func (a *running) scans() int { return int(a.metric("unstick_scan_duration_seconds_count")) }
+
+func (a *running) metric(name string) (value float64) {
+	_, rest, _ := strings.Cut(a.get("/metrics"), "\n"+name+" ")
+	_, err := fmt.Sscan(rest, &value)
+	a.r.Must(err)
+	return value
+}
+
+// awaitRest returns when the agent has read the API server, and has ended the scan that follows that.
+func (a *running) awaitRest() {
+	a.awaitMetric("unstick_api_server_up 1")
+	for scans := -1; scans != a.scans(); time.Sleep(time.Second) {
+		scans = a.scans()
 	}
-	before := scans()
-	a.r.Eventually("more scans", func() bool { return scans() >= before+more })
 }
 
 func (a *running) stop() {

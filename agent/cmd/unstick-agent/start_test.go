@@ -25,6 +25,13 @@ func TestABadStartGivesOneError(t *testing.T) {
 		"not a kubelet's root":          r.command("--root", r.credentials),
 		"use the service account":       r.command("--credentials", r.Root),
 		"--listen":                      r.command("--listen=127.0.0.1"),
+		"-driver-grace":                 r.command("--driver-grace=soon"),
+		"-fix-nodes":                    r.command("--fix-nodes=pool in canary"),
+		"-exclude-namespaces":           r.command("--exclude-namespaces=shop,Bank"),
+		"-exclude-drivers":              r.command("--exclude-drivers=s3, gcs"),
+		"-silence":                      r.command("--silence=DeadMount"),
+		"-prune":                        r.command("--prune=never"),
+		"--pod-logs-dir":                r.command("--pod-logs-dir=logs"),
 		"privileged":                    unprivileged,
 	} {
 		output, _ := cmd.CombinedOutput()
@@ -32,22 +39,4 @@ func TestABadStartGivesOneError(t *testing.T) {
 		require.Contains(t, string(output), want)
 		require.Equal(t, 1, strings.Count(string(output), "\n"), string(output))
 	}
-}
-
-// A container has its credentials, and no view of the kubelet's directory.
-func TestFromAContainerItWorksInTheKubeletsNamespace(t *testing.T) {
-	r := newRig(t)
-	r.Start("kubelet")
-	p, host, secrets := r.pod(), r.HostDir("db.sqlite"), t.TempDir()
-	r.Bind(host, p.scratch, "data")
-	const container = `mount -t tmpfs tmpfs "$1"; cp "$2"/* "$1"; mount -t tmpfs tmpfs "$3"; shift 3; exec "$@"`
-
-	r.start(exec.Command("unshare", append([]string{"--mount", "sh", "-ec", container, "sh", secrets, r.credentials, r.Base},
-		r.command("--mode=fix", "--credentials", secrets).Args...)...))
-
-	r.awaitHold(p)
-	p.container.Stop()
-	r.tearDown(p)
-	r.RequireIntact(host)
-	r.awaitEvent("Released")
 }
