@@ -16,8 +16,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/deletionhold"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/subpath"
@@ -75,8 +77,68 @@ func TestAHoldStopsEachReleasesTeardown(t *testing.T) {
 			require.NoError(t, h.Drop(h.Volume, nil))
 			require.NoError(t, clean())
 			require.NoDirExists(t, h.dir+"/volume-subpaths")
+
+			for _, where := range []string{"data", "."} {
+				h = newHeld(t, node)
+				node.Run("umount", h.subPath)
+				host := node.HostDir("db.sqlite")
+				mount := node.Bind(host, h.volumeDir(), where)
+				require.NoError(t, h.HandOver(engine.Default().Mounts, h.Volume))
+				require.False(t, h.Look(h.Volume).Held)
+
+				require.Error(t, clean(), "a guard stops the teardown while the volume has a mount")
+				node.RequireMounted(1, mount)
+				node.RequireIntact(host)
+
+				node.Run("umount", mount)
+				require.NoError(t, clean())
+				node.RequireGone(h.dir + "/volume-subpaths")
+			}
 		})
 	}
+}
+
+func (h held) volumeDir() string { return h.dir + "/volumes/kubernetes.io~empty-dir/scratch" }
+
+func TestAHoldStaysWhereNoGuardWouldWork(t *testing.T) {
+	node := scratchnode.NewNode(t)
+	for name, mount := range map[string]func(volume string){
+		"an unbindable mount": func(volume string) {
+			node.Propagate(unix.MS_UNBINDABLE, node.Bind(node.HostDir("db.sqlite"), volume, "data"))
+		},
+		"a mount over a volume's tmpfs": func(volume string) { node.Bind(node.HostDir("db.sqlite"), node.Tmpfs(volume)) },
+	} {
+		h := newHeld(t, node)
+		mount(h.volumeDir())
+
+		require.Error(t, h.HandOver(engine.Default().Mounts, h.Volume), name)
+
+		require.True(t, h.Look(h.Volume).Held, name)
+	}
+}
+
+func TestAVolumeInMemoryIsItsOwnGuard(t *testing.T) {
+	node := scratchnode.NewNode(t)
+	h := newHeld(t, node)
+	node.Bind(node.HostDir("db.sqlite"), node.Tmpfs(h.volumeDir()), "data")
+
+	require.NoError(t, h.HandOver(engine.Default().Mounts, h.Volume))
+
+	require.False(t, h.Look(h.Volume).Held)
+	require.NoDirExists(t, h.dir+"/volume-subpaths/scratch/unstick.guard")
+	require.ErrorIs(t, unix.Unmount(h.volumeDir(), 0), unix.EBUSY)
+}
+
+func TestAPatchedKubeletRemovesAGuard(t *testing.T) {
+	node := scratchnode.NewNode(t)
+	h, host := newHeld(t, node), node.HostDir("db.sqlite")
+	node.Bind(host, h.volumeDir(), "data")
+	require.NoError(t, h.HandOver(engine.Default().Mounts, h.Volume))
+
+	require.NoError(t, subpath.New(mountutil.New("")).CleanSubPaths(h.dir, h.Name))
+
+	node.RequireGone(h.dir + "/volume-subpaths")
+	node.RequireIntact(host)
 }
 
 func TestAPatchedKubeletRemovesAHold(t *testing.T) {
