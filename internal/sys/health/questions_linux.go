@@ -93,8 +93,20 @@ func inspectLocal(path string) error {
 
 // confirmed asks again after an error, so that one failed request does not make a mount dead.
 func confirmed(call func() error) error {
-	if call() == nil {
+	if answered(call) == nil {
 		return nil
 	}
-	return call()
+	return answered(call)
+}
+
+// errForced is the kernel's ERESTARTSYS, with which an NFS call ends when somebody uses MNT_FORCE on its file system.
+const errForced = unix.Errno(512)
+
+// answered asks again after a force. That error is not the server's, and must not end its silence.
+func answered(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, errForced) {
+			return err
+		}
+	}
 }
