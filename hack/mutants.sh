@@ -193,5 +193,9 @@ mutant "the walkers' turns at mounts" internal/teardown/unmount/tree_linux.go $'
 	test/promises TestAWalkWorksOnOneMountPointAtATime
 mutant "the check before a hold is dropped" internal/kubelet/deletionhold/hold_linux.go 'if !foreign[v] {' 'if true {' \
 	internal/node/survey TestDropRefusesOnlyAVolumeWithAForeignMount
+mutant "a wake's look at requests under way" internal/node/wake/writes_linux.go 'waiting > len(readers)' 'waiting < 0 && len(readers) > 0' \
+	internal/node/wake TestAWakeHoldsBackForAnybodyElse
+mutant "a wake's check for running pods" internal/node/wake/users_linux.go 'slices.Contains(fs.pods, mount.Pod)' 'true' \
+	internal/node/wake TestAWakeHoldsBackForAnybodyElse
 
 exit "$((survivors > 0))"

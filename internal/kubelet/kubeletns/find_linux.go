@@ -48,7 +48,7 @@ func Find(root string) (Owner, error) {
 		return Owner{}, err
 	}
 	here := viewRoot(root, own)
-	kubelets, err := findKubelets()
+	kubelets, err := Kubelets()
 	if err != nil {
 		return Owner{}, err
 	}

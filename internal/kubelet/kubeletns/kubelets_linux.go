@@ -14,9 +14,9 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// findKubelets returns the PIDs of this node's kubelets. It leaves out a workload's process that only has a kubelet's
+// Kubelets returns the PIDs of this node's kubelets. It leaves out a workload's process that only has a kubelet's
 // name, and the kubelet of another node that runs here as a container.
-func findKubelets() ([]int, error) {
+func Kubelets() ([]int, error) {
 	pids, err := podprocs.PIDs()
 	ownPods := podprocs.PodsOfProcess(1)
 	return slices.DeleteFunc(pids, func(pid int) bool {
@@ -40,7 +40,7 @@ func nameOf(pid int) string {
 // DefaultRoot returns the root directory of the running kubelet. It returns the usual one if none runs, or its root cannot
 // be learned.
 func DefaultRoot() (string, error) {
-	kubelets, err := findKubelets()
+	kubelets, err := Kubelets()
 	if err != nil {
 		return "", err
 	}
@@ -66,7 +66,7 @@ func DefaultRoot() (string, error) {
 // Running describes the running kubelet that uses this root, or returns "" if there is none. A kubelet whose root cannot
 // be learned counts if it sees this directory at the same path.
 func Running(root string) (string, error) {
-	kubelets, err := findKubelets()
+	kubelets, err := Kubelets()
 	if err != nil {
 		return "", err
 	}
