@@ -83,6 +83,7 @@ spec:
             - --prune=true
             - --release=true
             - --release-persistent=true
+            - --wake=false
             - --driver-grace=2m
           env:
             - name: NODE_NAME

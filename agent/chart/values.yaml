@@ -11,6 +11,8 @@ actions:
   releasePersistent: true
   # Remove the directory of a pod that has long left the API.
   prune: true
+  # Force a deleted pod's silent FUSE or NFS mount, if the kubelet is blocked in it. While this is off, nothing looks for that.
+  wake: false
 
 # A label selector, such as pool=canary. On any other node fix only observes. Empty means all nodes.
 fixNodes: ""

@@ -37,7 +37,7 @@ func parse(args []string) (o options, err error) {
 		o.server = "https://" + net.JoinHostPort(host, os.Getenv("KUBERNETES_SERVICE_PORT"))
 	}
 	o.Namespace, o.Pod = os.Getenv("POD_NAMESPACE"), os.Getenv("POD_NAME")
-	o.FixNodes, o.Enabled = labels.Everything(), map[*controller.Action]*bool{}
+	o.FixNodes, o.Enabled, o.Sysfs = labels.Everything(), map[*controller.Action]*bool{}, "/sys"
 
 	flags := flag.NewFlagSet("unstick-agent", flag.ContinueOnError)
 	period := func(value *time.Duration, name string, usual time.Duration, help string) {

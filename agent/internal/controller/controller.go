@@ -24,6 +24,8 @@ type Config struct {
 	Policy
 	// Root and PodLogs are the kubelet's directories. Root has its symlinks resolved.
 	Root, PodLogs string
+	// Sysfs is where the node has sysfs mounted.
+	Sysfs string
 	// Interval is the time between two scans at rest, and ProbeTimeout the time that a mount has to answer.
 	Interval, ProbeTimeout time.Duration
 	// MinAge is how long a pod has to be gone before it is pruned, and StuckAfter how long a problem lasts before the node says so.
@@ -50,12 +52,14 @@ type Controller struct {
 	pods    *podQueue
 	scanner *scanner
 	loops   *blockLoops
+	waker   *waker
 }
 
 // New returns a controller that is ready to Run.
 func New(config Config, client *cluster.Client, m *metrics.Metrics) (c *Controller, err error) {
 	c = &Controller{Config: config, podsDir: dirfd.Join(config.Root, layout.PodsDir), client: client, metrics: m}
 	c.listed, c.pods, c.scanner, c.loops = client.Pods(c.podChanged), newPodQueue(c), newScanner(c), newBlockLoops(c)
+	c.waker = newWaker(c)
 	if c.lock, err = openNodeLock(c.podsDir); err == nil {
 		c.holds, err = newHoldQueue(c)
 	}
@@ -75,6 +79,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	parts.Go(func() { c.pods.run(ctx) })
 	parts.Go(func() { c.scanner.run(ctx) })
 	parts.Go(func() { c.followNode(ctx) })
+	parts.Go(func() { c.waker.run(ctx) })
 	parts.Go(func() {
 		standby := !c.lock.leads()
 		wait.UntilWithContext(ctx, func(context.Context) {
@@ -99,6 +104,7 @@ func (c *Controller) resync() {
 func (c *Controller) podChanged(pod cluster.Pod) {
 	c.holds.podChanged(pod)
 	c.pods.podChanged(pod)
+	c.waker.podChanged(pod)
 	if pod.Running {
 		c.loops.note()
 	}

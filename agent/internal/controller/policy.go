@@ -41,7 +41,7 @@ var (
 	}
 
 	// Actions lists them all.
-	Actions = []*Action{hold, release, releasePersistent, prune}
+	Actions = []*Action{hold, release, releasePersistent, prune, wakeKubelet}
 )
 
 // Policy is what the cluster's owner allows.

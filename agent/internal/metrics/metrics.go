@@ -23,7 +23,7 @@ type Metrics struct {
 	*http.ServeMux
 	Holds, APIServerUp, Standby prometheus.Gauge
 	HeldVolumes                 *prometheus.GaugeVec
-	Withheld                    *prometheus.CounterVec
+	Withheld, WakesHeldBack     *prometheus.CounterVec
 
 	actions      *prometheus.CounterVec
 	scanFailures prometheus.Counter
@@ -49,6 +49,8 @@ func New(interval time.Duration, actions []string) *Metrics {
 			[]string{"pod_namespace", "pod_name", "pod_uid", "volume"}),
 		Withheld: with.NewCounterVec(prometheus.CounterOpts{Name: "unstick_withheld_actions_total", Help: "Actions that the settings did not allow."},
 			[]string{"action"}),
+		WakesHeldBack: with.NewCounterVec(prometheus.CounterOpts{Name: "unstick_wakes_held_back_total", Help: "Wakes for which a condition failed."},
+			[]string{"condition"}),
 		actions: with.NewCounterVec(prometheus.CounterOpts{Name: "unstick_actions_total", Help: "Actions, by how they ended."},
 			[]string{"action", "result"}),
 		scanFailures: with.NewCounter(prometheus.CounterOpts{Name: "unstick_scan_failures_total", Help: "Scans that could not read the node."}),
