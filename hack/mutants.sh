@@ -101,13 +101,13 @@ mutant "the question to a covered daemon" internal/teardown/unmount/ask_linux.go
 	test/promises TestAStalledDaemonKeepsItsLastMountUntilItAnswers
 mutant "the regard for other calls' mounts" $rules/daemon.go 'placed && s.Leaving[other.Point]' 'placed && false' \
 	internal/teardown/decide TestTheLastMountOfAFUSEFileSystemWaitsForItsDaemon
-mutant "the wait for a disk's release" internal/teardown/unmount/released_linux.go 'return !isStillInUse(ctx, l.eng, note)' 'return true' \
+mutant "the wait for a disk's release" internal/teardown/unmount/released_linux.go 'return !claim.stands(ctx, note)' 'return true' \
 	test/promises TestAStagedDiskIsBusyUntilTheKernelHasReleasedIt
 mutant "the note on the disk" internal/teardown/unmount/disknote_linux.go 'if len(notes) == 0 {' 'if true {' \
 	test/promises TestAnEvictedDiskIsBusyForANewProcess
-mutant "the check of a disk's sequence number" internal/teardown/unmount/disknote_linux.go ' && n.Sequence == sequenceOf(n.Device)' '' \
+mutant "the check of a disk's sequence number" internal/teardown/unmount/disknote_linux.go ' && n.Sequence == blockdev.Sequence(n.Device)' '' \
 	test/promises TestAnotherDiskWithTheSameNumberKeepsNoOldPath
-mutant "the exemption of a bind from out of sight" internal/teardown/unmount/released_linux.go 'if !note.Last && ' 'if false && ' \
+mutant "the exemption of a bind from out of sight" internal/teardown/unmount/claimed_linux.go 'if !note.Last && ' 'if false && ' \
 	test/promises TestADiskThatIsRightlyInUseElsewhereKeepsNoPod
 mutant "the mark of a flush" internal/teardown/unmount/released_linux.go 'return l.markFlushing()' 'return func() {}' \
 	test/promises TestAnUnmountThatAnotherProcessIsFlushingIsPending

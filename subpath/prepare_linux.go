@@ -81,14 +81,14 @@ func (s *subpather) bind(ctx context.Context, source int, target string) error {
 		return err
 	}
 	defer e.Close()
-	err = makeTarget(e, info)
+	err = e.MakeMountPoint(info.Type != unix.S_IFDIR)
 	if errors.Is(err, unix.EEXIST) {
 		var reusable bool
 		if reusable, err = s.clearTarget(ctx, e, info); reusable {
 			return nil
 		}
 		if err == nil {
-			err = makeTarget(e, info)
+			err = e.MakeMountPoint(info.Type != unix.S_IFDIR)
 		}
 	}
 	if err != nil {
@@ -103,14 +103,6 @@ func (s *subpather) bind(ctx context.Context, source int, target string) error {
 	}
 	klog.FromContext(ctx).V(3).Info("Bound a subPath", "target", target)
 	return nil
-}
-
-func makeTarget(e dirfd.Entry, source dirfd.Info) error {
-	if source.Type == unix.S_IFDIR {
-		return unix.Mkdirat(e.Dir, e.Name, 0o750)
-	}
-	// A regular file takes a bind of any kind of file.
-	return unix.Mknodat(e.Dir, e.Name, unix.S_IFREG|0o640, 0)
 }
 
 // clearTarget removes what an earlier start of the container left, unless that is one mount of the right source.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/blockdev"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/mounttable"
@@ -110,7 +111,7 @@ func (c call) checkWritable() error {
 }
 
 func isWriteProtected(m *mounttable.Mount) bool {
-	return mounter.DeviceAttribute(unix.Mkdev(m.Device.Major, m.Device.Minor), "ro") == "1"
+	return blockdev.Attribute(m.Device.Number(), "ro") == "1"
 }
 
 // checkDaemonIsReadOnly refuses a writable mount from Spec.Mount where the options say ro. Nothing passes them on to it.

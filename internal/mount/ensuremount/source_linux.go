@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/blockdev"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
@@ -104,7 +105,7 @@ func isDiskOf(source string, shown *mounttable.Mount) (same, onDisk bool) {
 		found, _ := exec.Command("blkid", "--list-one", "--output", "device", "--match-token", source).Output()
 		source = strings.TrimSpace(string(found))
 	}
-	mounted := unix.Mkdev(shown.Device.Major, shown.Device.Minor)
+	mounted := shown.Device.Number()
 	if shown.Device.Major == 0 {
 		// btrfs has a number of its own.
 		node, err := dirfd.StatTarget(shown.Source)
@@ -118,7 +119,7 @@ func isDiskOf(source string, shown *mounttable.Mount) (same, onDisk bool) {
 		return false, false
 	case info.Type == unix.S_IFREG:
 		image, err := dirfd.Follow(source)
-		return err == nil && mounter.DeviceAttribute(mounted, "loop/backing_file") == image, true
+		return err == nil && blockdev.Attribute(mounted, "loop/backing_file") == image, true
 	default:
 		return info.Rdev == mounted, info.Type == unix.S_IFBLK
 	}

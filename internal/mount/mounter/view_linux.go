@@ -101,5 +101,5 @@ func mountsOfDisk(eng *engine.Engine, source string) []*mounttable.Mount {
 	if err != nil {
 		return nil
 	}
-	return table.Of(mounttable.Device{Major: unix.Major(info.Rdev), Minor: unix.Minor(info.Rdev)})
+	return table.Of(mounttable.DeviceOf(info.Rdev))
 }

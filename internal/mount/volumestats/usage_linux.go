@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/mount/mounter"
+	"github.com/unstick/unstick/internal/sys/blockdev"
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/engine"
@@ -131,8 +132,8 @@ func amount(count, unit uint64) int64 {
 // ofDevice measures a block volume, for which statfs would describe /dev.
 func ofDevice(device uint64) Usage {
 	const sectorSize = 512
-	sectors, err := strconv.ParseInt(mounter.DeviceAttribute(device, "size"), 10, 64)
-	if err != nil && unix.Access("/sys/dev/block", unix.F_OK) != nil {
+	sectors, err := strconv.ParseInt(blockdev.Attribute(device, "size"), 10, 64)
+	if err != nil && !blockdev.Available() {
 		return Usage{Health: report.Unknown}
 	}
 	if sectors == 0 {

@@ -112,7 +112,7 @@ func (a *applier) isUnmounted(path string) bool {
 
 // putBack makes a mount point again.
 func putBack(e dirfd.Entry) error {
-	if err := unix.Mkdirat(e.Dir, e.Name, 0o750); err != nil && !errors.Is(err, unix.EEXIST) && !survey.Absent(err) {
+	if err := e.MakeMountPoint(false); err != nil && !errors.Is(err, unix.EEXIST) && !survey.Absent(err) {
 		return report.PathError("put back the mount point", e.Path, err)
 	}
 	return nil

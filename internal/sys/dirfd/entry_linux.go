@@ -134,6 +134,14 @@ func (e Entry) Remove() error {
 	return e.Explain(err)
 }
 
+// MakeMountPoint makes the entry, as a directory or as an empty file. A regular file takes a bind of any kind of file.
+func (e Entry) MakeMountPoint(asFile bool) error {
+	if asFile {
+		return unix.Mknodat(e.Dir, e.Name, unix.S_IFREG|0o640, 0)
+	}
+	return unix.Mkdirat(e.Dir, e.Name, 0o750)
+}
+
 // Unlink is unlinkat, repeated when a signal interrupts it.
 func Unlink(dir int, name string, flags int) error {
 	for {

@@ -2,13 +2,12 @@ package holders
 
 import (
 	"errors"
-	"fmt"
-	"os"
 	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/sys/blockdev"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -51,15 +50,13 @@ func (s *Scanner) OfDevice(device uint64) []report.Holder {
 			found = append(found, t.holder("open device"))
 		}
 	}
-	number := mounttable.Device{Major: unix.Major(device), Minor: unix.Minor(device)}
 	if table, err := s.mounts.Read(); err == nil {
-		for _, m := range table.Of(number) {
+		for _, m := range table.Of(mounttable.DeviceOf(device)) {
 			found = append(found, report.Holder{Name: m.Point, Use: "mount"})
 		}
 	}
-	stacked, _ := os.ReadDir(fmt.Sprintf("/sys/dev/block/%d:%d/holders", number.Major, number.Minor))
-	for _, entry := range stacked {
-		found = append(found, report.Holder{Name: "/dev/" + entry.Name(), Use: "stacked device"})
+	for _, name := range blockdev.Stacked(device) {
+		found = append(found, report.Holder{Name: "/dev/" + name, Use: "stacked device"})
 	}
 	return found
 }

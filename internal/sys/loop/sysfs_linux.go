@@ -5,11 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/unstick/unstick/internal/sys/blockdev"
 )
 
 // Device is an attached loop device, as sysfs showed it.
@@ -57,9 +58,8 @@ func List() ([]Device, error) {
 }
 
 // WithNumber returns the attached loop device that has that device number. A partition of one is none.
-func WithNumber(major, minor uint32) (Device, bool) {
-	inSysfs, _ := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", major, minor)) // without /sys it has no name
-	number, err := strconv.Atoi(strings.TrimPrefix(filepath.Base(inSysfs), "loop"))
+func WithNumber(deviceNumber uint64) (Device, bool) {
+	number, err := strconv.Atoi(strings.TrimPrefix(blockdev.Name(deviceNumber), "loop"))
 	if err != nil {
 		return Device{}, false
 	}

@@ -44,12 +44,13 @@ func Isolate() error {
 	return nil
 }
 
-// OpenCopy returns an O_PATH descriptor of a private copy of the mount at path. It is open_tree(2) for a process that
-// may not call that: the descriptor keeps the file system alive, and no mount busy.
-func OpenCopy(path string) (fd int, err error) {
+// OpenInPrivateCopy runs open on a spare thread, in a copy of the mount namespace from which nothing propagates.
+// The descriptor that it returns keeps its file system alive, and no mount of the real namespace busy.
+//
+// enter sets the thread's working directory. That is moved to the copy of its mount, which no descriptor is.
+func OpenInPrivateCopy(enter func() error, open func() (int, error)) (fd int, err error) {
 	err = OnSpareThread(func() error {
-		// unshare moves the working directory to the new namespace's copy of its mount, and no descriptor.
-		if err := unix.Chdir(filepath.Dir(path)); err != nil {
+		if err := enter(); err != nil {
 			return err
 		}
 		defer unix.Chdir("/") //nolint:errcheck // it only lets go of that mount sooner than the thread's end does
@@ -61,8 +62,17 @@ func OpenCopy(path string) (fd int, err error) {
 		}
 		// The other copies would keep their file systems alive for a moment after the thread has ended.
 		defer unix.Unmount("/", unix.MNT_DETACH) //nolint:errcheck // they go with the thread in any case
-		fd, err = unix.Open(filepath.Base(path), unix.O_PATH|unix.O_CLOEXEC, 0)
+		fd, err = open()
 		return err
 	})
 	return fd, err
+}
+
+// OpenCopy returns an O_PATH descriptor of a private copy of the mount at path.
+// It is open_tree(2) for a process that may not call that.
+func OpenCopy(path string) (int, error) {
+	return OpenInPrivateCopy(
+		func() error { return unix.Chdir(filepath.Dir(path)) },
+		func() (int, error) { return unix.Open(filepath.Base(path), unix.O_PATH|unix.O_CLOEXEC, 0) },
+	)
 }

@@ -24,28 +24,16 @@ func Uncovered(e dirfd.Entry) (dirfd.Entry, error) {
 			return view, nil
 		}
 	}
-	err = mountns.OnSpareThread(func() error {
-		view.Dir, err = uncoverInNewNamespace(e)
-		return err
-	})
+	view.Dir, err = mountns.OpenInPrivateCopy(func() error { return unix.Fchdir(e.Dir) }, func() (int, error) { return uncover(e.Name) })
 	if err != nil {
 		return dirfd.Entry{}, fmt.Errorf("look beneath the mount: %w", err)
 	}
 	return view, nil
 }
 
-func uncoverInNewNamespace(e dirfd.Entry) (int, error) {
-	// unshare moves the working directory to the new namespace's copy of its mount, and no descriptor.
-	if err := unix.Fchdir(e.Dir); err != nil {
-		return -1, err
-	}
-	if err := mountns.Unshare(); err != nil {
-		return -1, err
-	}
-	if err := mountns.Isolate(); err != nil {
-		return -1, err
-	}
-	// A directory outside our root, or in another namespace, is on a mount that Isolate did not reach.
+// uncover detaches all mounts from a name in the working directory, and opens that directory. The thread is in a private namespace.
+func uncover(name string) (int, error) {
+	// A directory outside our root, or in another namespace, is on a mount that has not been made private.
 	id, idErr := dirfd.MountID(unix.AT_FDCWD, ".")
 	mounts, err := mounttable.ReadFile(mounttable.OwnInfo)
 	if err = errors.Join(idErr, err); err != nil {
@@ -55,7 +43,7 @@ func uncoverInNewNamespace(e dirfd.Entry) (int, error) {
 		return -1, errors.New("its directory's mount is not in this process's mount table")
 	}
 	for err == nil {
-		err = unix.Unmount(e.Name, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+		err = unix.Unmount(name, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	}
 	if !errors.Is(err, unix.EINVAL) {
 		return -1, err

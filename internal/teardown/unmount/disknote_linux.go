@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/sys/blockdev"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
@@ -40,40 +40,24 @@ type diskNote struct {
 	isNew bool
 }
 
-var bootID = sync.OnceValue(func() string { return readAttribute("/proc/sys/kernel/random/boot_id") })
-
-// readAttribute returns "" for a file that the kernel lacks.
-func readAttribute(path string) string {
-	var buffer [64]byte
-	text, _ := dirfd.ReadHead(path, buffer[:])
-	return strings.TrimSpace(string(text))
-}
-
-func sysfsDir(device uint64) string {
-	return fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device))
-}
-
-func sequenceOf(device uint64) string {
-	if sequence := readAttribute(sysfsDir(device) + "/diskseq"); sequence != "" {
-		return sequence
-	}
-	return readAttribute(sysfsDir(device) + "/../diskseq") // a partition has its disk's
-}
+var bootID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, the device's other numbers have to do
+	return strings.TrimSpace(string(id))
+})
 
 // noteOf finds nothing where this process has no node for the disk, and so could not ask the kernel about it.
 func noteOf(m *mounttable.Mount) (diskNote, bool) {
-	fileSystem := unix.Mkdev(m.Device.Major, m.Device.Minor)
+	fileSystem := m.Device.Number()
 	node := m.Source
 	device, found := deviceAt(node, fileSystem)
 	if !found {
-		inSysfs, _ := os.Readlink(sysfsDir(fileSystem)) // without it there is no node
-		node = "/dev/" + filepath.Base(inSysfs)
+		node = "/dev/" + blockdev.Name(fileSystem)
 		device, found = deviceAt(node, fileSystem)
 	}
 	if !found {
 		return diskNote{}, false
 	}
-	return diskNote{Boot: bootID(), Device: device, Sequence: sequenceOf(device), Node: node, FileSystem: fileSystem, What: m.String(), Point: m.Point, isNew: true}, true
+	return diskNote{Boot: bootID(), Device: device, Sequence: blockdev.Sequence(device), Node: node, FileSystem: fileSystem, What: m.String(), Point: m.Point, isNew: true}, true
 }
 
 // deviceAt returns the number of the block device at node, if the file system can be on it. btrfs has a number of its own.
@@ -83,10 +67,6 @@ func deviceAt(node string, fileSystem uint64) (uint64, bool) {
 	}
 	info, err := dirfd.StatTarget(node)
 	return info.Rdev, err == nil && info.Type == unix.S_IFBLK && (unix.Major(fileSystem) == 0 || info.Rdev == fileSystem)
-}
-
-func (n diskNote) fileSystem() mounttable.Device {
-	return mounttable.Device{Major: unix.Major(n.FileSystem), Minor: unix.Minor(n.FileSystem)}
 }
 
 // isClaimed is false once the disk has been detached, whoever has its number or its node now.
@@ -101,7 +81,7 @@ func (n diskNote) isClaimed() bool {
 
 func (n diskNote) isSameDisk() bool {
 	device, found := deviceAt(n.Node, n.FileSystem)
-	return found && device == n.Device && n.Boot == bootID() && n.Sequence == sequenceOf(n.Device)
+	return found && device == n.Device && n.Boot == bootID() && n.Sequence == blockdev.Sequence(n.Device)
 }
 
 // The notes of an entry are an attribute of its directory. The entry itself is covered by its mounts, and is removed.

@@ -128,10 +128,16 @@ func (r *removal) probe(ctx context.Context, m *mounttable.Mount, limit time.Dur
 	if r.facts.Health == nil {
 		r.facts.Health = map[mounttable.Place]health.Result{}
 	}
+	r.askServer(func() { r.facts.Health[m.Content()] = r.askByAnyPath(ctx, m, limit) })
+}
+
+// askServer starts over after a question that was not answered at once. Mounts and holders come and go meanwhile,
+// and the question itself may be what kept the mount busy.
+func (r *removal) askServer(ask func()) {
+	const atOnce = 10 * time.Millisecond
 	began := r.eng.Now()
-	r.facts.Health[m.Content()] = r.askByAnyPath(ctx, m, limit)
-	if r.eng.Since(began) > 10*time.Millisecond {
-		// Mounts and holders come and go meanwhile, and the question itself may be what kept the mount busy.
+	ask()
+	if r.eng.Since(began) > atOnce {
 		r.startOver()
 	}
 }
@@ -145,8 +151,5 @@ func (r *removal) askBacklog(ctx context.Context, m *mounttable.Mount, limit tim
 		r.facts.Backlogs[m.Device] = r.eng.Health.KnownBacklog(m)
 		return
 	}
-	began := r.eng.Now()
-	if r.facts.Backlogs[m.Device] = r.eng.Health.AskBacklog(ctx, r.entry, m, limit); r.eng.Since(began) > 10*time.Millisecond {
-		r.startOver() // mounts and holders come and go meanwhile
-	}
+	r.askServer(func() { r.facts.Backlogs[m.Device] = r.eng.Health.AskBacklog(ctx, r.entry, m, limit) })
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/holders"
@@ -29,7 +27,7 @@ func loopHolds(ctx context.Context, eng *engine.Engine, point *mounttable.MountP
 			holds = append(holds, holders.Hold{
 				Holder: report.Holder{Name: device.Path(), Use: "loop device"},
 				Mount:  mounttable.Located{Mount: deepest, Table: point.Table},
-				Loop:   numberOf(device),
+				Loop:   mounttable.DeviceOf(device.DeviceNumber()),
 			})
 		}
 	}
@@ -39,16 +37,11 @@ func loopHolds(ctx context.Context, eng *engine.Engine, point *mounttable.MountP
 // isOnAnotherFileSystem reports whether the loop's file only has the same path, in another namespace.
 func isOnAnotherFileSystem(ctx context.Context, eng *engine.Engine, device loop.Device, point *mounttable.MountPoint) bool {
 	status, err := eng.Loops.Status(ctx, device)
-	backing := mounttable.Device{Major: unix.Major(status.Dev), Minor: unix.Minor(status.Dev)}
+	backing := mounttable.DeviceOf(status.Dev)
 	return err == nil && !slices.ContainsFunc(point.Mounts, func(m *mounttable.Mount) bool {
 		// The files of btrfs and overlay have other numbers than the table gives.
 		return m.Device == backing || m.MayHoldDisk() && m.Device.Major == 0
 	})
-}
-
-func numberOf(device loop.Device) mounttable.Device {
-	number := device.DeviceNumber()
-	return mounttable.Device{Major: unix.Major(number), Minor: unix.Minor(number)}
 }
 
 // ownLoops finds the loop devices that these mounts are of, and whose files lie in the volume. The function that it
@@ -61,7 +54,7 @@ func (r *removal) ownLoops(mounts ...*mounttable.Mount) (release func()) {
 			continue
 		}
 		seen = append(seen, m.Device)
-		if device, found := loop.WithNumber(m.Device.Major, m.Device.Minor); dirfd.Within(device.Backing, r.volume) && found {
+		if device, found := loop.WithNumber(m.Device.Number()); dirfd.Within(device.Backing, r.volume) && found {
 			releases = append(releases, device.DetachOnceUnmounted())
 		}
 	}

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,7 +14,6 @@ import (
 	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/engine"
-	"github.com/unstick/unstick/internal/sys/holders"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -161,8 +158,10 @@ func (l *releases) confirm(ctx context.Context) error {
 			l.add(m, false)
 		}
 	}
+	l.unnoted = nil // the removal of a symlink to the mount point confirms again, and finds nothing left to do
+	claim := claimCheck{eng: l.eng}
 	if failure == nil {
-		l.notes = slices.DeleteFunc(l.notes, func(note diskNote) bool { return !isStillInUse(ctx, l.eng, note) })
+		l.notes = slices.DeleteFunc(l.notes, func(note diskNote) bool { return !claim.stands(ctx, note) })
 		for i := range l.notes {
 			l.notes[i].Last = true
 		}
@@ -174,9 +173,9 @@ func (l *releases) confirm(ctx context.Context) error {
 		return nil
 	}
 	if failure == nil {
-		failure = explainClaim(l.eng, l.notes[0])
+		failure = claim.explain(l.notes[0])
 	}
-	if err := putBack(l.top, l.notes[0].OnFile); err != nil {
+	if err := l.top.MakeMountPoint(l.notes[0].OnFile); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("%w; the mount point could not be put back: %s", failure, err.Error())
 	}
 	return failure
@@ -186,71 +185,4 @@ func (l *releases) end() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.ended = true
-}
-
-func putBack(e dirfd.Entry, isFile bool) (err error) {
-	if isFile {
-		err = unix.Mknodat(e.Dir, e.Name, unix.S_IFREG|0o640, 0)
-	} else {
-		err = unix.Mkdirat(e.Dir, e.Name, 0o750)
-	}
-	if errors.Is(err, unix.EEXIST) {
-		return nil
-	}
-	return err
-}
-
-// The last reference to a file system can take a moment to go, with a thread or a namespace that is ending.
-const releasePatience = time.Second
-
-// isStillInUse is false for a disk that has another mount, whose use is then that mount's business.
-func isStillInUse(ctx context.Context, eng *engine.Engine, note diskNote) bool {
-	if !note.Last && holders.BlindSpot() != nil {
-		return false // it may have been a bind of a mount that is out of sight, which would keep it for good
-	}
-	lists := func(table *mounttable.Table) bool { return len(table.Of(note.fileSystem())) > 0 }
-	if !note.isClaimed() {
-		return false
-	}
-	if own, err := eng.Mounts.Read(); err == nil && lists(own) {
-		return false
-	}
-	if others, _ := eng.Holders.Elsewhere(ctx); slices.ContainsFunc(others, lists) { // a mount out of sight leaves it busy
-		return false
-	}
-	for backoff := eng.Backoff(); note.isClaimed(); {
-		if !backoff.Wait(ctx, releasePatience) {
-			return true
-		}
-	}
-	return false
-}
-
-func explainClaim(eng *engine.Engine, note diskNote) error {
-	busy := &report.BusyError{Path: note.Point, What: note.What, Holders: eng.Holders.OfDevice(note.Device)}
-	tables, _ := eng.Holders.Elsewhere(context.Background()) // only for names
-	if own, err := eng.Mounts.Read(); err == nil {
-		tables = append([]*mounttable.Table{own}, tables...)
-	}
-	for _, table := range tables {
-		for i := range table.Mounts {
-			holder := report.Holder{Name: table.Mounts[i].Point, Use: "overlay"}
-			if hasLayerUnder(&table.Mounts[i], note.Point) && !slices.Contains(busy.Holders, holder) {
-				busy.Holders = append(busy.Holders, holder)
-			}
-		}
-	}
-	// An open descriptor of the device is no claim on it, unless it is exclusive.
-	if slices.ContainsFunc(busy.Holders, func(h report.Holder) bool { return h.PID == 0 }) {
-		return fmt.Errorf("%w; it is unmounted here, and the device is not free yet", busy)
-	}
-	return fmt.Errorf("%w; it is unmounted here, and the device is not free yet: a copy may be mounted or held in another namespace, "+
-		"an overlay may have a layer on it, or it may be frozen (then mount it again, and run fsfreeze -u)", busy)
-}
-
-func hasLayerUnder(m *mounttable.Mount, dir string) bool {
-	return m.Type == "overlay" && slices.ContainsFunc(mounttable.SplitOptions(m.SuperOptions), func(option string) bool {
-		_, layers, _ := strings.Cut(option, "=")
-		return slices.ContainsFunc(strings.Split(layers, ":"), func(layer string) bool { return dirfd.Within(layer, dir) })
-	})
 }
