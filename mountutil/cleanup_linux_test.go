@@ -15,6 +15,7 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -179,7 +180,6 @@ func TestCleanupOfRepeatedBindsLeavesANeighbourItsReadOnlyLayer(t *testing.T) {
 }
 
 func TestCleanupRemovesAHungMount(t *testing.T) {
-	shortenSilence(t)
 	for name, hang := range map[string]func(node *scratchnode.Node, path string){
 		"never reads":    func(node *scratchnode.Node, path string) { node.HungFUSE(path) },
 		"never replies":  func(node *scratchnode.Node, path string) { node.SilentFUSE(path) },
@@ -191,7 +191,7 @@ func TestCleanupRemovesAHungMount(t *testing.T) {
 				path := node.MountPoint()
 				hang(node, path)
 
-				require.NoError(t, mountutil.Cleanup(within(t, 4*time.Second), path, mounter))
+				require.NoError(t, testengine.SkippingWaits(func() error { return mountutil.Cleanup(t.Context(), path, mounter) }))
 
 				node.RequireGone(path)
 			})
@@ -205,7 +205,9 @@ func TestCleanupWithForceEvictsBeforeItForces(t *testing.T) {
 	path := node.Bind(shared.Path, node.MountPoint())
 	node.BlockStatfs(path)
 
-	require.NoError(t, mountutil.CleanupMountWithForce(path, new(mountutil.Mounter), true, time.Millisecond))
+	require.NoError(t, testengine.SkippingWaits(func() error {
+		return mountutil.CleanupMountWithForce(path, new(mountutil.Mounter), true, time.Millisecond)
+	}))
 
 	node.RequireGone(path)
 	assert.True(t, shared.Connected())
@@ -225,11 +227,11 @@ func TestCleanupLeavesAHungMountThatIsHeldUnlessForced(t *testing.T) {
 			fuse := node.HungFUSE(node.MountPoint())
 			holder := node.Hold(scratchnode.Here, scratchnode.Handle, fuse.Path)
 
-			require.ErrorContains(t, mountutil.Cleanup(within(t, 8*time.Second), fuse.Path, nil), "pid "+strconv.Itoa(holder.PID))
+			require.ErrorContains(t, testengine.SkippingWaits(func() error { return mountutil.Cleanup(within(t, 8*time.Second), fuse.Path, nil) }), "pid "+strconv.Itoa(holder.PID))
 			node.RequireMounted(1, fuse.Path)
 			require.True(t, fuse.Connected())
 
-			require.NoError(t, force(fuse.Path))
+			require.NoError(t, testengine.SkippingWaits(func() error { return force(fuse.Path) }))
 			node.RequireGone(fuse.Path)
 		})
 	}
@@ -313,7 +315,6 @@ func TestCleanupLeavesTheVolumesInADirectoryThatIsNoMountPoint(t *testing.T) {
 }
 
 func TestCleanupKeepsFilesBeneathTheMountPoint(t *testing.T) {
-	shortenSilence(t)
 	for name, cover := range map[string]func(node *scratchnode.Node, path string){
 		"no mount":             func(*scratchnode.Node, string) {},
 		"one mount":            func(node *scratchnode.Node, path string) { node.Tmpfs(path) },
@@ -336,7 +337,7 @@ func TestCleanupKeepsFilesBeneathTheMountPoint(t *testing.T) {
 				path := node.Fill(node.MountPoint(), "written/before")
 				cover(node, path)
 
-				err := mountutil.Cleanup(within(t, 4*time.Second), path, mounter)
+				err := testengine.SkippingWaits(func() error { return mountutil.Cleanup(t.Context(), path, mounter) })
 
 				require.ErrorIs(t, err, mountutil.ErrNotEmpty)
 				assert.ErrorContains(t, err, path)
@@ -437,7 +438,7 @@ func TestCleanupUnmountsWhatItsTargetIsASymlinkTo(t *testing.T) {
 		node.Tmpfs(point)
 		holder := node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, node.Symlink(point, target))
 
-		require.ErrorIs(t, mountutil.Cleanup(t.Context(), target, mounter), unix.EBUSY)
+		require.ErrorIs(t, testengine.SkippingWaits(func() error { return mountutil.Cleanup(t.Context(), target, mounter) }), unix.EBUSY)
 		require.True(t, node.Exists(target))
 		holder.Stop()
 		require.NoError(t, mountutil.Cleanup(t.Context(), target, mounter))

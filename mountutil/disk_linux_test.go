@@ -11,6 +11,7 @@ import (
 
 	"github.com/unstick/unstick/emptydir"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -44,7 +45,7 @@ func TestCleanupLeavesADiskInUseAndNamesItsHolder(t *testing.T) {
 			holder := node.Hold(c.where, c.grip, held)
 			before := node.Mounts(path)
 
-			err := mountutil.Cleanup(t.Context(), path, nil, mountutil.WithForce())
+			err := testengine.SkippingWaits(func() error { return mountutil.Cleanup(t.Context(), path, nil, mountutil.WithForce()) })
 
 			var busy *mountutil.BusyError
 			require.ErrorAs(t, err, &busy)
@@ -68,7 +69,7 @@ func TestCleanupNamesTheHolderWithAnyMounter(t *testing.T) {
 		holder := node.Hold(scratchnode.Here, scratchnode.WorkingDirectory, path)
 
 		var busy *mountutil.BusyError
-		require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, mounter), &busy)
+		require.ErrorAs(t, testengine.SkippingWaits(func() error { return mountutil.Cleanup(t.Context(), path, mounter) }), &busy)
 
 		require.Len(t, busy.Holders, 1)
 		assert.Equal(t, holder.PID, busy.Holders[0].PID)
@@ -90,7 +91,7 @@ func TestCleanupLeavesAHeldDiskThatIsCoveredOrHidden(t *testing.T) {
 			before := node.Mounts(path)
 
 			var busy *mountutil.BusyError
-			require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, nil), &busy)
+			require.ErrorAs(t, testengine.SkippingWaits(func() error { return mountutil.Cleanup(t.Context(), path, nil) }), &busy)
 
 			assert.Equal(t, before, node.Mounts(path))
 		})
@@ -159,9 +160,9 @@ func TestAnUnmountThatIsStillFlushingIsPending(t *testing.T) {
 			path := node.MountPoint()
 			flush := node.SlowDisk(path)
 
-			require.ErrorIs(t, remove(t, node, path), mountutil.ErrPending)
+			require.ErrorIs(t, testengine.SkippingWaits(func() error { return remove(t, node, path) }), mountutil.ErrPending)
 			require.Empty(t, node.Mounts(path))
-			require.ErrorIs(t, remove(t, node, path), mountutil.ErrPending)
+			require.ErrorIs(t, testengine.SkippingWaits(func() error { return remove(t, node, path) }), mountutil.ErrPending)
 
 			flush.Stop()
 			require.NoError(t, remove(t, node, path))

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 	mount "k8s.io/mount-utils"
 
-	"github.com/unstick/unstick/internal/sys/deadline"
 	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/internal/testutil/testengine"
@@ -16,8 +15,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// The promises' tests wait out the real times.
-	engine.SetDefault(engine.New(engine.Config{LastMountSilence: time.Second}))
+	// So that one call takes a hung mount. The promises' tests have the real limit.
+	testengine.Install(engine.Config{LastMountSilence: time.Second})
 	scratchnode.Main(m)
 }
 
@@ -43,12 +42,7 @@ func soon(t *testing.T) context.Context { return within(t, 1500*time.Millisecond
 
 // within also shortens the probes, which take a third of the time that is left.
 func within(t *testing.T, limit time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), limit)
+	ctx, cancel := testengine.Clock.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)
 	return ctx
-}
-
-// shortenSilence is for a test that runs alone.
-func shortenSilence(t *testing.T) {
-	testengine.Use(t, engine.Config{Silence: deadline.Probe, LastMountSilence: time.Second})
 }

@@ -15,6 +15,7 @@ import (
 	utilexec "k8s.io/utils/exec"
 
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -143,19 +144,19 @@ func TestUnmountReturnsOnAHungMount(t *testing.T) {
 	mounter := new(mountutil.Mounter)
 	path := node.MountPoint()
 	node.HungFUSE(path)
-	require.NoError(t, mounter.Unmount(path))
+	require.NoError(t, testengine.SkippingWaits(func() error { return mounter.Unmount(path) }))
 	node.RequireMounted(0, path)
 
 	fuse := node.HungFUSE(node.Root, "plugins", "staged")
 	node.BlockStatfs(node.Bind(fuse.Path, path))
-	require.NoError(t, mounter.Unmount(path))
+	require.NoError(t, testengine.SkippingWaits(func() error { return mounter.Unmount(path) }))
 	node.RequireMounted(0, path)
 
 	require.True(t, fuse.Connected())
 
 	// Unlike umount -f, it only detaches, so the other pods keep their connection.
 	node.Hold(scratchnode.Here, scratchnode.Handle, node.Bind(fuse.Path, path))
-	require.NoError(t, mounter.UnmountWithForce(path, time.Millisecond))
+	require.NoError(t, testengine.SkippingWaits(func() error { return mounter.UnmountWithForce(path, time.Millisecond) }))
 	require.True(t, fuse.Connected())
 	node.RequireMounted(0, path)
 }

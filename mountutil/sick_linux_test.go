@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -78,15 +79,16 @@ func TestQueriesWaitForASlowServerOnlyWhereTheTableCannotAnswer(t *testing.T) {
 }
 
 func TestAQueryInsideAHungMountEnds(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it waits for 20 s")
-	}
-	t.Parallel()
 	node := scratchnode.NewNode(t)
+	file, began := filepath.Join(node.HungFUSE(node.MountPoint()).Path, "file"), testengine.Clock.Now()
 
-	exists, err := mountutil.PathExists(filepath.Join(node.HungFUSE(node.MountPoint()).Path, "file"))
+	err := testengine.SkippingWaits(func() error {
+		exists, err := mountutil.PathExists(file)
+		assert.True(t, exists)
+		return err
+	})
 
-	assert.True(t, exists)
+	assert.GreaterOrEqual(t, testengine.Clock.Since(began), 20*time.Second)
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.False(t, os.IsNotExist(err) || mountutil.IsCorruptedMnt(err))
 }

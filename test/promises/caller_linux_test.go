@@ -19,6 +19,7 @@ import (
 
 	"github.com/unstick/unstick/emptydir"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -38,6 +39,8 @@ type request struct {
 	Limit, ForceAfter time.Duration
 	EvictionOff       bool
 	Audited           bool
+	// SkipWaits is for a call that will not get what it waits for. See testengine.SkippingWaits.
+	SkipWaits bool
 }
 
 // outcome is how a call ended. Error is empty for nil.
@@ -55,9 +58,13 @@ func outcomeOf(err error) outcome {
 }
 
 func (r request) perform(ctx context.Context) outcome {
+	if r.SkipWaits {
+		r.SkipWaits = false
+		return testengine.SkippingWaits(func() outcome { return r.perform(ctx) })
+	}
 	if r.Limit > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, r.Limit)
+		ctx, cancel = testengine.Clock.WithTimeout(ctx, r.Limit)
 		defer cancel()
 	}
 	if r.EvictionOff {

@@ -54,7 +54,7 @@ func TestManyBindsOfAHungMountDoNotFailAHealthyOne(t *testing.T) {
 	health, err := mountutil.Probe(t.Context(), healthy)
 	require.NoError(t, err)
 	assert.Equal(t, mountutil.Healthy, health)
-	found, err := reconstruct.Scan(t.Context(), node.Root)
+	found, err := reconstruct.Scan(t.Context(), node.Root, reconstruct.WithProbeTimeout(2*time.Second))
 	require.NoError(t, err)
 	assert.Equal(t, healthy, found.Pods[0].Volumes[0].Path)
 	assert.Equal(t, reconstruct.Mounted, found.Pods[0].Volumes[0].State)

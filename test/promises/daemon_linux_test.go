@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -63,9 +64,9 @@ func TestASilentDaemonsLastMountIsPendingAndItsBindsAreNot(t *testing.T) {
 	fuse := node.HungFUSE(node.CSIStaged("bucket"))
 	published := node.Bind(fuse.Path, node.MountPoint())
 
-	require.Empty(t, newCaller(t, node, blind).call(request{Call: "Cleanup", Path: published}))
+	require.Empty(t, newCaller(t, node, blind).call(request{Call: "Cleanup", Path: published, SkipWaits: true}))
 	for range 2 {
-		result := newCaller(t, node, blind).call(request{Call: "Cleanup", Path: fuse.Path, Limit: 3 * time.Second})
+		result := newCaller(t, node, blind).call(request{Call: "Cleanup", Path: fuse.Path, Limit: 3 * time.Second, SkipWaits: true})
 
 		require.True(t, result.Pending, "%+v", result)
 		node.RequireMounted(1, fuse.Path)
@@ -98,23 +99,17 @@ func TestOfMountsThatGoAtOnceOneStaysForTheDaemon(t *testing.T) {
 }
 
 func TestADaemonThatStaysSilentLosesItsLastMountAtLast(t *testing.T) {
-	silence := 2 * time.Minute
-	if !soaking {
-		silence = 3 * time.Second
-		setSilences(t, silence, silence)
-	}
+	const silence = 2 * time.Minute
 	node := scratchnode.NewNode(t)
 	fuse := node.HungFUSE(node.MountPoint())
-	began := time.Now()
+	began := testengine.Clock.Now()
 
-	for err := mountutil.ErrPending; err != nil; {
-		require.Less(t, time.Since(began), silence+time.Minute, "%v", err)
-		ctx, cancel := context.WithTimeout(t.Context(), silence/3)
-		err = mountutil.Cleanup(ctx, fuse.Path, nil)
-		cancel()
+	for result := (outcome{Error: "not called yet"}); result.Error != ""; {
+		require.Less(t, testengine.Clock.Since(began), silence+time.Minute, "%+v", result)
+		result = request{Call: "Cleanup", Path: fuse.Path, SkipWaits: !soaking}.perform(t.Context())
 	}
 
-	assert.GreaterOrEqual(t, time.Since(began), silence)
+	assert.GreaterOrEqual(t, testengine.Clock.Since(began), silence)
 	node.RequireGone(fuse.Path)
 	assert.True(t, fuse.Connected(), "the open question keeps it, for a daemon that wakes up")
 }
@@ -137,14 +132,14 @@ func TestTimeAloneTakesNoMountFromItsHolder(t *testing.T) {
 			driver := newCaller(t, node, c.sight)
 
 			for _, call := range []string{"Cleanup", "Unmount"} {
-				result := driver.call(request{Call: call, Path: path})
+				result := driver.call(request{Call: call, Path: path, SkipWaits: true})
 
 				require.True(t, result.Busy, "%+v", result)
 				assert.True(t, c.sight == blind || assert.Contains(t, result.Error, "pid "+strconv.Itoa(holder.PID)))
 				node.RequireMounted(1, path)
 			}
 
-			require.Empty(t, driver.call(request{Call: "CleanupMountWithForce", Path: path, ForceAfter: time.Second}))
+			require.Empty(t, driver.call(request{Call: "CleanupMountWithForce", Path: path, ForceAfter: time.Second, SkipWaits: true}))
 			node.RequireGone(path)
 			assert.True(t, fuse.Connected(), "a force only detaches")
 		})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/unstick/unstick/emptydir"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -45,7 +46,7 @@ func TestADiskIsBusyAtEveryRetryWhileAnUnseenHolderHasIt(t *testing.T) {
 
 				for range 2 {
 					var busy *mountutil.BusyError
-					require.ErrorAs(t, mountutil.Cleanup(t.Context(), path, nil), &busy)
+					require.ErrorAs(t, testengine.SkippingWaits(func() error { return mountutil.Cleanup(t.Context(), path, nil) }), &busy)
 					require.True(t, node.Claimed(device))
 				}
 
@@ -97,7 +98,7 @@ func TestAnEmptyDirIsNotGoneWhileADiskEvictedFromItIsInUse(t *testing.T) {
 
 	for range 2 {
 		var busy *mountutil.BusyError
-		require.ErrorAs(t, emptydir.TearDown(t.Context(), dir), &busy)
+		require.ErrorAs(t, testengine.SkippingWaits(func() error { return emptydir.TearDown(t.Context(), dir) }), &busy)
 	}
 
 	holder.Stop()

@@ -27,9 +27,11 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	var config engine.Config
 	if os.Getenv(shortSilences) != "" {
-		engine.SetDefault(engine.New(engine.Config{Silence: deadline.Probe, LastMountSilence: time.Millisecond}))
+		config = withShortSilences
 	}
+	testengine.Install(config)
 	scratchnode.Register("call", callRole)
 	scratchnode.Register("confined", confinedRole)
 	scratchnode.Register("caller", callerRole)
@@ -43,15 +45,12 @@ func TestMain(m *testing.M) {
 
 const shortSilences = "UNSTICK_TEST_SHORT_SILENCES"
 
+var withShortSilences = engine.Config{Silence: deadline.Probe, LastMountSilence: time.Millisecond}
+
 // shortenSilences is for a test that only has hung mounts in its way, and for the callers that it starts.
-// Each of the two times has one test that waits it out.
 func shortenSilences(t *testing.T) {
 	t.Setenv(shortSilences, "1")
-	setSilences(t, deadline.Probe, time.Millisecond)
-}
-
-func setSilences(t *testing.T, silence, lastMountSilence time.Duration) {
-	testengine.Use(t, engine.Config{Silence: silence, LastMountSilence: lastMountSilence})
+	testengine.Use(t, withShortSilences)
 }
 
 var givenFlags = sync.OnceValue(func() map[string]bool {

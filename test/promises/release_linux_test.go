@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -20,7 +21,7 @@ func requireBusyForEveryCaller(t *testing.T, node *scratchnode.Node, path, cause
 	t.Helper()
 	for range 2 {
 		driver := newCaller(t, node, blind)
-		result := driver.call(request{Call: "Cleanup", Path: path})
+		result := driver.call(request{Call: "Cleanup", Path: path, SkipWaits: true})
 		driver.Stop()
 
 		require.True(t, result.Busy, "%+v", result)
@@ -173,7 +174,7 @@ func TestAFileThatIsRegisteredWithIOURingKeepsItsServersMount(t *testing.T) {
 	staged.Become(scratchnode.Server{Mute: true})
 	defer staged.Kill()
 
-	require.ErrorContains(t, mountutil.Cleanup(t.Context(), path, nil), "io_uring")
+	require.ErrorContains(t, testengine.SkippingWaits(func() error { return mountutil.Cleanup(t.Context(), path, nil) }), "io_uring")
 
 	node.RequireMounted(1, path)
 }

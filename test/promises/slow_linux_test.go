@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
+	"github.com/unstick/unstick/internal/testutil/testengine"
 	"github.com/unstick/unstick/mountutil"
 )
 
@@ -131,10 +132,10 @@ func TestAWriterThatWaitsForItsServerIsAHolder(t *testing.T) {
 	node := scratchnode.NewNode(t)
 	fuse := node.ServedFUSE(scratchnode.Server{Mute: true}, node.MountPoint())
 	node.BlockCreate(filepath.Join(fuse.Path, "new"))
-	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second)
-	defer cancel()
 
-	require.ErrorContains(t, mountutil.Cleanup(ctx, fuse.Path, nil), fmt.Sprintf("pid %d ", os.Getpid()))
+	err := testengine.SkippingWaits(func() error { return mountutil.Cleanup(t.Context(), fuse.Path, nil) })
+
+	require.ErrorContains(t, err, fmt.Sprintf("pid %d ", os.Getpid()))
 
 	node.RequireMounted(1, fuse.Path)
 }

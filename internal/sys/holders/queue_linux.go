@@ -91,7 +91,7 @@ func (q *query) answer(ctx context.Context) Result {
 
 func (s *Scanner) serve() {
 	for {
-		time.Sleep(gathering)
+		s.guard.Sleep(context.Background(), gathering)
 		s.mu.Lock()
 		queries := s.waiting
 		s.waiting, s.serving = nil, len(queries) > 0
