@@ -197,5 +197,20 @@ mutant "a wake's look at requests under way" internal/node/wake/writes_linux.go 
 	internal/node/wake TestAWakeHoldsBackForAnybodyElse
 mutant "a wake's check for running pods" internal/node/wake/users_linux.go 'slices.Contains(fs.pods, mount.Pod)' 'true' \
 	internal/node/wake TestAWakeHoldsBackForAnybodyElse
+healing=internal/mount/heal
+mutant "healing's refusal of symlinks" $healing/open_linux.go ' | unix.RESOLVE_NO_SYMLINKS' '' \
+	$healing TestASubPathIsNeitherFollowedNorMade
+mutant "the flags of a healed mount" $healing/open_linux.go 'attributes.Attr_set |= attribute' '_ = attribute' \
+	$healing TestNoFlagIsLoosened
+mutant "the lock on a healed mount's flags" $healing/replace_linux.go 'build(s.tree, lock)' 'build(s.tree, lock && false)' \
+	$healing TestAUserNamespaceCannotMakeItsNewMountsWritable
+mutant "the check that a copy is dead" $healing/plan_linux.go $'if f.isDead(m) {\n\t\treturn nil' $'if true {\n\t\treturn nil' \
+	$healing TestAMountThatIsNotDeadStays
+mutant "the check that a container is the pod's" $healing/plan_linux.go 'if c.name == "" {' 'if false {' \
+	$healing TestAnotherPodIsNotTouched
+mutant "the proof of a staged source" $healing/facts_linux.go ' && alike(v.staged, v.published)' '' \
+	$healing TestOnlyTheVolumeItselfIsASource
+mutant "the search for a dropped mount" $healing/nested_linux.go 'f.isInNoContainer); i >= 0' 'f.isInNoContainer); false' \
+	$healing TestAMountThatAFailedLookupHasDropped
 
 exit "$((survivors > 0))"

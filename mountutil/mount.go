@@ -3,6 +3,7 @@ package mountutil
 import (
 	"context"
 
+	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/mount/ensuremount"
 	"github.com/unstick/unstick/internal/sys/engine"
 )
@@ -30,6 +31,10 @@ var ErrMismatch = ensuremount.ErrMismatch
 //		Mount func(context.Context) error
 //		// Mounted, if set, runs once after a new mount, as for a chmod of its root. Its error undoes the mount.
 //		Mounted func(context.Context) error
+//		// Heal has EnsureMounted also replace the dead copies of a pod's volume, in that pod's subPaths and running
+//		// containers. It needs Linux 5.12 and, for the containers, hostPID. If a copy is left dead, the mount stays
+//		// and the error says why. It does nothing for a target that is not a pod's, or in MountContext.
+//		Heal bool
 //	}
 type Spec = ensuremount.Spec
 
@@ -59,7 +64,7 @@ func MountContext(ctx context.Context, m Interface, spec Spec) error {
 //
 // On Windows it compares only the source, makes no target, and replaces nothing.
 func EnsureMounted(ctx context.Context, m Interface, spec Spec) error {
-	return ensuremount.Mounted(ctx, engine.Default(), orDefault(m), spec)
+	return ensuremount.Mounted(ctx, engine.Default(), orDefault(m), spec, podprocs.PIDsOf)
 }
 
 func orDefault(m Interface) Interface {

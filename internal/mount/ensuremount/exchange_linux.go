@@ -12,9 +12,6 @@ import (
 	"github.com/unstick/unstick/internal/sys/mounttable"
 )
 
-// moveBeneath is MOVE_MOUNT_BENEATH, from Linux 6.5.
-const moveBeneath = 0x200
-
 // detached is a mount that is attached nowhere yet.
 type detached struct {
 	fd int
@@ -48,7 +45,7 @@ func (c call) copyTop() (*detached, error) {
 
 // exchange puts next in the place of top. Before Linux 6.5 the target is bare between two system calls.
 func (c call) exchange(top *mounttable.Mount, next *detached) error {
-	if !next.hasPeers && next.attach(c.point, moveBeneath) == nil {
+	if !next.hasPeers && next.attach(c.point, features.MoveMountBeneath) == nil {
 		return c.detachTop(top)
 	}
 	if err := c.detachTop(top); err != nil {
@@ -95,5 +92,5 @@ func (c call) slipStandInBeneath() error {
 	}
 	standIn := &detached{fd: fd}
 	defer standIn.close()
-	return standIn.attach(c.point, moveBeneath)
+	return standIn.attach(c.point, features.MoveMountBeneath)
 }

@@ -23,6 +23,7 @@ type Spec struct {
 	Source, Target, FSType    string
 	Options, SensitiveOptions []string
 	Mount, Mounted            func(context.Context) error
+	Heal                      bool
 }
 
 func (s Spec) options() []string {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 	mount "k8s.io/mount-utils"
 
+	"github.com/unstick/unstick/internal/mount/heal"
 	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/ledger"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -19,9 +20,19 @@ func Mount(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec
 	return inTurn(ctx, call{eng: eng, Spec: spec.copied(), mounter: m}, call.mountAndFinish)
 }
 
-// Mounted is mountutil.EnsureMounted.
-func Mounted(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec) error {
-	return inTurn(ctx, call{eng: eng, Spec: spec.copied(), mounter: m, adopts: true}, call.ensure)
+// Mounted is mountutil.EnsureMounted. podProcesses lists the processes of the pod with a UID, for Spec.Heal.
+func Mounted(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec, podProcesses func(uid string) ([]int, error)) error {
+	work := call.ensure
+	if spec.Heal {
+		work = func(c call, ctx context.Context) (takeBack undo, err error) {
+			err = heal.Around(ctx, eng, c.point, podProcesses, func() (err error) {
+				takeBack, err = c.ensure(ctx)
+				return err
+			})
+			return takeBack, err
+		}
+	}
+	return inTurn(ctx, call{eng: eng, Spec: spec.copied(), mounter: m, adopts: true}, work)
 }
 
 // call is one request for a mount.

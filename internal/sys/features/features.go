@@ -20,6 +20,8 @@ const (
 	Statx         Feature = "statx"          // with mount IDs, Linux 5.8
 	StableTable   Feature = "stable_table"   // mountinfo skips no line while it changes, Linux 5.8
 	LoopConfigure Feature = "loop_configure" // Linux 5.8
+	MountSetattr  Feature = "mount_setattr"  // Linux 5.12
+	MoveBeneath   Feature = "move_beneath"   // MOVE_MOUNT_BENEATH, Linux 6.5
 	Statmount     Feature = "statmount"      // Linux 6.8
 )
 

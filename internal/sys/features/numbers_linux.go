@@ -7,4 +7,5 @@ const (
 	SysStatmount     = unix.SYS_OPENAT2 + 20
 	SysListmount     = unix.SYS_OPENAT2 + 21
 	StatxMntIDUnique = 0x4000
+	MoveMountBeneath = 0x200
 )
