@@ -13,8 +13,8 @@
 //   - [mountutil.Abort] frees whoever is blocked in a hung mount.
 //   - [mountutil.DeviceReleased] proves that no mount, in any namespace, still uses a device.
 //
-// The driver keeps no state. It asks the kernel at each call, so any call can
-// be repeated, also after a crash.
+// The driver asks the kernel at each call, so any call can be repeated, also after a crash. Its only state is in
+// restore.go, which gives running pods their FUSE volumes back after a restart.
 package csidriver
 
 import (

@@ -22,9 +22,13 @@ func (d *Driver) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 	}
 	err := d.withVolume(req.GetVolumeId(), func(image string) error {
 		if files, served := d.filesOf(image); served && req.GetStagingTargetPath() != "" {
-			return d.publishFileSystem(ctx, req, func() error {
+			err := d.publishFileSystem(ctx, req, func() error {
 				return d.stageFUSE(ctx, files, req.GetStagingTargetPath(), req.GetVolumeCapability())
 			})
+			if err != nil {
+				return err
+			}
+			return d.remember(req)
 		}
 		device, err := d.device(image)
 		switch {
@@ -62,7 +66,7 @@ func (d *Driver) publishFileSystem(ctx context.Context, req *csi.NodePublishVolu
 	if err := stageAgain(); err != nil && (!req.GetReadonly() || !errors.Is(err, syscall.EROFS)) {
 		return err
 	}
-	spec := mountutil.Spec{Source: staging, Target: req.GetTargetPath(), Options: []string{"bind"}}
+	spec := mountutil.Spec{Source: staging, Target: req.GetTargetPath(), Options: []string{"bind"}, Heal: true}
 	if req.GetReadonly() {
 		spec.Options = append(spec.Options, "ro")
 	}
@@ -94,6 +98,9 @@ func (d *Driver) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublish
 }
 
 func (d *Driver) unpublish(ctx context.Context, target string) error {
+	if err := d.forget(target); err != nil {
+		return err
+	}
 	failure := mountutil.Cleanup(ctx, target, d.config.Mounter)
 	var busy *mountutil.BusyError
 	if !d.config.AbortHung || !errors.As(failure, &busy) && !errors.Is(failure, mountutil.ErrPending) {

@@ -47,6 +47,9 @@ func run() error {
 	group, ctx := errgroup.WithContext(ctx)
 
 	driver := csidriver.New(csidriver.Config{Name: *name, NodeID: *node, Images: *images, Mounter: mountutil.New(""), AbortHung: *abortHung})
+	if err := driver.Restore(ctx); err != nil {
+		log.Printf("csidriver: some running pods still have dead volumes: %v", err)
+	}
 	calls, err := csidriver.Listen(endpoint)
 	if err != nil {
 		return err
