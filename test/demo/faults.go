@@ -23,11 +23,13 @@ type fault struct {
 
 // scene is a fault that has been built.
 type scene struct {
-	pod      string
-	tearDown func() error
-	mustGo   []string
+	pod    string
+	act    func() error
+	mustGo []string
 	// mustStay is a directory whose files must survive.
 	mustStay string
+	// mustWork is a path in a running container that has to answer.
+	mustWork string
 	// state, if set, receives what the code said of the volume before it was removed.
 	state *reconstruct.State
 }
@@ -46,11 +48,12 @@ var demonstrations = []fault{
 	{name: "secret hidden by an over-mount", build: hiddenSecret, variants: []scratchnode.Variant{scratchnode.PrivateRoot}},
 	{name: "block volume's map file vanished", build: vanishedMap},
 	{name: "host directory bound in an emptyDir", build: boundHostDirectory},
+	{name: "running pod's FUSE daemon restarted", build: restartedDaemon},
 }
 
 func emptyDirScene(node *scratchnode.Node, k kubelets.Kubelet) (scene, string) {
 	dir := node.EmptyDir()
-	return scene{pod: filepath.Join(dir, "../../.."), tearDown: func() error { return k.TearDownEmptyDir(dir) }, mustGo: []string{dir}}, dir
+	return scene{pod: filepath.Join(dir, "../../.."), act: func() error { return k.TearDownEmptyDir(dir) }, mustGo: []string{dir}}, dir
 }
 
 func deadFUSE(node *scratchnode.Node, k kubelets.Kubelet) scene {
@@ -79,7 +82,7 @@ func stackedSubpath(node *scratchnode.Node, k kubelets.Kubelet) scene {
 	target, err := k.PrepareSubpath(pod, volume, "sub")
 	node.Must(err)
 	node.Bind(filepath.Join(volume, "sub"), target)
-	return scene{pod: pod, tearDown: func() error { return k.Subpaths.CleanSubPaths(pod, "data") }, mustGo: []string{target}, mustStay: volume}
+	return scene{pod: pod, act: func() error { return k.Subpaths.CleanSubPaths(pod, "data") }, mustGo: []string{target}, mustStay: volume}
 }
 
 func vanishedMap(node *scratchnode.Node, k kubelets.Kubelet) scene {
@@ -88,7 +91,7 @@ func vanishedMap(node *scratchnode.Node, k kubelets.Kubelet) scene {
 	node.Must(k.MapBlock(block, node.Device(1)))
 	node.Must(unix.Unmount(block.MapFile(), unix.MNT_DETACH))
 	node.Must(os.Remove(block.MapFile()))
-	return scene{pod: pod, tearDown: func() error { return k.UnmapBlock(block) }, mustGo: []string{block.MapFile(), filepath.Join(block.PodDir, "pv")}}
+	return scene{pod: pod, act: func() error { return k.UnmapBlock(block) }, mustGo: []string{block.MapFile(), filepath.Join(block.PodDir, "pv")}}
 }
 
 // afterReboot leaves a deleted pod's CSI volume with its metadata, and without its mount.
@@ -100,7 +103,7 @@ func afterReboot(node *scratchnode.Node, k kubelets.Kubelet) scene {
 	if k.Name != kubelets.Unstick().Name {
 		return s
 	}
-	s.tearDown = func() error {
+	s.act = func() error {
 		ctx := context.Background()
 		scanned, err := reconstruct.Scan(ctx, node.Root)
 		if err != nil {

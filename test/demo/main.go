@@ -51,12 +51,12 @@ type result struct {
 func try(f fault, k kubelets.Kubelet) (r result) {
 	err := kubelets.OnScratchNode(func(node *scratchnode.Node) {
 		s := f.build(node, k)
-		if s.tearDown == nil {
+		if s.act == nil {
 			r.verdict = "not run: exports nothing for it"
 			return
 		}
 		start := time.Now()
-		err := s.tearDown()
+		err := s.act()
 		r.took = fmt.Sprintf("%.1f ms", time.Since(start).Seconds()*1000)
 		if err != nil {
 			r.note = k.Name + ": " + strings.Join(strings.Fields(strings.ReplaceAll(err.Error(), s.pod, "POD")), " ")
@@ -64,6 +64,9 @@ func try(f fault, k kubelets.Kubelet) (r result) {
 		problems := inspect(node, s)
 		if r.failed = len(problems) > 0 || err != nil; len(problems) == 0 {
 			problems = []string{"gone"}
+			if s.mustWork != "" {
+				problems = []string{"healed"}
+			}
 		}
 		r.verdict = strings.Join(append(s.findings(), problems...), ", ")
 	}, f.variants...)
@@ -86,6 +89,11 @@ func inspect(node *scratchnode.Node, s scene) (problems []string) {
 	}
 	if loops := len(node.PodLoops()); loops > 0 {
 		problems = append(problems, fmt.Sprintf("leaked %d loop device", loops))
+	}
+	if s.mustWork != "" {
+		if _, err := os.Stat(s.mustWork); err != nil {
+			problems = append(problems, "still dead in the pod")
+		}
 	}
 	if s.mustStay != "" {
 		if lost := len(node.Lost(s.mustStay)); lost > 0 {
