@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/dirfd"
@@ -46,6 +47,15 @@ func Parse(content []byte) (Data, error) {
 		return Data{}, err
 	}
 	return data, nil
+}
+
+// Read parses the file in a volume's directory.
+func Read(dir string) (Data, error) {
+	content, err := os.ReadFile(dirfd.Join(dir, layout.CSIMetadata))
+	if err != nil {
+		return Data{}, err
+	}
+	return Parse(content)
 }
 
 // StagedDir returns the directory, within the plugins directory, that holds the volume's staged mount.

@@ -1,7 +1,6 @@
 package wake
 
 import (
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -110,11 +109,7 @@ const csiVolumes = layout.PodsDir + "/*/" + layout.VolumesDir + "/kubernetes.io~
 
 // readCSIVolume reports false for a volume without sound metadata. Its staged mount is then nobody's, which allows nothing.
 func readCSIVolume(dir string) (voldata.Data, bool) {
-	content, err := os.ReadFile(path.Join(dir, layout.CSIMetadata))
-	if err != nil {
-		return voldata.Data{}, false
-	}
-	data, err := voldata.Parse(content)
+	data, err := voldata.Read(dir)
 	return data, err == nil
 }
 
