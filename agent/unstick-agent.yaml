@@ -79,6 +79,7 @@ spec:
             - --mode=observe
             - --listen=:9847
             - --daemonset=unstick-agent
+            - --heal=false
             - --hold=true
             - --prune=true
             - --release=true

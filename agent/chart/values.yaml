@@ -11,6 +11,8 @@ actions:
   releasePersistent: true
   # Remove the directory of a pod that has long left the API.
   prune: true
+  # Replace a running pod's dead mounts once its driver has mounted the volume again. While this is off, the agent does not look.
+  heal: false
   # Force a deleted pod's silent FUSE or NFS mount, if the kubelet is blocked in it. While this is off, nothing looks for that.
   wake: false
 

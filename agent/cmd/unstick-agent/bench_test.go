@@ -29,10 +29,11 @@ func crowded(b *testing.B) *rig {
 }
 
 // BenchmarkAtRest takes one minute for each iteration, and so one scan. It counts both of a container's processes.
-func BenchmarkAtRest(b *testing.B) {
-	r := crowded(b)
+func BenchmarkAtRest(b *testing.B) { crowded(b).measureRest(b) }
+
+func (r *rig) measureRest(b *testing.B, args ...string) {
 	r.Start("kubelet")
-	agent := r.start(r.inContainer("", "--mode=fix"))
+	agent := r.start(r.inContainer("", append(args, "--mode=fix")...))
 	time.Sleep(10 * time.Second)
 	before := agent.cpu()
 	for b.Loop() {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/unstick/unstick/internal/mount/heal"
 	"github.com/unstick/unstick/reconstruct"
 )
 
@@ -31,6 +32,8 @@ type Pod struct {
 	Running, Static, Ignored bool
 	// AtRisk names the emptyDirs in which a container can make a mount that reaches the host.
 	AtRisk []string
+	// Mounts holds each container's, if the pod may have a CSI volume.
+	Mounts map[string][]heal.Declared
 }
 
 // Ended reports whether the pod is deleted, finished or gone.
@@ -49,6 +52,7 @@ func summarize(object *corev1.Pod) Pod {
 	}
 	pod.Running = slices.ContainsFunc(slices.Concat(object.Status.InitContainerStatuses, object.Status.ContainerStatuses),
 		func(status corev1.ContainerStatus) bool { return status.State.Running != nil })
+	pod.Mounts = declaredMounts(&object.Spec)
 	var mounts []corev1.VolumeMount
 	for _, c := range slices.Concat(object.Spec.InitContainers, object.Spec.Containers) {
 		mounts = append(mounts, c.VolumeMounts...)

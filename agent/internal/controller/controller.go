@@ -53,13 +53,14 @@ type Controller struct {
 	scanner *scanner
 	loops   *blockLoops
 	waker   *waker
+	heals   *healQueue
 }
 
 // New returns a controller that is ready to Run.
 func New(config Config, client *cluster.Client, m *metrics.Metrics) (c *Controller, err error) {
 	c = &Controller{Config: config, podsDir: dirfd.Join(config.Root, layout.PodsDir), client: client, metrics: m}
 	c.listed, c.pods, c.scanner, c.loops = client.Pods(c.podChanged), newPodQueue(c), newScanner(c), newBlockLoops(c)
-	c.waker = newWaker(c)
+	c.waker, c.heals = newWaker(c), newHealQueue(c)
 	if c.lock, err = openNodeLock(c.podsDir); err == nil {
 		c.holds, err = newHoldQueue(c)
 	}
@@ -80,6 +81,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	parts.Go(func() { c.scanner.run(ctx) })
 	parts.Go(func() { c.followNode(ctx) })
 	parts.Go(func() { c.waker.run(ctx) })
+	parts.Go(func() { c.heals.run(ctx) })
 	parts.Go(func() {
 		standby := !c.lock.leads()
 		wait.UntilWithContext(ctx, func(context.Context) {
@@ -98,6 +100,7 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) resync() {
 	c.holds.addAll()
 	c.pods.addAll()
+	c.heals.addAll()
 	c.scanner.wake()
 }
 
@@ -105,6 +108,7 @@ func (c *Controller) podChanged(pod cluster.Pod) {
 	c.holds.podChanged(pod)
 	c.pods.podChanged(pod)
 	c.waker.podChanged(pod)
+	c.heals.podChanged(pod)
 	if pod.Running {
 		c.loops.note()
 	}

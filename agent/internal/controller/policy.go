@@ -41,7 +41,7 @@ var (
 	}
 
 	// Actions lists them all.
-	Actions = []*Action{hold, release, releasePersistent, prune, wakeKubelet}
+	Actions = []*Action{hold, release, releasePersistent, prune, healPod, wakeKubelet}
 )
 
 // Policy is what the cluster's owner allows.
