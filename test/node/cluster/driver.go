@@ -16,6 +16,8 @@ type Driver string
 const (
 	// ExampleDriver is package csidriver.
 	ExampleDriver Driver = "csidriver"
+	// RestartingDriver is the same under another name, so that a case can kill it.
+	RestartingDriver Driver = "restarting"
 	// ForgetfulDriver is the same, but says that it has unpublished a volume when it has not.
 	ForgetfulDriver Driver = "forgetful"
 	// DirectDriver does not stage.
@@ -47,14 +49,15 @@ func (n *Node) StartDriver(driver Driver) error {
 		return err
 	}
 	program := "odd-driver"
-	if driver == ExampleDriver {
-		program = name
+	if driver == ExampleDriver || driver == RestartingDriver {
+		program = string(ExampleDriver)
 	}
 	service, err := start(name, program, "-name", name, "-node", Name, "-images", DriverImages,
 		"-socket", socket, "-registration", filepath.Join(Root, "plugins_registry", name+".sock"))
 	if err != nil {
 		return err
 	}
+	n.noteDriver(driver, service)
 	// The node's CSINode object is no evidence: it may be from before a reboot.
 	return service.await(func() error {
 		output, err := service.output()
@@ -63,4 +66,25 @@ func (n *Node) StartDriver(driver Driver) error {
 		}
 		return err
 	})
+}
+
+func (n *Node) noteDriver(driver Driver, started *service) {
+	n.driversLock.Lock()
+	defer n.driversLock.Unlock()
+	if n.drivers == nil {
+		n.drivers = map[Driver]*service{}
+	}
+	n.drivers[driver] = started
+}
+
+// KillDriver returns once a driver that StartDriver has started is gone.
+func (n *Node) KillDriver(driver Driver) error {
+	n.driversLock.Lock()
+	started := n.drivers[driver]
+	n.driversLock.Unlock()
+	if err := started.process.Kill(); err != nil {
+		return err
+	}
+	<-started.exited
+	return nil
 }

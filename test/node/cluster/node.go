@@ -36,6 +36,9 @@ type Node struct {
 	API *API
 
 	apiserver, kubelet *service
+
+	driversLock sync.Mutex
+	drivers     map[Driver]*service
 }
 
 // Start brings up all but the kubelet and the CSI driver. After a reboot it
