@@ -210,6 +210,8 @@ mutant "the check that a container is the pod's" $healing/plan_linux.go 'if c.na
 	$healing TestAnotherPodIsNotTouched
 mutant "the proof of a staged source" $healing/facts_linux.go ' && alike(v.staged, v.published)' '' \
 	$healing TestOnlyTheVolumeItselfIsASource
+mutant "the doubt about a user namespace's dead mount" $healing/plan_linux.go 'declared == nil, c.ownUsers' 'declared == nil' \
+	$healing TestAfterADriverHasReplacedThePublishedPathItself
 mutant "the search for a dropped mount" $healing/nested_linux.go 'f.isInNoContainer); i >= 0' 'f.isInNoContainer); false' \
 	$healing TestAMountThatAFailedLookupHasDropped
 

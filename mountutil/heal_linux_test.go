@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -37,10 +38,10 @@ func healingBind(source, target string) mountutil.Spec {
 
 // runningPod has a FUSE volume, whole on /data and as a subPath on /part.
 type runningPod struct {
-	node               *scratchnode.Node
-	server             *scratchnode.FUSE
-	published, subPath string
-	app                *scratchnode.Container
+	node                    *scratchnode.Node
+	server                  *scratchnode.FUSE
+	dir, published, subPath string
+	app                     *scratchnode.Container
 }
 
 func newRunningPod(t testing.TB, node *scratchnode.Node) *runningPod {
@@ -48,7 +49,7 @@ func newRunningPod(t testing.TB, node *scratchnode.Node) *runningPod {
 		t.Skip("healing has no fallback")
 	}
 	pod := node.UniquePod()
-	p := &runningPod{node: node, server: node.HealthyFUSE(node.CSIStaged("pv")), published: node.CSIVolume(pod, "pv")}
+	p := &runningPod{node: node, dir: pod, server: node.HealthyFUSE(node.CSIStaged("pv")), published: node.CSIVolume(pod, "pv")}
 	require.NoError(t, p.publish(t))
 	p.subPath = node.Bind(filepath.Join(p.published, "dir"), pod, "volume-subpaths/pv/app/1")
 	p.app = node.RunContainer(pod, scratchnode.Workload{Name: "app", Mounts: []scratchnode.VolumeMount{
@@ -111,8 +112,36 @@ func TestWithoutHealOnlyTheTargetIsReplaced(t *testing.T) {
 	require.Equal(t, before, p.app.Mounts("/"))
 
 	// Only the subPath still tells whose its copy is.
-	require.ErrorContains(t, p.publish(t), "not healed: /data in container app (it is dead")
+	require.NoError(t, p.publish(t))
 	require.NoError(t, unix.Statfs(p.app.Path("/part"), new(unix.Statfs_t)))
+	require.ErrorIs(t, unix.Statfs(p.app.Path("/data"), new(unix.Statfs_t)), unix.ENOTCONN)
+}
+
+// While publishing fails, the kubelet restarts none of the pod's containers.
+func TestWhatHealHasToLeaveFailsOnlyOneCall(t *testing.T) {
+	p := newRunningPod(t, scratchnode.NewNode(t))
+	p.node.RunContainer(p.dir, scratchnode.Workload{Name: "sidecar", Mounts: []scratchnode.VolumeMount{
+		{Source: p.published, Path: "/data"}, {Path: "/data/dir-of-its-own"},
+	}})
+	p.restartDaemon()
+
+	require.ErrorContains(t, p.publish(t), "not healed: /data in container sidecar")
+
+	p.requireAlive(t)
+	require.NoError(t, p.publish(t))
+}
+
+func TestAHealerThatHangsKeepsNobodyFromMounting(t *testing.T) {
+	p := newRunningPod(t, scratchnode.NewNode(t))
+	lock, err := os.Open(p.dir)
+	require.NoError(t, err)
+	defer lock.Close()
+	require.NoError(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
+	p.restartDaemon()
+
+	require.Error(t, mountutil.EnsureMounted(soon(t), nil, healingBind(p.server.Path, p.published)))
+
+	require.DirExists(t, filepath.Join(p.published, "dir"))
 }
 
 func TestHealWithoutHostPIDSaysWhatIsLeft(t *testing.T) {

@@ -32,8 +32,9 @@ var ErrMismatch = ensuremount.ErrMismatch
 //		// Mounted, if set, runs once after a new mount, as for a chmod of its root. Its error undoes the mount.
 //		Mounted func(context.Context) error
 //		// Heal has EnsureMounted also replace the dead copies of a pod's volume, in that pod's subPaths and running
-//		// containers. It needs Linux 5.12 and, for the containers, hostPID. If a copy is left dead, the mount stays
-//		// and the error says why. It does nothing for a target that is not a pod's, or in MountContext.
+//		// containers. It needs Linux 5.12 and, for the containers, hostPID. If a copy is left dead, the new mount stays
+//		// and the error says why; a repeated call only logs that. It does nothing for a target that is not a pod's,
+//		// or in MountContext.
 //		Heal bool
 //	}
 type Spec = ensuremount.Spec

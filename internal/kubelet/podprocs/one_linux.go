@@ -30,7 +30,8 @@ func cgroupOf(uid, dir string) string {
 			continue
 		}
 		switch path, uids := dir+"/"+entry.Name(), PodsOf(entry.Name()); {
-		case slices.Contains(uids, uid):
+		// With a colon it is one container's, from a runtime that takes a slice's name for a directory.
+		case slices.Contains(uids, uid) && !strings.Contains(entry.Name(), ":"):
 			return path
 		case len(uids) > 0:
 		case strings.Contains(entry.Name(), "kube"):

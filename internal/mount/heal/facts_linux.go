@@ -44,8 +44,10 @@ type volume struct {
 // container is a mount namespace with a process of the pod in it.
 type container struct {
 	// name is empty if the namespace cannot be shown to be one of the pod's containers.
-	name     string
-	pid      int
+	name string
+	pid  int
+	// ownUsers says that a user namespace other than ours owns it, whose root can mount and remount there.
+	ownUsers bool
 	table    *mounttable.Table
 	declared []Declared
 	// mounts holds those that a path leads to, outer ones first.
@@ -65,6 +67,13 @@ func (f *facts) live(v *volume) *mounttable.Mount {
 		return v.staged
 	}
 	return nil
+}
+
+// mayYetAnswer reports whether a mount that could be the volume's source is slow, or gives an error that may pass.
+func (f *facts) mayYetAnswer(v *volume) bool {
+	return slices.ContainsFunc([]*mounttable.Mount{v.published, v.staged}, func(m *mounttable.Mount) bool {
+		return f.verdicts[m].Health == report.Hung || f.verdicts[m].IsFailing()
+	})
 }
 
 // witnesses returns the mounts that are known to have been the volume, and that other copies can be recognised by.

@@ -109,9 +109,9 @@ func (h *healer) gatherContainers(ctx context.Context, f *facts, pids []int) err
 		if known := byNamespace[namespace]; err == nil && (namespace == own || known != nil && known.name != "") {
 			continue
 		}
-		var mounts []mounttable.Mount
+		var c container
 		if err == nil {
-			mounts, err = mounttable.ReadFile(procDir(pid) + "/mountinfo")
+			c, err = h.readContainer(f, pid)
 		}
 		switch {
 		case hasEnded(err):
@@ -122,14 +122,44 @@ func (h *healer) gatherContainers(ctx context.Context, f *facts, pids []int) err
 			byNamespace[namespace] = new(container)
 			f.containers = append(f.containers, byNamespace[namespace])
 		}
-		table := mounttable.NewTable(mounts)
-		name := f.nameOf(table)
-		*byNamespace[namespace] = container{name: name, pid: pid, table: table, declared: h.Declared[name], mounts: visible(table, table.Under("/"))}
+		*byNamespace[namespace] = c
 	}
 	for _, c := range f.containers {
 		h.askCopies(ctx, f, c)
 	}
 	return nil
+}
+
+func (h *healer) readContainer(f *facts, pid int) (container, error) {
+	mounts, err := mounttable.ReadFile(procDir(pid) + "/mountinfo")
+	if err != nil {
+		return container{}, err
+	}
+	c := container{pid: pid, table: mounttable.NewTable(mounts)}
+	c.name, c.mounts = f.nameOf(c.table), visible(c.table, c.table.Under("/"))
+	c.declared = h.Declared[c.name]
+	c.ownUsers, err = hasOwnUsers(pid)
+	return c, err
+}
+
+// hasOwnUsers asks for the owner of the process's mount namespace, which need not be the user namespace that it is in.
+func hasOwnUsers(pid int) (bool, error) {
+	var ours, theirs unix.Stat_t
+	if err := unix.Stat("/proc/self/ns/user", &ours); errors.Is(err, unix.ENOENT) {
+		return false, nil // the kernel has no user namespaces
+	}
+	namespace, err := openNamespaceOf(pid)
+	if err != nil {
+		return false, err
+	}
+	defer dirfd.Close(namespace)
+	owner, err := unix.IoctlRetInt(namespace, unix.NS_GET_USERNS)
+	if err != nil {
+		return false, os.NewSyscallError("ask for the namespace's owner", err)
+	}
+	defer dirfd.Close(owner)
+	err = unix.Fstat(owner, &theirs)
+	return ours.Ino != theirs.Ino, err
 }
 
 // askCopies asks each copy, since a new NFS mount can share its device with the old one. It also asks the servers on the way.

@@ -59,6 +59,24 @@ func openMount(root string, m *mounttable.Mount) (int, error) {
 	return fd, nil
 }
 
+func openNamespaceOf(pid int) (int, error) {
+	namespace, err := unix.Open(procDir(pid)+"/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, fmt.Errorf("open the mount namespace of pid %d: %w", pid, err)
+	}
+	return namespace, nil
+}
+
+// enterNamespaceOf is for a thread that is thrown away afterwards.
+func enterNamespaceOf(pid int) error {
+	namespace, err := openNamespaceOf(pid)
+	if err != nil {
+		return err
+	}
+	defer dirfd.Close(namespace)
+	return os.NewSyscallError("setns", unix.Setns(namespace, unix.CLONE_NEWNS))
+}
+
 var mountAttributes = map[uintptr]uint64{
 	unix.MS_RDONLY:      unix.MOUNT_ATTR_RDONLY,
 	unix.MS_NOSUID:      unix.MOUNT_ATTR_NOSUID,

@@ -112,7 +112,8 @@ func (f *facts) identify(c *container, m *mounttable.Mount) (*volume, error) {
 	switch {
 	case slices.ContainsFunc(f.volumes, func(other *volume) bool { return other.published != nil && shows(other.published, m) }):
 		return nil, nil // it is that one's, which is still dead
-	case declared == nil:
+	// The root of a user namespace can make such a mount itself, and would be given more of the volume than it had.
+	case declared == nil, c.ownUsers:
 		return v, errors.New("it is dead, and nothing shows any more which volume it was")
 	case slices.ContainsFunc(f.volumes, mayOwnIt):
 		return v, errors.New("it is dead, and could be any of several volumes")

@@ -157,6 +157,14 @@ func TestAfterADriverHasReplacedThePublishedPathItself(t *testing.T) {
 		r, app := build(t)
 		r.requireRefused(app, "/data", "which volume it was")
 	})
+	t.Run("nor in a user namespace, whose root can make such a mount", func(t *testing.T) {
+		r, _ := newQuickRig(t)
+		r.declared = declared
+		app := r.runWorkload(scratchnode.Workload{Name: "app", OwnUsers: true, Mounts: []mount{{Source: r.published, Path: "/data"}}})
+		r.restage()
+		r.republish()
+		r.requireRefused(app, "/data", "which volume it was")
+	})
 	t.Run("nor between two volumes", func(t *testing.T) {
 		r, app := build(t)
 		r.declared = declared

@@ -1,7 +1,6 @@
 package heal
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,10 +21,7 @@ import (
 func (h *healer) replace(ctx context.Context, f *facts, s step) (old int, err error) {
 	root, lock := "/", false
 	if s.in != nil {
-		root = procDir(s.in.pid) + "/root"
-		if lock, err = hasOwnUsers(s.in.pid); err != nil {
-			return -1, err
-		}
+		root, lock = procDir(s.in.pid)+"/root", s.in.ownUsers
 	}
 	tree, err := build(s.tree, lock)
 	if err != nil {
@@ -49,15 +45,6 @@ func (h *healer) replace(ctx context.Context, f *facts, s step) (old int, err er
 		return -1, err
 	}
 	return old, nil
-}
-
-func hasOwnUsers(pid int) (bool, error) {
-	ours, err := os.Readlink("/proc/self/ns/user")
-	if errors.Is(err, os.ErrNotExist) {
-		return false, nil // the kernel has no user namespaces
-	}
-	theirs, theirErr := os.Readlink(procDir(pid) + "/ns/user")
-	return ours != theirs, cmp.Or(err, theirErr)
 }
 
 // slipBeneath fails before Linux 6.5, and on a mount that a user namespace has locked.

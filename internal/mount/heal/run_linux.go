@@ -47,26 +47,54 @@ func Volumes(ctx context.Context, eng *engine.Engine, pod Pod, volumes []Volume)
 	})
 }
 
+// A mount waits so long for another healer of its pod, and then goes ahead.
+const lockPatience = 10 * time.Second
+
 // Around calls mount, which makes sure of the volume that is published at point, and then heals that volume's copies.
 // processes lists those of the pod with that UID. It can hang as mount can, so the caller has to guard it.
+//
+// What it cannot heal is an error only in the call that has made a new mount. While publishing keeps failing, the kubelet
+// restarts none of the pod's containers, and a restart is the remedy.
 func Around(ctx context.Context, eng *engine.Engine, point string, processes func(uid string) ([]int, error), mount func() error) error {
 	dir := layout.KubeletsDirOf(point)
 	if path.Base(path.Dir(dir)) != layout.PodsDir || !hasStarted(dir) {
 		return mount()
 	}
 	h := &healer{eng: eng, Pod: Pod{Dir: dir, Processes: func() ([]int, error) { return processes(path.Base(dir)) }}}
-	if err := h.acquire(ctx); err != nil {
-		return err
-	}
-	defer h.release()
+	brief, cancel := eng.WithTimeout(ctx, deadline.Share(ctx, lockPatience))
+	defer cancel()
+	unlocked := h.acquire(brief)
+	defer func() {
+		if unlocked == nil {
+			h.release()
+		}
+	}()
 	defer h.noteFormer(point)()
 	if err := mount(); err != nil {
 		return err
 	}
-	result, err := h.run(ctx, []Volume{{Published: point}})
+	now, err := eng.Mounts.Of(unix.AT_FDCWD, point)
+	isNew := err != nil || h.former == nil || h.former.ID != now.ID || h.former.Device != now.Device
+	ctx, cancel = eng.WithDefaultTimeout(ctx, deadline.Unmount)
+	defer cancel()
+	if unlocked != nil && isNew {
+		unlocked = h.acquire(ctx)
+	}
+	var result Result
+	if err = unlocked; err == nil {
+		result, err = h.run(ctx, []Volume{{Published: point}})
+	}
 	if len(result.Holders) > 0 {
 		klog.FromContext(ctx).Info("Files that were open in a healed volume stay dead", "target", point, "holders", report.NameSome(result.Holders))
 	}
+	if err = explain(result, err); err != nil && !isNew {
+		klog.FromContext(ctx).Error(err, "A pod may still have a dead mount", "target", point)
+		return nil
+	}
+	return err
+}
+
+func explain(result Result, err error) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("it is mounted, and the pod's containers may still have a dead mount: %w", err)
@@ -139,9 +167,7 @@ func (h *healer) run(ctx context.Context, volumes []Volume) (result Result, _ er
 	if err != nil {
 		return result, err
 	}
-	for _, verdict := range f.verdicts {
-		result.Waiting = result.Waiting || verdict.Health == report.Hung || verdict.IsFailing()
-	}
+	result.Waiting = slices.ContainsFunc(f.volumes, f.mayYetAnswer)
 	if !slices.ContainsFunc(f.volumes, func(v *volume) bool { return f.live(v) != nil }) {
 		return result, nil
 	}

@@ -129,15 +129,6 @@ func enterForeignNamespace() error {
 	return enterNamespaceOf(child.Pid)
 }
 
-func enterNamespaceOf(pid int) error {
-	namespace, err := unix.Open(procDir(pid)+"/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("open the mount namespace of pid %d: %w", pid, err)
-	}
-	defer dirfd.Close(namespace)
-	return os.NewSyscallError("setns", unix.Setns(namespace, unix.CLONE_NEWNS))
-}
-
 // propagateBeneath puts a detached mount beneath what is on a shared directory's entry, where move_mount cannot.
 // It mounts on the same entry in a peer of that directory, and the kernel slips each propagated copy under what it meets.
 func propagateBeneath(tree int, point string) error {

@@ -24,6 +24,8 @@ type Node struct {
 	devices uint64
 	// contents holds what HostDir wrote, by directory and file name.
 	contents map[string]map[string]string
+	// joins holds, by pod, what puts a container in the one cgroup that they share.
+	joins map[string]func(pid int)
 }
 
 // Variant changes how NewNode builds a node.
@@ -45,7 +47,7 @@ func NewNode(t T, variants ...Variant) *Node {
 	if os.Getenv(isolationVariable) == "" {
 		Skip(t, "a private mount namespace (root, or user namespaces)")
 	}
-	n := &Node{t: t, contents: map[string]map[string]string{}}
+	n := &Node{t: t, contents: map[string]map[string]string{}, joins: map[string]func(int){}}
 	base, err := os.MkdirTemp("", "unstick")
 	n.Must(err)
 	n.Base, err = filepath.EvalSymlinks(base)

@@ -46,7 +46,9 @@ type Container struct {
 // RunContainer starts a container as the kubelet and a runtime do, with a termination log in the pod's directory.
 func (n *Node) RunContainer(pod string, w Workload) *Container {
 	n.t.Helper()
-	join := n.PodCgroup(pod)
+	if n.joins[pod] == nil {
+		n.joins[pod] = n.PodCgroup(pod)
+	}
 	log := n.Write("", pod, "containers", w.Name, strconv.Itoa(n.next()))
 	w.Mounts = append(slices.Clone(w.Mounts), VolumeMount{Source: log, Path: "/dev/termination-log"})
 	described, err := json.Marshal(w)
@@ -56,7 +58,7 @@ func (n *Node) RunContainer(pod string, w Workload) *Container {
 		namespaces |= unix.CLONE_NEWUSER
 	}
 	c := &Container{Process: n.StartIn(namespaces, "workload", n.Mkdir(n.Base, "rootfs"), string(described)), node: n}
-	join(c.PID)
+	n.joins[pod](c.PID)
 	return c
 }
 
