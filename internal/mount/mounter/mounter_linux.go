@@ -87,6 +87,8 @@ func (m *Mounter) mount(r request) error {
 	fstype := r.fstype
 	if slices.Contains(r.options, "bind") {
 		fstype = mounttable.Bind
+	} else if strings.HasPrefix(fstype, "fuse") && hasUnmountHelperForASubtype() {
+		fstype = "" // only the table has the subtype
 	}
 	err := m.Engine.Mounts.Remember(r.target, fstype, func() error { return m.mountOrView(r) })
 	reusesAMount := func(option string) bool { return slices.Contains([]string{"bind", "rbind", "move", "remount"}, option) }

@@ -2,8 +2,11 @@ package mounter
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -64,6 +67,29 @@ func (call directMount) run() error {
 // It is lazy, because a writable mount must not stay for the sake of a passing holder.
 func undoBind(target string) error { return unix.Unmount(target, unix.MNT_DETACH) }
 
+// helperDirs returns the directories in which libmount looks for helpers. Every unmount looks there, so it leaves out
+// a second name of one directory, and the two old ones where the system has none. A helper may still be installed later.
+var helperDirs = sync.OnceValue(func() []string {
+	dirs := []string{"/usr/sbin/"}
+	if target, _ := os.Readlink("/sbin"); target != "usr/sbin" && target != "/usr/sbin" {
+		dirs = append(dirs, "/sbin/")
+	}
+	for _, old := range []string{"/sbin/fs.d/", "/sbin/fs/"} {
+		if !errors.Is(unix.Access(old, unix.F_OK), unix.ENOENT) {
+			dirs = append(dirs, old)
+		}
+	}
+	return dirs
+})
+
+// hasUnmountHelperForASubtype reports whether some kind of FUSE mount has a program of its own, such as umount.fuse.sshfs.
+func hasUnmountHelperForASubtype() bool {
+	return slices.ContainsFunc(helperDirs(), func(dir string) bool {
+		helpers, _ := filepath.Glob(dir + "umount.fuse.*") // the pattern is well formed
+		return len(helpers) > 0
+	})
+}
+
 // HasHelper reports whether libmount would hand the type to a program such as mount.nfs.
 func HasHelper(command, fstype string) bool {
 	if fstype == "" {
@@ -73,7 +99,7 @@ func HasHelper(command, fstype string) bool {
 	if base, _, hasSubtype := strings.Cut(fstype, "."); hasSubtype {
 		types = append(types, base)
 	}
-	for _, dir := range []string{"/sbin/", "/usr/sbin/", "/sbin/fs.d/", "/sbin/fs/"} {
+	for _, dir := range helperDirs() {
 		for _, name := range types {
 			if unix.Access(dir+command+"."+name, unix.F_OK) == nil {
 				return true

@@ -24,6 +24,8 @@ func Clean(path string) (string, error) {
 		return "", errors.New("the path contains a NUL byte")
 	case !filepath.IsAbs(path):
 		return "", ErrRelative
+	case !strings.Contains(path, "//") && !strings.Contains(path, "/.") && !strings.HasSuffix(path, "/"):
+		return path, nil // as nearly every path is
 	}
 	var clean strings.Builder
 	for part := range strings.SplitSeq(path, "/") {
