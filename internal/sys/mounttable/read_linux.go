@@ -7,7 +7,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -95,9 +94,6 @@ func skippedNothing(later, earlier string) bool {
 	return true
 }
 
-// lastSize sizes the next buffer, since a file in /proc does not tell its size.
-var lastSize atomic.Int64
-
 // readOnce also reports whether the table changed during the read, on a kernel where that matters.
 func readOnce(path string) (text string, changed bool, err error) {
 	// Not os.Open, which would hand the file to the runtime's poller, and that would swallow the change.
@@ -108,10 +104,6 @@ func readOnce(path string) (text string, changed bool, err error) {
 	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
 	var all strings.Builder
-	if path == OwnInfo {
-		all.Grow(int(lastSize.Load()) + os.Getpagesize())
-		defer func() { lastSize.Store(int64(all.Len())) }()
-	}
 	if _, err := io.Copy(&all, file); err != nil {
 		return "", false, err
 	}

@@ -66,14 +66,10 @@ const (
 	askRequired = askSuperblock | askMount | askRoot | askPoint | askType
 )
 
-// The kernel fills in 2 kB, which is too much to allocate for each unmount.
-var answers = sync.Pool{New: func() any { return new(mountAnswer) }}
-
 // statmount reports false on any failure, such as a path too long for the buffer: the table answers then.
 func statmount(unique uint64) (*Mount, bool) {
 	request := mountRequest{size: uint32(unsafe.Sizeof(mountRequest{})), id: unique, param: askRequired | askSubtype | askSource}
-	answer := answers.Get().(*mountAnswer)
-	defer answers.Put(answer)
+	answer := new(mountAnswer)
 	_, _, errno := unix.Syscall6(features.SysStatmount, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(answer)), unsafe.Sizeof(*answer), 0, 0, 0)
 	if errno != 0 || answer.mask&askRequired != askRequired {
 		return nil, false

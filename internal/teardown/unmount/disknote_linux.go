@@ -95,10 +95,6 @@ func digestOf(e dirfd.Entry) [sha256.Size]byte { return sha256.Sum256([]byte(e.N
 // readNotes finds none where the directory has no attributes, or has one that is not ours to read.
 func readNotes(e dirfd.Entry) (notes []diskNote) {
 	dir, name := dirfd.ProcPath(e.Dir), noteAttribute(e)
-	// Nearly always there is none, and the plain path says so sooner than the one through /proc.
-	if plain, _ := dirfd.Split(e.Path); hasNoAttribute(plain, name) {
-		return nil
-	}
 	for {
 		size, err := unix.Getxattr(dir, name, nil)
 		if err != nil {
@@ -113,11 +109,6 @@ func readNotes(e dirfd.Entry) (notes []diskNote) {
 		}
 		return notes
 	}
-}
-
-func hasNoAttribute(path, name string) bool {
-	_, err := unix.Lgetxattr(path, name, nil)
-	return errors.Is(err, unix.ENODATA)
 }
 
 // writeNotes must not keep a volume mounted on a disk that is full or read-only. The call then goes by its own
