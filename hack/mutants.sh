@@ -41,7 +41,7 @@ mutant "the check of a remembered mount" internal/sys/mounttable/source_linux.go
 rules=internal/teardown/decide
 mutant "the check of a repeated layer's flags" internal/sys/mounttable/propagation.go ' && l.Options == parent.Options' '' \
 	test/promises TestTheHostsReadOnlyBindOfASourceStaysReadOnly
-mutant "the doubt about peers out of sight" internal/sys/mounttable/propagation.go 'Sure: w.Unseen == nil' 'Sure: true' \
+mutant "the doubt about peers out of sight" internal/sys/mounttable/propagation.go 'Sure: n.Unseen == nil' 'Sure: true' \
 	test/promises TestTheHostKeepsWhatItMountedOverASourceThatTheCallerCannotSee
 mutant "the scan of other namespaces" internal/sys/holders/views_linux.go 'range v.tables {' 'range v.tables[:1] {' \
 	mountutil TestCleanupLeavesADiskInUseAndNamesItsHolder
@@ -65,7 +65,7 @@ mutant "the unmount as stock" $rules/next.go '	(*situation).unmountAsStock,' '' 
 	test/promises TestAStackThatStockWouldClearGoesWhateverIsDenied
 mutant "the regard for a layer that is served from beneath" $rules/situation.go 'return i >= 0 &&' 'return false &&' \
 	test/promises TestALayerThatIsServedFromTheOneBeneathGoes
-mutant "the exemption of a directory's bind" internal/teardown/unmount/released_linux.go '!isLast && isBindOfADirectory(l.eng, m)' 'false' \
+mutant "the exemption of a directory's bind" internal/teardown/unmount/released_linux.go '!isLast && isBindOfADirectory(d.eng, m)' 'false' \
 	test/promises TestABindOfADirectoryDoesNotWaitForItsDisk
 mutant "a layer's turn before a holder's" $rules/next.go '	(*situation).unmountLayerFromItsSource,' '' \
 	test/promises TestALayerGoesFromItsSourceWhateverKeepsTheRest
@@ -109,7 +109,7 @@ mutant "the check of a disk's sequence number" internal/teardown/unmount/disknot
 	test/promises TestAnotherDiskWithTheSameNumberKeepsNoOldPath
 mutant "the exemption of a bind from out of sight" internal/teardown/unmount/claimed_linux.go 'if !note.Last && ' 'if false && ' \
 	test/promises TestADiskThatIsRightlyInUseElsewhereKeepsNoPod
-mutant "the mark of a flush" internal/teardown/unmount/released_linux.go 'return l.markFlushing()' 'return func() {}' \
+mutant "the mark of a flush" internal/teardown/unmount/released_linux.go 'return d.markFlushing()' 'return func() {}' \
 	test/promises TestAnUnmountThatAnotherProcessIsFlushingIsPending
 mutant "the check of where a link lies" internal/teardown/unmount/remove_linux.go '|| layout.IsBeyondAPodsVolume' '|| false && layout.IsBeyondAPodsVolume' \
 	mountutil TestCleanupFollowsNoSymlinkAmongAPodsOwnFiles
@@ -189,7 +189,7 @@ mutant "a reset's check for a kubelet" internal/node/plan/reset.go 'if node.Kube
 	internal/node/plan TestPlans
 mutant "the check for a staged volume's pods" internal/node/plan/release_staged.go 'return !pod.Idle() }' 'return false }' \
 	internal/node/plan TestPlans
-mutant "the walkers' turns at mounts" internal/teardown/unmount/tree_linux.go $'t.turn.Lock()\n\t\tdefer t.turn.Unlock()' '' \
+mutant "the walkers' turns at mounts" internal/teardown/unmount/tree_linux.go $'t.oneAtATime.Lock()\n\t\tdefer t.oneAtATime.Unlock()' '' \
 	test/promises TestAWalkWorksOnOneMountPointAtATime
 mutant "the check before a hold is dropped" internal/kubelet/deletionhold/hold_linux.go 'if !foreign[v] {' 'if true {' \
 	internal/node/survey TestDropRefusesOnlyAVolumeWithAForeignMount

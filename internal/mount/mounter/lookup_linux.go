@@ -18,12 +18,12 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// serverTime is the wait for what only a server can answer, such as whether a file inside its mount exists.
-const serverTime = 20 * time.Second
+// serverLimit is the wait for what only a server can answer, such as whether a file inside its mount exists.
+const serverLimit = 20 * time.Second
 
-// within waits for a question about path. Its timeout is no *os.PathError, so that it
+// askWithin waits for a question about path. Its timeout is no *os.PathError, so that it
 // satisfies neither os.IsNotExist nor IsCorruptedMnt: a slow server is not a broken one.
-func within[T bool | lookup](ctx context.Context, eng *engine.Engine, limit time.Duration, op deadline.Op, path string, ask func() (T, error)) (T, error) {
+func askWithin[T bool | lookup](ctx context.Context, eng *engine.Engine, limit time.Duration, op deadline.Op, path string, ask func() (T, error)) (T, error) {
 	ctx, cancel := eng.WithTimeout(ctx, limit)
 	defer cancel()
 	answer, err := deadline.Ask(ctx, eng.Guard, op, path, ask)
@@ -64,11 +64,11 @@ func look(path string) (lookup, error) {
 
 // lookUp is look, for as long as a probe would wait.
 func lookUp(ctx context.Context, eng *engine.Engine, path string) (lookup, error) {
-	return within(ctx, eng, deadline.Probe, opLook, path, func() (lookup, error) { return look(path) })
+	return askWithin(ctx, eng, deadline.Probe, opLook, path, func() (lookup, error) { return look(path) })
 }
 
-// locate is lookUp for a caller who needs an answer. Where a server is slow, the table gives it if it can.
-func locate(eng *engine.Engine, path string) (lookup, error) {
+// lookUpPatiently is lookUp for a caller who needs an answer. Where a server is slow, the table gives it if it can.
+func lookUpPatiently(eng *engine.Engine, path string) (lookup, error) {
 	found, err := lookUp(context.Background(), eng, path)
 	if !deadline.Passed(err) {
 		return found, err
@@ -76,10 +76,10 @@ func locate(eng *engine.Engine, path string) (lookup, error) {
 	if resolved, unresolved := resolveDirectory(eng, path); unresolved == nil && isListed(eng, resolved) {
 		return lookup{resolved: resolved, mountPoint: true}, nil
 	}
-	if eng.BlockedFor(opLook, path) > serverTime {
+	if eng.BlockedFor(opLook, path) > serverLimit {
 		return found, err
 	}
-	return within(context.Background(), eng, serverTime, opLook, path, func() (lookup, error) { return look(path) })
+	return askWithin(context.Background(), eng, serverLimit, opLook, path, func() (lookup, error) { return look(path) })
 }
 
 func isListed(eng *engine.Engine, point string) bool {

@@ -98,6 +98,7 @@ func (m *Mounter) mount(r request) error {
 	return err
 }
 
+// mountOrView falls back to a read-only view of a disk that is writable elsewhere: see Attempt.Make.
 func (m *Mounter) mountOrView(r request) error {
 	attempt := Attempt{Source: r.source, Target: r.target, Options: r.options, Sensitive: r.sensitive}
 	return attempt.Make(m.Engine, func(options, sensitive []string) error {
@@ -108,7 +109,7 @@ func (m *Mounter) mountOrView(r request) error {
 
 func (m *Mounter) mountOnce(r request) error {
 	var direct error
-	if call, ok := planSyscall(r); ok && !m.commandsOnly() {
+	if call, ok := asDirectMount(r); ok && !m.commandsOnly() {
 		if direct = call.run(); direct == nil {
 			klog.Background().V(4).Info("Mounted", "source", r.source, "target", r.target, "fsType", r.fstype, "options", r.options)
 			return nil

@@ -28,7 +28,7 @@ type status struct {
 
 // statusOf gives the errors of upstream's PathExists. A mount point whose server is slow or hung simply exists.
 func statusOf(eng *engine.Engine, path string) (status, error) {
-	found, err := locate(eng, path)
+	found, err := lookUpPatiently(eng, path)
 	switch {
 	case os.IsNotExist(err):
 		return status{}, nil
@@ -36,14 +36,14 @@ func statusOf(eng *engine.Engine, path string) (status, error) {
 		// Callers take false for "gone" without a look at the error.
 		return status{exists: true}, err
 	}
-	s, limit := status{exists: true, mountPoint: found.mountPoint, unlocated: err}, serverTime
+	s, limit := status{exists: true, mountPoint: found.mountPoint, unlocated: err}, serverLimit
 	if s.mountPoint {
 		// All binds of a file system share one probe, whereas a stat would block a thread for each.
 		if s.probed, limit = probe(context.Background(), eng, found), deadline.Probe; s.probed.Health == report.Hung {
 			return s, nil
 		}
 	}
-	exists, err := within(context.Background(), eng, limit, "mounter.PathExists", path, func() (bool, error) { return mount.PathExists(path) })
+	exists, err := askWithin(context.Background(), eng, limit, "mounter.PathExists", path, func() (bool, error) { return mount.PathExists(path) })
 	if !deadline.Passed(err) {
 		s.exists = exists
 	} else if s.mountPoint {
@@ -60,7 +60,7 @@ func PathExists(eng *engine.Engine, path string) (bool, error) {
 
 // IsLikelyNotMountPoint reports whether file is no mount point. It also recognises binds, and asks no server.
 func (m *Mounter) IsLikelyNotMountPoint(file string) (bool, error) {
-	found, err := locate(m.Engine, file)
+	found, err := lookUpPatiently(m.Engine, file)
 	if err == nil && found.refusal != nil {
 		return true, found.refusal
 	}
@@ -84,7 +84,7 @@ func (m *Mounter) IsMountPoint(file string) (bool, error) {
 
 // Exists reports whether path names a directory entry, without entering or waiting for a mount on it.
 func Exists(eng *engine.Engine, path string) (bool, error) {
-	return within(context.Background(), eng, deadline.Probe, "mounter.Exists", path, func() (bool, error) {
+	return askWithin(context.Background(), eng, deadline.Probe, "mounter.Exists", path, func() (bool, error) {
 		_, err := dirfd.MountID(unix.AT_FDCWD, filepath.Clean(path))
 		switch {
 		case path == "", errors.Is(err, unix.ENOENT):

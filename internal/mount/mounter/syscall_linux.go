@@ -19,7 +19,8 @@ type directMount struct {
 	data  string
 }
 
-func planSyscall(r request) (directMount, bool) {
+// asDirectMount reports false for a request that needs mount(8).
+func asDirectMount(r request) (directMount, bool) {
 	call := directMount{request: r}
 	unknownFlag := func(flag string) bool { return flag != "--no-canonicalize" }
 	if !isLiteral(r.source) || !isLiteral(r.target) || slices.ContainsFunc(r.commandFlags, unknownFlag) {

@@ -57,8 +57,9 @@ func Take(ctx context.Context, eng *engine.Engine, kubeletRoot string, options O
 		if err := s.look(ctx); err != nil {
 			return nil, err
 		}
-		// To root, a refusal is about one path. To anybody else the whole picture is false.
-		if denied := s.denied.Load(); denied != nil && (os.Geteuid() != 0 || !features.MayMount()) {
+		// If root is refused, that is about one path. Anybody else is refused so much that the survey would mislead.
+		isPrivileged := os.Geteuid() == 0 && features.MayMount()
+		if denied := s.denied.Load(); denied != nil && !isPrivileged {
 			return nil, *denied
 		}
 		// A probe that was cut short has called its mount hung.

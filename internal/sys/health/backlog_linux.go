@@ -42,11 +42,11 @@ func (p *Prober) AskBacklog(ctx context.Context, e dirfd.Entry, m *mounttable.Mo
 	if !answered {
 		ctx, cancel := p.guard.WithTimeout(ctx, limit)
 		defer cancel()
-		heard := p.await(ctx, inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: statfs, by: byEntry(e, m)}, math.MaxInt64)
-		if !heard.answered {
-			return Backlog{Unanswered: heard.took}
+		waited := p.await(ctx, inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: statfs, by: byEntry(e, m)}, math.MaxInt64)
+		if !waited.answered {
+			return Backlog{Unanswered: waited.took}
 		}
-		prompt = heard.took <= p.guard.Since(arrived) && !errors.Is(heard.answer, errElsewhere)
+		prompt = waited.took <= p.guard.Since(arrived) && !errors.Is(waited.answer, errElsewhere)
 	}
 	p.forgetStatfs(m.Device)
 	backlog := p.KnownBacklog(m)

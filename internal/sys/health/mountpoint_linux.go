@@ -12,8 +12,8 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// found is the result of looking for a mount. If there is one to probe, health is empty.
-type found struct {
+// lookup is the result of looking for a mount. If there is one to probe, health is empty.
+type lookup struct {
 	health report.Health
 	path   string
 	mount  *mounttable.Mount
@@ -27,7 +27,7 @@ func (p *Prober) ProbeMountPoint(ctx context.Context, path string) (Result, erro
 	}
 	ctx, cancel := p.guard.WithDefaultTimeout(ctx, deadline.Probe)
 	defer cancel()
-	mount, err := deadline.Ask(ctx, p.guard, "health.ProbeMountPoint", clean, func() (found, error) { return p.find(clean) })
+	mount, err := deadline.Ask(ctx, p.guard, "health.ProbeMountPoint", clean, func() (lookup, error) { return p.lookUp(clean) })
 	switch {
 	case err != nil:
 		return Result{Health: report.Unknown}, err
@@ -44,7 +44,7 @@ func (p *Prober) ProbeMountPoint(ctx context.Context, path string) (Result, erro
 	return result, nil
 }
 
-func (p *Prober) find(path string) (found, error) {
+func (p *Prober) lookUp(path string) (lookup, error) {
 	if target, err := dirfd.Follow(path); err == nil && target != "/" {
 		path = target
 	}
@@ -55,32 +55,32 @@ func (p *Prober) find(path string) (found, error) {
 		if _, mounted, err = e.Mounted(); mounted {
 			// This fails for a mount that has just gone, and for another namespace's.
 			if m, err := p.mounts.Recall(e); err == nil && m.ID != e.DirMount {
-				return found{path: e.Path, mount: m}, nil
+				return lookup{path: e.Path, mount: m}, nil
 			}
 			if _, mounted, err = e.Mounted(); mounted {
-				return found{health: report.Unknown}, nil
+				return lookup{health: report.Unknown}, nil
 			}
 		}
 	}
 	switch {
 	case errors.Is(err, unix.ESTALE):
-		return found{health: report.Dead}, nil
+		return lookup{health: report.Dead}, nil
 	case err != nil && !errors.Is(err, unix.ENOENT):
-		return found{}, err
+		return lookup{}, err
 	}
 	// A mount that the table lists and the path does not lead to is hidden, and cannot be asked.
 	resolved, err := dirfd.Resolve(path)
 	if err != nil {
-		return found{}, err
+		return lookup{}, err
 	}
 	table, err := p.mounts.Read()
 	if err != nil {
-		return found{}, err
+		return lookup{}, err
 	}
 	for _, m := range table.Under(resolved) {
 		if m.Point == resolved {
-			return found{health: report.Unknown}, nil
+			return lookup{health: report.Unknown}, nil
 		}
 	}
-	return found{health: report.NotMounted}, nil
+	return lookup{health: report.NotMounted}, nil
 }

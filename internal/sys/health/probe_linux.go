@@ -90,17 +90,17 @@ func (p *Prober) probe(ctx context.Context, m *mounttable.Mount, wait Wait, by r
 	if all.secondReachesServer {
 		first.alternative = all.second
 	}
-	heard := p.await(ctx, first, wait.Limit)
-	result = heard.judge(ctx, m, wait.Limit)
+	waited := p.await(ctx, first, wait.Limit)
+	result = waited.judge(ctx, m, wait.Limit)
 	// A slow server is spared the second question, which would still be open when the probe ends.
-	if result.Health != report.Healthy || heard.took > slow || !all.secondFindsMore && !wait.EveryQuestion {
+	if result.Health != report.Healthy || waited.took > slowAnswer || !all.secondFindsMore && !wait.EveryQuestion {
 		return result
 	}
 	ctx, cancel := p.guard.WithTimeout(ctx, wait.Limit-p.guard.Since(began))
 	defer cancel()
 	second := p.await(ctx, inquiry{device: m.Device, topic: topic{root: m.Root, second: true}, ask: all.second, by: by}, wait.Limit)
 	switch {
-	case !second.answered && (m.HasServer() || second.took < 2*heard.took):
+	case !second.answered && (m.HasServer() || second.took < 2*waited.took):
 		return Result{Health: report.Healthy, Unanswered: second.took} // it has just answered the first
 	case all.secondFindsMore:
 		return second.judge(ctx, m, wait.Limit)
@@ -108,7 +108,7 @@ func (p *Prober) probe(ctx context.Context, m *mounttable.Mount, wait Wait, by r
 	return result
 }
 
-func (h hearing) judge(ctx context.Context, m *mounttable.Mount, limit time.Duration) Result {
+func (h waitResult) judge(ctx context.Context, m *mounttable.Mount, limit time.Duration) Result {
 	switch {
 	case h.answered:
 		return judge(m, h.answer)

@@ -48,7 +48,7 @@ func getattrOfFUSE(path string) error {
 }
 
 func getattr(path string) error {
-	return confirmed(func() error {
+	return askTwice(func() error {
 		if !hasStatx() {
 			return unix.Stat(path, new(unix.Stat_t))
 		}
@@ -66,7 +66,7 @@ func lacksTicket(err error) bool {
 }
 
 func statfs(path string) error {
-	err := confirmed(func() error { return unix.Statfs(path, new(unix.Statfs_t)) })
+	err := askTwice(func() error { return unix.Statfs(path, new(unix.Statfs_t)) })
 	var errno unix.Errno
 	if errors.As(err, &errno) && inconclusive[errno] || lacksTicket(err) {
 		return nil // that is an answer too, and getattr says the rest
@@ -77,7 +77,7 @@ func statfs(path string) error {
 // inspectLocal is for a file system without a server.
 func inspectLocal(path string) error {
 	var st unix.Stat_t
-	if err := confirmed(func() error { return unix.Stat(path, &st) }); err != nil {
+	if err := askTwice(func() error { return unix.Stat(path, &st) }); err != nil {
 		return err
 	}
 	// A deleted file can still be read and written, as the subPath of an updated configMap is.
@@ -91,8 +91,8 @@ func inspectLocal(path string) error {
 	return nil
 }
 
-// confirmed asks again after an error, so that one failed request does not make a mount dead.
-func confirmed(call func() error) error {
+// askTwice asks again after an error, so that one failed request does not make a mount dead.
+func askTwice(call func() error) error {
 	if answered(call) == nil {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -33,19 +34,22 @@ func NewProber(guard *deadline.Guard, mounts *mounttable.Reader) *Prober {
 	}
 }
 
+// server is a file system that has open questions. It need not have a server of its own: a disk can hang too.
 type server struct {
 	open map[topic]*call
-	// heard is the time of the last answer. news is closed at the next one.
-	heard time.Time
-	news  chan struct{}
+	// nextAnswer is closed when any question is answered, and then replaced.
+	lastAnswer time.Time
+	nextAnswer chan struct{}
 }
 
-// topic has the directory in it, because an error can be about one directory: NFS gives ESTALE for a removed one.
+// topic is what a question is about: a directory of the file system, and which of the two kinds of question it is.
+// The directory counts, because an error can be about one directory: NFS gives ESTALE for a removed one.
 type topic struct {
 	root   string
 	second bool
 }
 
+// call is one question, from when it is asked until the kernel returns.
 type call struct {
 	began  time.Time
 	ended  bool
@@ -53,11 +57,12 @@ type call struct {
 	caught *deadline.Panic
 }
 
-// One directory can hang while the server answers for the others, so a second one is asked. Any more wait for an answer.
-const openAtOnce = 2
+// One directory can hang while the server answers for the others, so a second directory is asked too.
+// Any more wait for an answer, since each open question blocks a thread.
+const mostOpenOfAKind = 2
 
 // A question that has been open for this long is joined by one of the other kind.
-const slow = deadline.Probe / 4
+const slowAnswer = deadline.Probe / 4
 
 // inquiry is one caller's wait for the answer to a topic.
 type inquiry struct {
@@ -73,8 +78,8 @@ type inquiry struct {
 	asked      bool
 }
 
-// hearing is how an inquiry ended.
-type hearing struct {
+// waitResult is how an inquiry stands, or how it ended.
+type waitResult struct {
 	answered bool
 	answer   error
 	// answersOtherwise says that the server has meanwhile answered the alternative, or about another directory.
@@ -85,25 +90,25 @@ type hearing struct {
 
 // await asks only if nobody else is asking. It gives up when the server has been silent for limit,
 // counting from whoever asked first, or when ctx ends.
-func (p *Prober) await(ctx context.Context, q inquiry, limit time.Duration) hearing {
+func (p *Prober) await(ctx context.Context, q inquiry, limit time.Duration) waitResult {
 	for arrived := p.guard.Now(); ; {
-		h, news := p.advance(&q, arrived)
+		h, nextAnswer := p.advance(&q, arrived)
 		pause := limit - max(h.silent, p.guard.Since(arrived))
 		switch {
 		case h.answered, ctx.Err() != nil:
 			return h
 		case h.answersOtherwise:
 			// The answer itself may be about to come: when a connection ends, both questions fail.
-			pause = min(limit-p.guard.Since(arrived), slow-h.silent)
+			pause = min(limit-p.guard.Since(arrived), slowAnswer-h.silent)
 		case q.alternative != nil && q.other == nil:
-			pause = min(pause, slow-h.took)
+			pause = min(pause, slowAnswer-h.took)
 		}
 		if pause <= 0 {
 			return h
 		}
 		paused, cancel := p.guard.WithTimeout(ctx, pause)
 		select {
-		case <-news:
+		case <-nextAnswer:
 		case <-paused.Done():
 		}
 		cancel()
@@ -111,34 +116,37 @@ func (p *Prober) await(ctx context.Context, q inquiry, limit time.Duration) hear
 }
 
 // advance asks what is due, and says how things stand. The channel is closed at the server's next answer.
-func (p *Prober) advance(q *inquiry, arrived time.Time) (hearing, chan struct{}) {
+func (p *Prober) advance(q *inquiry, arrived time.Time) (waitResult, chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if q.own != nil && q.own.ended {
 		q.own.caught.Resume()
 		if q.asked || !errors.Is(q.own.answer, errElsewhere) {
-			return hearing{answered: true, answer: q.own.answer, took: p.guard.Since(q.own.began)}, nil
+			return waitResult{answered: true, answer: q.own.answer, took: p.guard.Since(q.own.began)}, nil
 		}
 		q.own = nil // the mount through which another caller asked has gone, and ours has not been asked
 	}
 	s := p.servers[q.device]
 	if s == nil {
-		s = &server{open: map[topic]*call{}, news: make(chan struct{})}
+		s = &server{open: map[topic]*call{}, nextAnswer: make(chan struct{})}
 		p.servers[q.device] = s
 	}
+	// A server that has answered anything since this caller arrived is alive, and may be asked one more first question.
+	isFirstKind := !q.topic.second
+	hasAnswered := isFirstKind && s.lastAnswer.After(arrived)
 	count, oldest := s.openOfKind(q.topic.second)
-	if q.own = s.open[q.topic]; q.own == nil && (count < openAtOnce || !q.topic.second && s.heard.After(arrived)) {
+	if q.own = s.open[q.topic]; q.own == nil && (count < mostOpenOfAKind || hasAnswered) {
 		q.own, q.asked = p.start(s, q.device, q.topic, q.by(q.ask)), true
 	}
-	if q.own != nil {
-		oldest = q.own
+	// A caller who may not ask goes by the oldest question about another directory.
+	took := p.guard.Since(cmp.Or(q.own, oldest).began)
+	h := waitResult{took: took, silent: took}
+	if isFirstKind {
+		h.silent = min(took, p.guard.Since(s.lastAnswer))
+		h.answersOtherwise = hasAnswered && q.own != nil && s.lastAnswer.After(q.own.began)
 	}
-	h := hearing{took: p.guard.Since(oldest.began)}
-	if h.silent = h.took; !q.topic.second {
-		h.silent, h.answersOtherwise = min(h.took, p.guard.Since(s.heard)), q.own != nil && s.heard.After(arrived) && s.heard.After(q.own.began)
-	}
-	if q.alternative == nil || h.took < slow {
-		return h, s.news
+	if q.alternative == nil || took < slowAnswer {
+		return h, s.nextAnswer
 	}
 	if q.other == nil {
 		if _, q.other = s.openOfKind(true); q.other == nil {
@@ -146,8 +154,8 @@ func (p *Prober) advance(q *inquiry, arrived time.Time) (hearing, chan struct{})
 		}
 	}
 	// Time in which only one kind was open is no silence, apart from the short start of an inquiry.
-	h.silent = min(h.silent, p.guard.Since(q.other.began)+slow)
-	return h, s.news
+	h.silent = min(h.silent, p.guard.Since(q.other.began)+slowAnswer)
+	return h, s.nextAnswer
 }
 
 func (p *Prober) start(s *server, device mounttable.Device, t topic, ask func() error) *call {
@@ -163,10 +171,10 @@ func (p *Prober) start(s *server, device mounttable.Device, t topic, ask func() 
 			delete(p.servers, device)
 		}
 		if c.ended, c.answer, c.caught = true, answer, caught; !errors.Is(answer, errElsewhere) {
-			s.heard = p.guard.Now()
+			s.lastAnswer = p.guard.Now()
 		}
-		close(s.news)
-		s.news = make(chan struct{})
+		close(s.nextAnswer)
+		s.nextAnswer = make(chan struct{})
 	}()
 	return c
 }

@@ -22,6 +22,7 @@ import (
 // The locked file only has to be the same for all, and closed to other users. This one also keeps no disk in use.
 const turnsFile = "/proc/1/fd"
 
+// turns is this process's side of that.
 type turns struct {
 	sync.Mutex
 	// fd is -1 unless this process takes turns.
@@ -30,7 +31,9 @@ type turns struct {
 	probes map[mounttable.Device]int
 }
 
-// TakeTurns is for a process that ends soon after its survey. One that lasts would hold a turn past a mount's
+// TakeTurns has ProbeInTurn take turns with other processes. It comes before any probe.
+//
+// It is for a process that ends soon after its survey. One that lasts would hold a turn past a mount's
 // recovery, and has no need: it never probes a file system again while its own probe is blocked.
 func (p *Prober) TakeTurns() {
 	if fd, err := unix.Open(turnsFile, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil { // otherwise it just probes

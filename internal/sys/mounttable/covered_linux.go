@@ -25,7 +25,7 @@ func (r *Reader) MayCover(dir dirfd.Dir, path string) (bool, error) {
 		})
 	} else {
 		var table *Table
-		if table, err = r.tableWith(dir.Mount, dir.FD, "", path); err != nil {
+		if table, err = r.tableThatLists(dir.Mount, dir.FD, "", path); err != nil {
 			return false, err
 		}
 		points, err = r.remembered(identity{table: table.number, id: dir.Mount}, func() ([]string, error) { return table.coveredBy(table.ByID(dir.Mount)), nil })

@@ -11,7 +11,7 @@ import (
 // NoteMade is told that this process has just mounted a file system on target, other than by a bind.
 // If that cannot be noted, the mount counts as somebody else's, which only makes its removal more careful.
 func (r *Reader) NoteMade(target string) {
-	m, known := askKernel(unix.AT_FDCWD, target)
+	m, known := byStatmount(unix.AT_FDCWD, target)
 	if !known {
 		point, err := dirfd.Follow(target)
 		if err != nil {
@@ -47,21 +47,11 @@ func (r *Reader) madeOf(device Device) *Mount {
 // The last table may be so old that none of its mounts of a disk is left, and then a new read is cheaper than a look at each.
 const mountsTried = 4
 
-// IsKnownBeside reports whether the kernel confirms a remembered mount of the disk, other than at or under the entry.
-// It reads no table, so false only means that none is known.
-func (r *Reader) IsKnownBeside(e dirfd.Entry, disk Device) bool {
-	isThere := func(m *Mount) bool {
-		if dirfd.Within(m.Point, e.Path) {
-			return false
-		}
-		now, err := identify(unix.AT_FDCWD, m.Point)
-		if err != nil || now.device == disk || !m.hasDevice(now.device) {
-			return err == nil && now.device == disk
-		}
-		id, err := dirfd.MountID(unix.AT_FDCWD, m.Point) // on btrfs the number says too little
-		return err == nil && id == m.ID
-	}
-	if made := r.madeOf(disk); made != nil && isThere(made) {
+// KnowsAnotherMount reports whether the disk has a mount other than those at or under the entry. It reads no table,
+// and goes by what the Reader remembers and the kernel confirms. So false only means that none is known.
+func (r *Reader) KnowsAnotherMount(e dirfd.Entry, disk Device) bool {
+	isAnother := func(m *Mount) bool { return !dirfd.Within(m.Point, e.Path) && m.isStillAtItsPath() }
+	if made := r.madeOf(disk); made != nil && isAnother(made) {
 		return true
 	}
 	_, _, table := r.lastSeen(0)
@@ -72,6 +62,20 @@ func (r *Reader) IsKnownBeside(e dirfd.Entry, disk Device) bool {
 	return slices.ContainsFunc(mounts[:min(len(mounts), mountsTried)], func(m *Mount) bool {
 		// A second view of the entry goes with it, and a way through a server could block.
 		place, _ := table.PlaceUnder(m)
-		return !own.Contains(place) && !slices.ContainsFunc(table.Above(m), (*Mount).HasServer) && isThere(m)
+		return !own.Contains(place) && !slices.ContainsFunc(table.Above(m), (*Mount).HasServer) && isAnother(m)
 	})
+}
+
+// isStillAtItsPath reports whether the mount point of m still leads to its file system.
+func (m *Mount) isStillAtItsPath() bool {
+	now, err := identify(unix.AT_FDCWD, m.Point)
+	switch {
+	case err != nil, !m.hasDevice(now.device):
+		return false
+	case now.device == m.Device:
+		return true
+	}
+	// Each subvolume of btrfs has a number of its own, which does not say whose it is.
+	id, err := dirfd.MountID(unix.AT_FDCWD, m.Point)
+	return err == nil && id == m.ID
 }

@@ -70,7 +70,7 @@ func FuzzAnyTextGivesATableOrAnError(f *testing.F) {
 				assert.LessOrEqual(t, len(point.PassedThrough(leaf)), len(mounts))
 			}
 			assert.LessOrEqual(t, len(point.Leaves()), len(mounts))
-			assert.LessOrEqual(t, len((&World{Tables: []*Table{table}}).Reach(m).Copies), len(mounts))
+			assert.LessOrEqual(t, len((&Namespaces{Tables: []*Table{table}}).Reach(m).Copies), len(mounts))
 			assert.NotContains(t, SplitOptions(m.SuperOptions), "")
 		}
 	})

@@ -15,8 +15,8 @@ func (l Located) Repeats() bool {
 	return under == l.Content() && l.Options == parent.Options && (l.PeerGroup() == 0) == (parent.PeerGroup() == 0)
 }
 
-// World is the mount tables that are in sight. It remembers what it has worked out, so it is for one goroutine.
-type World struct {
+// Namespaces holds the mount tables that this process can read. It remembers what it has worked out, so it is for one goroutine.
+type Namespaces struct {
 	// Tables starts with our own. The others are of other namespaces.
 	Tables []*Table
 	// Unseen says why there may be more namespaces. It is nil if Tables has them all.
@@ -42,17 +42,17 @@ type Reach struct {
 // tmpfs is mounted on /data/cache. It then shows in both places, and unmounting it in the pod takes the host's too.
 //
 // A copy with something mounted inside it stays. One with a layer on top goes, and that layer slides down.
-func (w *World) Reach(m *Mount) Reach {
-	own := w.Tables[0]
+func (n *Namespaces) Reach(m *Mount) Reach {
+	own := n.Tables[0]
 	place, placed := own.PlaceUnder(m)
 	if !placed || own.Parent(m).PeerGroup() == 0 {
 		return Reach{Sure: placed}
 	}
-	groups := w.receiversOf(own.Parent(m))
+	groups := n.receiversOf(own.Parent(m))
 	var candidates []Located
 	// A process in a chroot shows a part of a namespace a second time.
 	reached := map[int]bool{m.ID: true}
-	for _, table := range w.Tables {
+	for _, table := range n.Tables {
 		for _, other := range table.On(place) {
 			if !reached[other.ID] && table.Parent(other).ReceivesFrom(groups) {
 				reached[other.ID] = true
@@ -60,7 +60,7 @@ func (w *World) Reach(m *Mount) Reach {
 			}
 		}
 	}
-	reach := Reach{Sure: w.Unseen == nil}
+	reach := Reach{Sure: n.Unseen == nil}
 	for _, candidate := range candidates {
 		if candidate.keepsAChild(reached) {
 			reach.Spared = append(reach.Spared, candidate)
@@ -85,14 +85,14 @@ func (l Located) keepsAChild(reached map[int]bool) bool {
 }
 
 // receiversOf returns the sender's peer group and, at any remove, the groups of slaves that are shared too.
-func (w *World) receiversOf(sender *Mount) map[int]bool {
-	if groups := w.receivers[sender.PeerGroup()]; groups != nil {
+func (n *Namespaces) receiversOf(sender *Mount) map[int]bool {
+	if groups := n.receivers[sender.PeerGroup()]; groups != nil {
 		return groups
 	}
 	groups := map[int]bool{sender.PeerGroup(): true}
 	for before := 0; before < len(groups); {
 		before = len(groups)
-		for _, table := range w.Tables {
+		for _, table := range n.Tables {
 			for _, m := range table.Of(sender.Device) {
 				if m.PeerGroup() != 0 && m.ReceivesFrom(groups) {
 					groups[m.PeerGroup()] = true
@@ -100,10 +100,10 @@ func (w *World) receiversOf(sender *Mount) map[int]bool {
 			}
 		}
 	}
-	if w.receivers == nil {
-		w.receivers = map[int]map[int]bool{}
+	if n.receivers == nil {
+		n.receivers = map[int]map[int]bool{}
 	}
-	w.receivers[sender.PeerGroup()] = groups
+	n.receivers[sender.PeerGroup()] = groups
 	return groups
 }
 

@@ -31,7 +31,7 @@ func ReadOwn() (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return NewTable(withRoot(mounts, rootID)), nil
+	return NewTable(withRootMount(mounts, rootID)), nil
 }
 
 // ReadFile reads a file in the format of mountinfo.

@@ -70,7 +70,7 @@ var errNotListed = errors.New("the mount is not in this process's mount table")
 // Of describes the mount that name leads to, or with an empty name the one that holds dir.
 // Where the kernel can answer for one mount it does not read the table, and leaves the options and tags empty.
 func (r *Reader) Of(dir int, name string) (*Mount, error) {
-	if m, ok := askKernel(dir, name); ok {
+	if m, ok := byStatmount(dir, name); ok {
 		return m, nil
 	}
 	id, err := dirfd.MountID(dir, name)
@@ -85,10 +85,10 @@ func (r *Reader) readOne(id int) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	return table.mustList(id)
+	return table.lookUp(id)
 }
 
-func (t *Table) mustList(id int) (*Mount, error) {
+func (t *Table) lookUp(id int) (*Mount, error) {
 	if m := t.ByID(id); m != nil {
 		return m, nil
 	}
@@ -130,7 +130,7 @@ func (r *Reader) lastSeen(id int) (c change, changed bool, table *Table) {
 // Recall is Of for the mount on an entry, without a pass over the table if that mount was made on the bare entry by this
 // process, or was last seen alone there. A mount that was made here may have a Root that is no path, and no Source.
 func (r *Reader) Recall(e dirfd.Entry) (*Mount, error) {
-	if m, ok := askKernel(e.Dir, e.Name); ok {
+	if m, ok := byStatmount(e.Dir, e.Name); ok {
 		return m, nil
 	}
 	id, err := dirfd.MountID(e.Dir, e.Name)
@@ -154,22 +154,22 @@ func (r *Reader) Recall(e dirfd.Entry) (*Mount, error) {
 
 // RecallAround is Of for the mount that holds a path, which has its symlinks resolved.
 func (r *Reader) RecallAround(path string) (*Mount, error) {
-	if m, ok := askKernel(unix.AT_FDCWD, path); ok {
+	if m, ok := byStatmount(unix.AT_FDCWD, path); ok {
 		return m, nil
 	}
 	id, err := dirfd.MountID(unix.AT_FDCWD, path)
 	if err != nil {
 		return nil, err
 	}
-	table, err := r.tableWith(id, unix.AT_FDCWD, path, path)
+	table, err := r.tableThatLists(id, unix.AT_FDCWD, path, path)
 	if err != nil {
 		return nil, err
 	}
-	return table.mustList(id)
+	return table.lookUp(id)
 }
 
-// tableWith returns the last table if that has the mount in which name lies, at or above path, and otherwise a new one.
-func (r *Reader) tableWith(id, dir int, name, path string) (*Table, error) {
+// tableThatLists returns the last table if that has the mount in which name lies, at or above path, and otherwise a new one.
+func (r *Reader) tableThatLists(id, dir int, name, path string) (*Table, error) {
 	if _, changed, table := r.lastSeen(id); !changed && table != nil {
 		if m := table.ByID(id); m != nil && dirfd.Within(path, m.Point) {
 			if _, ok := m.stillShows(dir, name); ok {

@@ -10,8 +10,8 @@ import (
 	"github.com/unstick/unstick/internal/sys/features"
 )
 
-// askKernel describes the mount that name leads to, if the kernel can answer for one mount. It leaves the options and tags empty.
-func askKernel(dir int, name string) (*Mount, bool) {
+// byStatmount describes the mount that name leads to, if the kernel can answer for one mount. It leaves the options and tags empty.
+func byStatmount(dir int, name string) (*Mount, bool) {
 	if unique, ok := uniqueID(dir, name); ok {
 		return statmount(unique)
 	}

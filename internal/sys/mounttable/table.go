@@ -55,9 +55,9 @@ func (t *Table) indexDevices() map[Device][]*Mount {
 	return byDevice
 }
 
-// withRoot adds a stand-in for the mount that holds the reader's root, if the table lacks it. The kernel leaves
+// withRootMount adds a stand-in for the mount that holds the reader's root, if the table lacks it. The kernel leaves
 // it out for a process in a chroot, and the mounts on it would otherwise have no place.
-func withRoot(mounts []Mount, rootID int) []Mount {
+func withRootMount(mounts []Mount, rootID int) []Mount {
 	if slices.ContainsFunc(mounts, func(m Mount) bool { return m.ID == rootID }) {
 		return mounts
 	}

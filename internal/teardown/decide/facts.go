@@ -83,7 +83,7 @@ type Attempt struct {
 	// Leaving holds the mount points that earlier calls of this process were still removing when the table was read.
 	Leaving map[string]bool
 	// Elsewhere is what ReadOtherTables found: the mount tables of the other namespaces.
-	Elsewhere *mounttable.World
+	Elsewhere *mounttable.Namespaces
 	// Holders is what ScanHolders found.
 	Holders *holders.Result
 	// Refusals holds, by mount ID, the unmounts that left their mount in place.

@@ -138,8 +138,8 @@ func (n node) answer(t *testing.T, step decide.Step, facts *decide.Facts, point 
 	case decide.ReadTable:
 		facts.Point, facts.MadeHere, facts.Leaving = &point, map[int]bool{n.made: true}, map[string]bool{n.leaving: true}
 	case decide.ReadOtherTables:
-		if facts.Elsewhere = (&mounttable.World{Unseen: errNoHostPID}); !n.blind {
-			facts.Elsewhere = &mounttable.World{Tables: []*mounttable.Table{parse(t, n.elsewhere)}}
+		if facts.Elsewhere = (&mounttable.Namespaces{Unseen: errNoHostPID}); !n.blind {
+			facts.Elsewhere = &mounttable.Namespaces{Tables: []*mounttable.Table{parse(t, n.elsewhere)}}
 		}
 	case decide.ScanHolders:
 		facts.Holders = n.scan(point.Table)

@@ -15,7 +15,7 @@ type situation struct {
 	Facts
 
 	// tables and ours cache the results of knownTables and isOurs.
-	tables *mounttable.World
+	tables *mounttable.Namespaces
 	ours   map[int]bool
 }
 
@@ -61,9 +61,9 @@ func (s *situation) isCovered(m *mounttable.Mount) bool {
 }
 
 // knownTables returns our own mount table, with those of the other namespaces if they have been read.
-func (s *situation) knownTables() *mounttable.World {
+func (s *situation) knownTables() *mounttable.Namespaces {
 	if s.tables == nil {
-		s.tables = &mounttable.World{Tables: []*mounttable.Table{s.Point.Table}, Unseen: errNotRead}
+		s.tables = &mounttable.Namespaces{Tables: []*mounttable.Table{s.Point.Table}, Unseen: errNotRead}
 		if s.Elsewhere != nil {
 			s.tables.Tables, s.tables.Unseen = append(s.tables.Tables, s.Elsewhere.Tables...), s.Elsewhere.Unseen
 		}

@@ -17,7 +17,7 @@ import (
 // StillClaimed returns the error that a cleanup of the entry would give for a disk that has been unmounted there and is
 // not free yet, or nil. It changes nothing, and does not count an unmount that is still flushing.
 func StillClaimed(ctx context.Context, eng *engine.Engine, e dirfd.Entry) error {
-	noted := releases{eng: eng, top: e}
+	noted := diskReleases{eng: eng, top: e}
 	if noted.isFlushing() {
 		return nil
 	}

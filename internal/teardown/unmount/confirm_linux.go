@@ -13,8 +13,8 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// withEntry runs work on the entry at path, if its directory exists, and confirms the outcome.
-func withEntry(ctx context.Context, eng *engine.Engine, path string, options Options, work func(dirfd.Entry, Options) error) error {
+// openAndConfirm runs work on the entry at path, if its directory exists, and confirms the outcome.
+func openAndConfirm(ctx context.Context, eng *engine.Engine, path string, options Options, work func(dirfd.Entry, Options) error) error {
 	e, err := dirfd.Open(path)
 	if errors.Is(err, unix.ENOENT) {
 		resolved, err := dirfd.Resolve(path)
@@ -28,14 +28,14 @@ func withEntry(ctx context.Context, eng *engine.Engine, path string, options Opt
 		return err
 	}
 	defer e.Close()
-	return confirmed(ctx, eng, e, options, work)
+	return runAndConfirm(ctx, eng, e, options, work)
 }
 
-// confirmed runs work on the entry. Success and report.ErrNotEmpty both promise that no mount is left,
+// runAndConfirm runs work on the entry. Success and report.ErrNotEmpty both promise that no mount is left,
 // and the entry's removal proves nothing about those on a file system that is covered.
 // Success also promises that the disks are free.
-func confirmed(ctx context.Context, eng *engine.Engine, e dirfd.Entry, options Options, work func(dirfd.Entry, Options) error) error {
-	options.releases = &releases{eng: eng, top: e}
+func runAndConfirm(ctx context.Context, eng *engine.Engine, e dirfd.Entry, options Options, work func(dirfd.Entry, Options) error) error {
+	options.releases = &diskReleases{eng: eng, top: e}
 	defer options.releases.end()
 	err := work(e, options)
 	if err == nil {

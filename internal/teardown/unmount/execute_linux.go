@@ -40,8 +40,10 @@ type removal struct {
 	delegate Delegate
 	// needsTable says that the mount point has turned out not to be the healthy case.
 	needsTable bool
-	// hasReadTable keeps a removal from being given a recalled table twice, and lockedOut from waiting for a lock twice.
-	hasReadTable, lockedOut bool
+	// hasReadTable says that the removal has had a table. Only its first may be one that a walk shares.
+	hasReadTable bool
+	// lockedOut says that it has waited in vain for the directory's lock, and will not wait again.
+	lockedOut bool
 }
 
 func newRemoval(eng *engine.Engine, e dirfd.Entry, given string, options Options) *removal {
@@ -106,7 +108,7 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 	case decide.ReadTable:
 		return r.readTable()
 	case decide.ReadOtherTables:
-		r.facts.Elsewhere = &mounttable.World{}
+		r.facts.Elsewhere = &mounttable.Namespaces{}
 		r.facts.Elsewhere.Tables, r.facts.Elsewhere.Unseen = r.eng.Holders.Elsewhere(ctx)
 	case decide.ScanHolders:
 		r.scanHolders(ctx, step)
@@ -140,12 +142,12 @@ func (r *removal) take(ctx context.Context, step decide.Step) error {
 	return nil
 }
 
+// startOver forgets what a wait or an unmount has made stale, so that the next step is to look again.
 func (r *removal) startOver() { r.facts.Attempt = decide.Attempt{} }
 
 func (r *removal) unmount(ctx context.Context, step decide.Step, flags int) error {
-	// The lowest layer is the only one that cannot be mistaken for another, and umount(8) takes whichever is on top.
-	// Without the lock, the risk is the one that stock takes with every unmount.
-	if first := step.Targets[0]; len(step.Targets) > 1 || !r.policy.OneLayer && first.ParentID != r.entry.DirMount {
+	if r.couldTakeTheWrongLayer(step) {
+		// If the lock cannot be had, the risk is the one that stock takes with every unmount.
 		unlock, _ := r.lockDirectory(ctx)
 		defer unlock()
 	}
@@ -165,9 +167,9 @@ func (r *removal) unmount(ctx context.Context, step decide.Step, flags int) erro
 			return outcome.fatal
 		case outcome.By == 0:
 			r.facts.Removed++
-			r.gone(ctx, report.Unmounted, t.Mount)
+			r.noteGone(ctx, report.Unmounted, t.Mount)
 		default:
-			r.note(t.Mount, outcome.Refusal)
+			r.noteRefusal(t.Mount, outcome.Refusal)
 		}
 	}
 	if r.facts.Removed > removedBefore {
@@ -178,13 +180,22 @@ func (r *removal) unmount(ctx context.Context, step decide.Step, flags int) erro
 	return nil
 }
 
+// couldTakeTheWrongLayer reports whether another caller's unmount could put an unchecked layer in a target's place.
+// Nothing lies beneath the lowest layer, and a OneLayer removal is meant to take whichever is on top.
+func (r *removal) couldTakeTheWrongLayer(step decide.Step) bool {
+	isLowest := step.Targets[0].ParentID == r.entry.DirMount
+	return len(step.Targets) > 1 || !r.policy.OneLayer && !isLowest
+}
+
+// unmountWithItsDevice also sees to the disk or the loop device behind the mount. Each of the two deferred
+// calls prepares now, and returns what to do after the unmount.
 func (r *removal) unmountWithItsDevice(ctx context.Context, t decide.Target, flags int) result {
-	defer r.ownLoops(t.Mount)()
+	defer r.detachOwnLoopsAfter(t.Mount)()
 	defer r.releases.expect(t.Mount, false)()
 	return r.unmountOne(ctx, t, flags)
 }
 
-func (r *removal) note(m *mounttable.Mount, refusal decide.Refusal) {
+func (r *removal) noteRefusal(m *mounttable.Mount, refusal decide.Refusal) {
 	if r.facts.Refusals == nil {
 		r.facts.Refusals = map[int]decide.Refusal{}
 	}
@@ -193,7 +204,7 @@ func (r *removal) note(m *mounttable.Mount, refusal decide.Refusal) {
 
 func (r *removal) evict(ctx context.Context, lastOfTheirDisks []decide.Target) error {
 	mounts := r.facts.Point.Mounts
-	defer r.ownLoops(mounts...)()
+	defer r.detachOwnLoopsAfter(mounts...)()
 	for _, m := range mounts {
 		isLast := slices.ContainsFunc(lastOfTheirDisks, func(last decide.Target) bool { return last.Device == m.Device })
 		defer r.releases.expect(m, isLast)()
@@ -204,7 +215,7 @@ func (r *removal) evict(ctx context.Context, lastOfTheirDisks []decide.Target) e
 	switch {
 	case err == nil:
 		for _, m := range mounts {
-			r.gone(ctx, report.Evicted, m)
+			r.noteGone(ctx, report.Evicted, m)
 		}
 	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
 		r.facts.Eviction = ErrFilesBeneath
@@ -243,8 +254,8 @@ func (r *removal) rmdir(ctx context.Context) error {
 	return nil
 }
 
-// gone is told of each mount that the removal has taken.
-func (r *removal) gone(ctx context.Context, kind report.EventKind, m *mounttable.Mount) {
+// noteGone is told of each mount that the removal has taken.
+func (r *removal) noteGone(ctx context.Context, kind report.EventKind, m *mounttable.Mount) {
 	r.eng.Mounts.Forget(m)
 	r.progress.removed.Add(1)
 	r.progress.waitsForDaemon.Store(false)

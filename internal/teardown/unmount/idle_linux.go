@@ -32,7 +32,7 @@ func (r *removal) askIfBusy(ctx context.Context, targets []decide.Target) {
 			r.facts.Uses[t.ID] = r.useOf(t.Mount)
 		}
 		if r.facts.Uses[t.ID] == decide.Busy {
-			r.note(t.Mount, decide.Refusal{By: decide.Kernel, Err: unix.EBUSY})
+			r.noteRefusal(t.Mount, decide.Refusal{By: decide.Kernel, Err: unix.EBUSY})
 		}
 	}
 }

@@ -39,10 +39,16 @@ func (r *removal) look() error {
 	// On failure the table has to tell.
 	if m, err := r.eng.Mounts.Recall(r.entry); err == nil && m.ID == top {
 		r.setTop(m)
-		// umount2 refuses a mount with children. A delegate might take them along.
-		r.facts.Top, r.facts.Sole = m, m.ParentID == r.entry.DirMount && (r.delegate == nil || r.policy.OneLayer || isIdle(r.entry))
+		r.facts.Top = m
+		r.facts.Sole = m.ParentID == r.entry.DirMount && r.takesNoChildAlong()
 	}
 	return nil
+}
+
+// takesNoChildAlong is about the unmount of the top layer. umount2 refuses a mount that has children. A delegate might
+// take them along, so then the kernel has to call the mount idle, unless the caller has asked for just what umount(8) does.
+func (r *removal) takesNoChildAlong() bool {
+	return r.delegate == nil || r.policy.OneLayer || isIdle(r.entry)
 }
 
 func (r *removal) setTop(m *mounttable.Mount) {
@@ -52,6 +58,7 @@ func (r *removal) setTop(m *mounttable.Mount) {
 	r.facts.Delegated = r.delegate != nil
 }
 
+// readTable fills in facts.Point. That has no Table where the table does not agree with the last look at the entry.
 func (r *removal) readTable() error {
 	if !r.Ephemeral && !r.SubPath {
 		r.facts.Leaving = r.eng.Removals.Join(&r.listed)
@@ -93,7 +100,8 @@ func (r *removal) readTable() error {
 	for _, m := range point.Mounts {
 		r.facts.MadeHere[m.ID] = r.eng.Mounts.MadeHere(m)
 	}
-	r.facts.Point, r.needsTable = &point, len(point.Layers) > 1 || len(point.Layers) == 1 && len(table.Children(point.Top())) > 0
+	r.facts.Point = &point
+	r.needsTable = len(point.Layers) > 1 || len(point.Layers) == 1 && len(table.Children(point.Top())) > 0
 	return nil
 }
 

@@ -44,9 +44,9 @@ func isOnAnotherFileSystem(ctx context.Context, eng *engine.Engine, device loop.
 	})
 }
 
-// ownLoops finds the loop devices that these mounts are of, and whose files lie in the volume. The function that it
+// detachOwnLoopsAfter finds the loop devices that these mounts are of, and whose files lie in the volume. The function that it
 // returns detaches those that have lost their last mount: mount -o loop arranges for that, and losetup does not.
-func (r *removal) ownLoops(mounts ...*mounttable.Mount) (release func()) {
+func (r *removal) detachOwnLoopsAfter(mounts ...*mounttable.Mount) (release func()) {
 	var releases []func()
 	var seen []mounttable.Device
 	for _, m := range mounts {

@@ -36,7 +36,7 @@ type Options struct {
 	// volume is the top of the tree that is being removed, if the mount point lies inside one.
 	volume string
 	// These belong to one call, and its removals share them. recent is only for a walk.
-	releases *releases
+	releases *diskReleases
 	recent   *recentFacts
 	progress *progress
 }

@@ -18,10 +18,10 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// releases follows the disks that one call unmounts at or under an entry, until the kernel has let go of them.
+// diskReleases follows the disks that one call unmounts at or under an entry, until the kernel has let go of them.
 // A disk stays in use after its last unmount while an overlay has a layer on it, while it is frozen, and while a copy
 // that no table lists is held. The caller is about to detach it. A nil value follows nothing.
-type releases struct {
+type diskReleases struct {
 	eng *engine.Engine
 
 	mu  sync.Mutex
@@ -37,27 +37,27 @@ type releases struct {
 
 // expect is called before m is unmounted, and what it returns afterwards. isLast says that a complete look has found no
 // other mount of that disk.
-func (l *releases) expect(m *mounttable.Mount, isLast bool) (unmounted func()) {
-	if l == nil || m.Device.Major == 0 && m.Type != "btrfs" {
+func (d *diskReleases) expect(m *mounttable.Mount, isLast bool) (unmounted func()) {
+	if d == nil || m.Device.Major == 0 && m.Type != "btrfs" {
 		return func() {}
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ended || !isLast && isBindOfADirectory(l.eng, m) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ended || !isLast && isBindOfADirectory(d.eng, m) {
 		return func() {}
 	}
-	if !isLast && l.eng.Mounts.IsKnownBeside(l.top, m.Device) {
-		if l.unnoted == nil {
-			l.unnoted = map[mounttable.Device]*mounttable.Mount{}
+	if !isLast && d.eng.Mounts.KnowsAnotherMount(d.top, m.Device) {
+		if d.unnoted == nil {
+			d.unnoted = map[mounttable.Device]*mounttable.Mount{}
 		}
-		l.unnoted[m.Device] = m
+		d.unnoted[m.Device] = m
 		return func() {}
 	}
-	if !l.add(m, isLast) {
+	if !d.add(m, isLast) {
 		return func() {}
 	}
-	writeNotes(l.top, l.notes)
-	return l.markFlushing()
+	writeNotes(d.top, d.notes)
+	return d.markFlushing()
 }
 
 // isBindOfADirectory picks out a part of a disk that somebody else has mounted, and that the caller will not detach.
@@ -66,10 +66,11 @@ func isBindOfADirectory(eng *engine.Engine, m *mounttable.Mount) bool {
 	return m.Root != "/" && !eng.Mounts.MadeHere(m) && (m.Type != "btrfs" || !layout.IsStagedAt(m.Point))
 }
 
-func (l *releases) add(m *mounttable.Mount, isLast bool) bool {
+// add makes a note of the disk of m, and reports false if this process has no node for that disk.
+func (d *diskReleases) add(m *mounttable.Mount, isLast bool) bool {
 	if m.Source == "" && m.Device.Major == 0 {
 		// Only its source leads to the device of a btrfs, and before Linux 6.13 only the table has that.
-		if table, err := l.eng.Mounts.Read(); err == nil && table.ByID(m.ID) != nil {
+		if table, err := d.eng.Mounts.Read(); err == nil && table.ByID(m.ID) != nil {
 			m = table.ByID(m.ID)
 		}
 	}
@@ -77,67 +78,70 @@ func (l *releases) add(m *mounttable.Mount, isLast bool) bool {
 	if !found {
 		return false
 	}
-	info, err := dirfd.Stat(l.top.Dir, l.top.Name)
+	info, err := dirfd.Stat(d.top.Dir, d.top.Name)
 	note.OnFile = err == nil && info.Type != unix.S_IFDIR
-	note.Last = isLast || l.eng.Mounts.MadeHere(m) || m.Root == "/" && layout.IsStagedAt(m.Point)
-	l.load()
-	l.notes = slices.DeleteFunc(l.notes, func(old diskNote) bool {
-		isSame := old.Device == note.Device && old.Sequence == note.Sequence && old.Boot == note.Boot
-		// The maker of an older note may still be flushing.
-		note.Last, note.isNew = note.Last || isSame && old.Last, note.isNew && (!isSame || old.isNew)
-		return isSame || !old.isClaimed()
+	note.Last = isLast || d.eng.Mounts.MadeHere(m) || m.Root == "/" && layout.IsStagedAt(m.Point)
+	d.load()
+	d.notes = slices.DeleteFunc(d.notes, func(old diskNote) bool {
+		if old.Device != note.Device || old.Sequence != note.Sequence || old.Boot != note.Boot {
+			return !old.isClaimed()
+		}
+		// The new note replaces one of the same disk. If another call made that, its unmount may still be flushing.
+		note.Last, note.isNew = note.Last || old.Last, note.isNew && old.isNew
+		return true
 	})
-	l.notes = append(l.notes, note)
+	d.notes = append(d.notes, note)
 	return true
 }
 
-func (l *releases) load() {
-	if !l.loaded {
-		l.notes, l.loaded = readNotes(l.top), true
+func (d *diskReleases) load() {
+	if !d.loaded {
+		d.notes, d.loaded = readNotes(d.top), true
 	}
 }
 
 // A mount leaves the table before its data is written. Meanwhile its unmounter has a lock on one byte of the entry's
 // directory, which other processes can see, and which ends when the last of its threads has.
-func (l *releases) flushLock(kind int16) *unix.Flock_t {
-	digest := digestOf(l.top)
+func (d *diskReleases) flushLock(kind int16) *unix.Flock_t {
+	digest := digestOf(d.top)
 	return &unix.Flock_t{Type: kind, Start: int64(binary.BigEndian.Uint32(digest[:])), Len: 1}
 }
 
-func (l *releases) markFlushing() (end func()) {
-	fd, err := dirfd.OpenDir(l.top.Dir, ".")
+func (d *diskReleases) markFlushing() (end func()) {
+	fd, err := dirfd.OpenDir(d.top.Dir, ".")
 	if err != nil {
 		return func() {}
 	}
 	// Without the lock, another process says busy where it would have said pending.
-	_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, l.flushLock(unix.F_RDLCK))
+	_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, d.flushLock(unix.F_RDLCK))
 	return func() {
-		_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, l.flushLock(unix.F_UNLCK)) // a fork may share the descriptor
+		_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, d.flushLock(unix.F_UNLCK)) // a fork may share the descriptor
 		dirfd.Close(fd)
 	}
 }
 
-func (l *releases) isFlushing() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ended {
+// isFlushing reports whether the unmount behind another call's note has not returned yet.
+func (d *diskReleases) isFlushing() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ended {
 		return false
 	}
-	if l.load(); !slices.ContainsFunc(l.notes, func(note diskNote) bool { return !note.isNew }) {
+	if d.load(); !slices.ContainsFunc(d.notes, func(note diskNote) bool { return !note.isNew }) {
 		return false
 	}
-	fd, err := dirfd.OpenDir(l.top.Dir, ".")
+	fd, err := dirfd.OpenDir(d.top.Dir, ".")
 	if err != nil {
 		return false
 	}
 	defer dirfd.Close(fd)
-	lock := l.flushLock(unix.F_WRLCK)
+	lock := d.flushLock(unix.F_WRLCK)
 	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, lock) == nil && lock.Type != unix.F_UNLCK
 }
 
 // awaitOthersFlush waits for an unmount that another process has begun on the entry.
-func (l *releases) awaitOthersFlush(ctx context.Context) error {
-	for backoff := l.eng.Backoff(); l != nil && l.isFlushing(); {
+func (d *diskReleases) awaitOthersFlush(ctx context.Context) error {
+	for backoff := d.eng.Backoff(); d != nil && d.isFlushing(); {
 		if !backoff.Wait(ctx, deadline.Unmount) {
 			return report.ErrPending
 		}
@@ -147,42 +151,42 @@ func (l *releases) awaitOthersFlush(ctx context.Context) error {
 
 // confirm comes after the entry's removal, which drops the idle copies that other namespaces had on it.
 // While a disk is still in use it puts the entry back, so that a caller who only looks for that calls again.
-func (l *releases) confirm(ctx context.Context) error {
-	failure := l.awaitOthersFlush(ctx)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	hadNotes := len(l.notes) > 0
-	for device, m := range l.unnoted {
+func (d *diskReleases) confirm(ctx context.Context) error {
+	failure := d.awaitOthersFlush(ctx)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	hadNotes := len(d.notes) > 0
+	for device, m := range d.unnoted {
 		// Another call may have taken the other mount at the same time.
-		if !l.eng.Mounts.IsKnownBeside(l.top, device) {
-			l.add(m, false)
+		if !d.eng.Mounts.KnowsAnotherMount(d.top, device) {
+			d.add(m, false)
 		}
 	}
-	l.unnoted = nil // the removal of a symlink to the mount point confirms again, and finds nothing left to do
-	claim := claimCheck{eng: l.eng}
+	d.unnoted = nil // the removal of a symlink to the mount point confirms again, and finds nothing left to do
+	claim := claimCheck{eng: d.eng}
 	if failure == nil {
-		l.notes = slices.DeleteFunc(l.notes, func(note diskNote) bool { return !claim.stands(ctx, note) })
-		for i := range l.notes {
-			l.notes[i].Last = true
+		d.notes = slices.DeleteFunc(d.notes, func(note diskNote) bool { return !claim.stands(ctx, note) })
+		for i := range d.notes {
+			d.notes[i].Last = true
 		}
 	}
-	if hadNotes || len(l.notes) > 0 {
-		writeNotes(l.top, l.notes)
+	if hadNotes || len(d.notes) > 0 {
+		writeNotes(d.top, d.notes)
 	}
-	if len(l.notes) == 0 {
+	if len(d.notes) == 0 {
 		return nil
 	}
 	if failure == nil {
-		failure = claim.explain(l.notes[0])
+		failure = claim.explain(d.notes[0])
 	}
-	if err := l.top.MakeMountPoint(l.notes[0].OnFile); err != nil && !errors.Is(err, unix.EEXIST) {
+	if err := d.top.MakeMountPoint(d.notes[0].OnFile); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("%w; the mount point could not be put back: %s", failure, err.Error())
 	}
 	return failure
 }
 
-func (l *releases) end() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.ended = true
+func (d *diskReleases) end() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.ended = true
 }

@@ -37,7 +37,7 @@ func Remove(ctx context.Context, eng *engine.Engine, path string, options Option
 	defer cancel()
 	options.progress = new(progress)
 	err = eng.Run(ctx, opRemove, clean, func() error {
-		return withEntry(ctx, eng, clean, options, func(e dirfd.Entry, options Options) error {
+		return openAndConfirm(ctx, eng, clean, options, func(e dirfd.Entry, options Options) error {
 			return newRemoval(eng, e, clean, options).run(ctx)
 		})
 	})
@@ -77,19 +77,20 @@ func unmountLinked(ctx context.Context, eng *engine.Engine, link dirfd.Entry, gi
 
 // RemoveEntry is Remove for an entry of a directory that is open.
 func RemoveEntry(ctx context.Context, eng *engine.Engine, e dirfd.Entry, options Options) error {
-	return guarded(ctx, eng, e, options, func(ctx context.Context, e dirfd.Entry, options Options) error {
-		return confirmed(ctx, eng, e, options, func(e dirfd.Entry, options Options) error { return newRemoval(eng, e, e.Path, options).run(ctx) })
+	return runGuarded(ctx, eng, e, options, func(ctx context.Context, e dirfd.Entry, options Options) error {
+		return runAndConfirm(ctx, eng, e, options, func(e dirfd.Entry, options Options) error { return newRemoval(eng, e, e.Path, options).run(ctx) })
 	})
 }
 
 // removeInTree is RemoveEntry for a walk, which confirms its whole tree at the end.
 func removeInTree(ctx context.Context, eng *engine.Engine, e dirfd.Entry, options Options) error {
-	return guarded(ctx, eng, e, options, func(ctx context.Context, e dirfd.Entry, options Options) error {
+	return runGuarded(ctx, eng, e, options, func(ctx context.Context, e dirfd.Entry, options Options) error {
 		return newRemoval(eng, e, e.Path, options).run(ctx)
 	})
 }
 
-func guarded(ctx context.Context, eng *engine.Engine, e dirfd.Entry, options Options, work func(context.Context, dirfd.Entry, Options) error) error {
+// runGuarded runs a removal of the entry under its deadline.
+func runGuarded(ctx context.Context, eng *engine.Engine, e dirfd.Entry, options Options, work func(context.Context, dirfd.Entry, Options) error) error {
 	ctx, cancel := eng.WithDefaultTimeout(ctx, deadline.Unmount+options.ForceAfter)
 	defer cancel()
 	options.progress = new(progress)

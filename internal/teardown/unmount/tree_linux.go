@@ -39,7 +39,7 @@ func RemoveTree(ctx context.Context, eng *engine.Engine, path string, options Tr
 	ctx, t, stop := newTree(ctx, eng, clean, options)
 	defer stop()
 	err = eng.Run(ctx, opRemoveTree, clean, func() error {
-		return withEntry(ctx, eng, clean, options.Options, func(top dirfd.Entry, options Options) error {
+		return openAndConfirm(ctx, eng, clean, options.Options, func(top dirfd.Entry, options Options) error {
 			if _, err := dirfd.MountID(top.Dir, top.Name); errors.Is(err, unix.ENOENT) {
 				return newRemoval(eng, top, clean, options).run(ctx)
 			}
@@ -54,7 +54,7 @@ func RemoveTreeEntry(ctx context.Context, eng *engine.Engine, e dirfd.Entry, opt
 	ctx, t, stop := newTree(ctx, eng, e.Path, options)
 	defer stop()
 	err := e.Guarded(ctx, eng.Guard, opRemoveTree, func(e dirfd.Entry) error {
-		return confirmed(ctx, eng, e, options.Options, func(e dirfd.Entry, options Options) error { return t.remove(ctx, e, options) })
+		return runAndConfirm(ctx, eng, e, options.Options, func(e dirfd.Entry, options Options) error { return t.remove(ctx, e, options) })
 	})
 	return t.outcome(ctx, err)
 }
@@ -72,9 +72,9 @@ type tree struct {
 	progress rmtree.Progress
 	// unmounting counts the mounts being worked on, which have deadlines of their own.
 	unmounting atomic.Int32
-	// turn lets one walker at a time remove mounts. Another's unmount can take the children that keep a copy out of
+	// oneAtATime is held by the walker that removes a mount. Another's unmount can take the children that keep a copy out of
 	// this one's reach, after that reach was judged.
-	turn sync.Mutex
+	oneAtATime sync.Mutex
 }
 
 func newTree(ctx context.Context, eng *engine.Engine, given string, options TreeOptions) (_ context.Context, t *tree, stop func()) {
@@ -127,8 +127,8 @@ func (t *tree) unmount(ctx context.Context, e dirfd.Entry, options Options) erro
 	remove := func() error {
 		t.unmounting.Add(1)
 		defer t.unmounting.Add(-1)
-		t.turn.Lock()
-		defer t.turn.Unlock()
+		t.oneAtATime.Lock()
+		defer t.oneAtATime.Unlock()
 		return removeInTree(ctx, t.eng, e, options)
 	}
 	if err := remove(); !errors.Is(err, ErrFilesBeneath) {
