@@ -1,9 +1,13 @@
+# What users install. CONTRIBUTING.md has the steps of a release.
+
 DIST_ARCHITECTURES := amd64 arm64
 DIST_VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+DIST_DIR ?= _build/dist
+DIST_BUILD = CGO_ENABLED=0 GOOS=linux go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(DIST_VERSION)'
 
 .PHONY: dist
-dist: ## Build static unstick binaries for linux/amd64 and linux/arm64 in _build/dist
-	@set -e; for arch in $(DIST_ARCHITECTURES); do echo "building _build/dist/unstick-linux-$$arch"; \
-		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -ldflags '-s -w -X main.version=$(DIST_VERSION)' \
-			-o _build/dist/unstick-linux-$$arch ./cmd/unstick; done
-	cd _build/dist && sha256sum unstick-linux-* > SHA256SUMS
+
+dist: ## Build the static commands for linux/amd64 and linux/arm64 in _build/dist
+	@set -e; for arch in $(DIST_ARCHITECTURES); do for command in unstick unstick-patch; do echo "building $$command-linux-$$arch"; \
+		GOARCH=$$arch $(DIST_BUILD) -o $(DIST_DIR)/$$command-linux-$$arch ./cmd/$$command; done; done
+	@cd $(DIST_DIR) && sha256sum unstick-* >SHA256SUMS

@@ -1,6 +1,9 @@
-// Command image packs the agent's binaries into an OCI archive, with one image for each architecture.
+// Command image packs the agent and the unstick command into an OCI archive, with one image for each architecture.
+// The same files give the same archive, byte for byte.
 //
-//	image NAME:TAG ARCHIVE ARCHITECTURE=BINARY...
+//	image NAME:TAG ARCHIVE LICENSE ARCHITECTURE=DIRECTORY...
+//
+// Each directory has the static programs unstick-agent and unstick.
 package main
 
 import (
@@ -12,6 +15,7 @@ import (
 	"io/fs"
 	"log"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing/fstest"
 
@@ -23,24 +27,34 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-const program = "unstick-agent"
+const (
+	agentPath   = "unstick-agent"
+	commandPath = "usr/local/bin/unstick"
+	// The programs keep this in the kubelet's mount namespace, so it has the node's usual directories too.
+	searchPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+)
 
 func main() {
-	if len(os.Args) < 4 {
-		log.Fatal("usage: image NAME:TAG ARCHIVE ARCHITECTURE=BINARY...")
+	log.SetFlags(0)
+	if len(os.Args) < 5 {
+		log.Fatal("usage: image NAME:TAG ARCHIVE LICENSE ARCHITECTURE=DIRECTORY...")
 	}
-	if err := pack(os.Args[1], os.Args[2], os.Args[3:]); err != nil {
+	if err := pack(os.Args[1], os.Args[2], os.Args[3], os.Args[4:]); err != nil {
 		log.Fatalf("image: %v", err)
 	}
 }
 
-func pack(name, archive string, binaries []string) (err error) {
+func pack(name, archive, license string, builds []string) (err error) {
+	tag := name[strings.LastIndex(name, ":")+1:]
+	if tag == name || tag == "" || strings.Contains(tag, "/") {
+		return fmt.Errorf("the name %q has no tag", name)
+	}
 	var index v1.ImageIndex = empty.Index
-	for _, binary := range binaries {
-		architecture, file, _ := strings.Cut(binary, "=")
-		image, err := imageOf(architecture, file)
+	for _, build := range builds {
+		architecture, dir, _ := strings.Cut(build, "=")
+		image, err := imageOf(architecture, dir, license, tag)
 		if err != nil {
-			return fmt.Errorf("%s: %w", binary, err)
+			return fmt.Errorf("%s: %w", build, err)
 		}
 		platform := &v1.Platform{OS: "linux", Architecture: architecture}
 		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: platform}})
@@ -56,24 +70,28 @@ func pack(name, archive string, binaries []string) (err error) {
 	}
 	// containerd takes the image's name from the first, and other tools its tag from the second.
 	err = store.AppendIndex(index, layout.WithAnnotations(map[string]string{
-		"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name[strings.LastIndex(name, ":")+1:],
+		"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag,
 	}))
 	if err != nil {
 		return err
 	}
-	content, err := tarOf(os.DirFS(dir))
+	content, err := tarOf(os.DirFS(dir), func(string) bool { return false })
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(archive, content, 0o644)
 }
 
-func imageOf(architecture, file string) (v1.Image, error) {
-	binary, err := os.ReadFile(file)
-	if err != nil {
-		return nil, err
+func imageOf(architecture, dir, license, tag string) (v1.Image, error) {
+	files := fstest.MapFS{}
+	for path, source := range map[string]string{agentPath: filepath.Join(dir, "unstick-agent"), commandPath: filepath.Join(dir, "unstick"), "LICENSE": license} {
+		data, err := os.ReadFile(source)
+		if err != nil {
+			return nil, err
+		}
+		files[path] = &fstest.MapFile{Data: data}
 	}
-	content, err := tarOf(fstest.MapFS{program: {Data: binary, Mode: 0o755}})
+	content, err := tarOf(files, func(path string) bool { return path == agentPath || path == commandPath })
 	if err != nil {
 		return nil, err
 	}
@@ -83,16 +101,40 @@ func imageOf(architecture, file string) (v1.Image, error) {
 		return nil, err
 	}
 	image, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON),
-		&v1.ConfigFile{OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{Entrypoint: []string{"/" + program}}})
+		&v1.ConfigFile{OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{
+			Entrypoint: []string{"/" + agentPath}, Env: []string{searchPath},
+			Labels: map[string]string{"org.opencontainers.image.version": tag, "org.opencontainers.image.licenses": "Apache-2.0"},
+		}})
 	if err != nil {
 		return nil, err
 	}
 	return mutate.AppendLayers(image, layer)
 }
 
-func tarOf(files fs.FS) ([]byte, error) {
+// tarOf leaves out the times, owners and modes that tar.Writer.AddFS would copy, since they differ from run to run.
+func tarOf(files fs.FS, isProgram func(path string) bool) ([]byte, error) {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
-	err := errors.Join(w.AddFS(files), w.Close())
+	err := fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == "." {
+			return err
+		}
+		if entry.IsDir() {
+			return w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path + "/", Mode: 0o755})
+		}
+		data, err := fs.ReadFile(files, path)
+		if err != nil {
+			return err
+		}
+		header := &tar.Header{Typeflag: tar.TypeReg, Name: path, Mode: 0o644, Size: int64(len(data))}
+		if isProgram(path) {
+			header.Mode = 0o755
+		}
+		if err = w.WriteHeader(header); err == nil {
+			_, err = w.Write(data)
+		}
+		return err
+	})
+	err = errors.Join(err, w.Close())
 	return archive.Bytes(), err
 }
