@@ -68,7 +68,7 @@ test-against-kubernetes:
 	cd test && $(GO_TEST) $$(go list ./... | grep -v -e /promises -e /csidriver)
 
 test-agent:
-	cd agent && $(GO_TEST) -parallel 4 ./...
+	cd agent && $(GO_TEST) -parallel 4 $$(go list ./... | grep -v /controlplane)
 
 demo: tools ## Run the stock kubelet's code and ours on the same faults
 	@echo "Building the demo against k8s.io/kubernetes. A first build downloads and compiles it, which takes a few minutes."

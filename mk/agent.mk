@@ -8,7 +8,7 @@ CHART ?= agent/chart
 MANIFEST ?= agent/unstick-agent.yaml
 RENDER := helm template unstick-agent $(CHART) --namespace kube-system --kube-version 1.31.0
 
-.PHONY: image manifest chart-check
+.PHONY: image manifest chart-check control-plane-test
 
 image: ## Build the agent's OCI image in _build/image/unstick-agent.tar [IMAGE=name:tag]
 	@set -e; for arch in $(IMAGE_ARCHITECTURES); do echo "building the image's programs for $$arch"; \
@@ -26,3 +26,11 @@ chart-check: ## Check the chart with helm, its alerts with promtool, and that th
 	promtool check rules agent/chart/files/alerts.yaml
 	promtool test rules agent/alerts_test.yaml
 	$(RENDER) | diff --ignore-blank-lines agent/unstick-agent.yaml -
+
+# It is no part of test, since it installs a control plane and takes minutes. CONTROL_PLANE is as for node-test.
+control-plane-test: export GOFLAGS += $(QUICK_BUILD)
+control-plane-test: export CGO_ENABLED := 0
+control-plane-test: ## Test the agent's image and chart against a real etcd and API server, with no kubelet [RUN=regexp]
+	@$(MAKE) --no-print-directory --silent $(CONTROL_PLANE)/kube-apiserver $(NODE_BUILD)/helm/bin/helm
+	cd agent && export PATH=$(abspath $(NODE_BUILD))/helm/bin:$$PATH UNSTICK_TEST_CONTROL_PLANE=$(abspath $(CONTROL_PLANE)) && \
+		$(GO_TEST) -v -run '$(value RUN)' ./controlplane
