@@ -5,8 +5,8 @@ K8S ?= v1.37.3
 # A kubelet is built in full. These flags are for the patcher, the checks and the tests.
 kubelet kubelet-typecheck kubelet-lint kubelet-upstream-test kubelet-patch-test: export GOFLAGS += $(QUICK_BUILD)
 
-kubelet: ## build a patched kubelet in _build/kubelet (K8S=v1.37.3 picks the version, here and below)
-	@hack/kubelet/build.sh '$(K8S)' unstick
+kubelet: ## build a patched kubelet in _build/kubelet (K8S=v1.37.3 picks the version, here and below) [VERSION=v0.2.0 names the library's]
+	@hack/kubelet/build.sh '$(K8S)' unstick $(if $(filter command line,$(origin VERSION)),"$$VERSION")
 
 kubelet-stock: ## build an unpatched kubelet in _build/kubelet
 	@hack/kubelet/build.sh '$(K8S)' stock

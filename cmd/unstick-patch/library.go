@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -32,17 +34,26 @@ func findLibrary(dir string) (patch.Library, error) {
 	return patch.Library{}, fmt.Errorf("--library: %s is not the module %s", dir, patch.Module)
 }
 
-// release is the version that this program was downloaded as. Only a download has a checksum.
+// version is set by make dist and make release.
+var version string
+
+// describedCommit matches what git describe prints for a commit that is no release, or for one with changes.
+var describedCommit = regexp.MustCompile(`-\d+-g[0-9a-f]+$|-dirty$`)
+
+// release is the version that this program was released or downloaded as. Only a download has a checksum.
 func release() string {
+	if strings.HasPrefix(version, "v") && !describedCommit.MatchString(version) {
+		return version
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Sum != "" {
 		return info.Main.Version
 	}
 	return "latest"
 }
 
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
+func currentVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return cmp.Or(version, info.Main.Version, "(devel)")
 	}
-	return "(devel)"
+	return cmp.Or(version, "(devel)")
 }

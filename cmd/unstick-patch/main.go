@@ -47,7 +47,7 @@ missing or has changed, it names the site and writes nothing.
 Exit status: 0 on success, 1 if --check finds work to do, 2 on any error.`,
 		Example: `  unstick-patch ~/src/kubernetes
   unstick-patch --dry-run ~/src/kubernetes | less`,
-		Version:       version(),
+		Version:       currentVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		Args: func(_ *cobra.Command, args []string) error {

@@ -3,6 +3,7 @@ package main
 import (
 	"archive/zip"
 	"bytes"
+	_ "embed"
 	"encoding/json"
 	"io/fs"
 	"os"
@@ -14,17 +15,24 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const newest = "v1.38.0-rc.0"
+// releaseList has one release of each supported line, oldest first. make release reads it too.
+//
+//go:embed releases.txt
+var releaseList string
+
+var (
+	releases = strings.Fields(releaseList)
+	newest   = releases[len(releases)-1]
+)
 
 // allReleases is set by make release-check. Each release is a large download, so other runs take only the last two.
 var allReleases = os.Getenv("UNSTICK_TEST_ALL_RELEASES") != ""
 
 func versions() []string {
-	all := []string{"v1.34.3", "v1.35.12", "v1.36.8", "v1.37.3", newest}
 	if allReleases {
-		return all
+		return releases
 	}
-	return all[len(all)-2:]
+	return releases[len(releases)-2:]
 }
 
 // module returns the files of a Kubernetes release, which the first run downloads.

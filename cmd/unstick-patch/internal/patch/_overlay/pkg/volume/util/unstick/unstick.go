@@ -3,6 +3,7 @@ package unstick
 
 import (
 	"context"
+	"runtime/debug"
 
 	"github.com/unstick/unstick/mountutil"
 	"k8s.io/klog/v2"
@@ -21,5 +22,17 @@ func Announce(ctx context.Context) {
 	if !mountutil.EvictionEnabled() {
 		eviction = "off (UNSTICK_EVICT=off)"
 	}
-	klog.FromContext(ctx).Info("This kubelet tears down volumes with unstick", "mountEviction", eviction)
+	klog.FromContext(ctx).Info("This kubelet tears down volumes with unstick", "version", libraryVersion(), "mountEviction", eviction)
+}
+
+// libraryVersion is the one that the tree's go.mod requires.
+func libraryVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range info.Deps {
+			if module.Path == "github.com/unstick/unstick" {
+				return module.Version
+			}
+		}
+	}
+	return "unknown"
 }
