@@ -1,6 +1,7 @@
 package deadline
 
 import (
+	"runtime"
 	"runtime/debug"
 
 	"k8s.io/klog/v2"
@@ -22,8 +23,17 @@ func Go(work func()) *Call {
 func (c *Call) start(work func()) {
 	go func() {
 		defer close(c.done)
+		growStack()
 		c.caught = Catch(work)
 	}()
+}
+
+// growStack has a new goroutine's stack grown once, while there is nothing on it to copy, and not three times on the way down.
+//
+//go:noinline
+func growStack() {
+	var room [6 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // Wait returns when the work has, and panics if the work did.
