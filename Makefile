@@ -12,7 +12,7 @@ LIBRARY := ./emptydir/... ./mountutil/... ./subpath/... ./volumepathhandler/... 
 PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 darwin/arm64
 
 .DEFAULT_GOAL := help
-.PHONY: help tools test demo bench mutants fuzz lint lint-root lint-test lint-agent shellcheck cross cross-check consumer release-check
+.PHONY: help tools test demo bench bench-small mutants fuzz lint lint-root lint-test lint-agent shellcheck cross cross-check consumer release-check
 
 # Compiling Kubernetes is most of a first run, and takes a third less without inlining and debug information.
 # These targets share the flags, and so the build cache. Benchmarks and shipped binaries are built in full.
@@ -78,6 +78,10 @@ demo: tools ## Run the stock kubelet's code and ours on the same faults
 bench: tools ## Measure ours, stock and the bare system calls, and print the ratios
 	cd test && go build -o ../_build/bench ./bench
 	$(SUDO) _build/bench $(BENCH)
+
+bench-small: ## Measure ours beside stock in a program of a CSI driver's size
+	cd test && go test -c -o ../_build/bench-small ./bench/small
+	$(SUDO) _build/bench-small -test.bench . -test.benchtime 50x -test.count 3
 
 mutants: tools ## Take out each safety check in turn, and require that a test fails
 	GO_TEST='$(GO_TEST)' hack/mutants.sh
