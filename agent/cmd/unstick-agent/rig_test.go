@@ -160,7 +160,7 @@ func (r *rig) command(args ...string) *exec.Cmd {
 		"--root", r.Root, "--node", nodeName, "--api-server", r.api.URL, "--credentials", r.credentials, "--listen", "127.0.0.1:0",
 		"--pod-logs-dir", r.logs,
 	}, args...)...)
-	cmd.Env = append(os.Environ(), "POD_NAMESPACE=kube-system", "POD_NAME=unstick-agent-x7")
+	cmd.Env = append(os.Environ(), "GOGC=", "POD_NAMESPACE=kube-system", "POD_NAME=unstick-agent-x7")
 	return cmd
 }
 

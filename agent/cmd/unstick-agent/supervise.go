@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"syscall"
@@ -17,6 +18,8 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/agentpod"
 	"github.com/unstick/unstick/internal/kubelet/kubeletns"
+	"github.com/unstick/unstick/internal/kubelet/layout"
+	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/features"
 )
@@ -73,9 +76,10 @@ func supervise(ctx context.Context, o options, owner kubeletns.Owner) (next kube
 	if err != nil {
 		return owner, false, err
 	}
+	debug.FreeOSMemory() // the search has read whole mount tables, and this process will not allocate enough for a collection
 	// A failure to signal means that the worker has ended, which is noticed below.
 	defer context.AfterFunc(ctx, func() { _ = worker.Signal(syscall.SIGTERM) })()
-	// A search costs as much as a small scan, so its pauses grow while the process that it found lives.
+	// A search costs as much as a small scan, so there is none while the kubelet lives, and otherwise its pauses grow.
 	for pause, searched := time.Second, time.Now(); ; {
 		select {
 		case err := <-ended:
@@ -87,6 +91,8 @@ func supervise(ctx context.Context, o options, owner kubeletns.Owner) (next kube
 		}
 		if namespaceOf(owner) != namespace {
 			pause = time.Second
+		} else if layout.IsKubelet(podprocs.Status("/proc/" + strconv.Itoa(owner.PID))["Name"]) {
+			continue
 		}
 		if time.Since(searched) < pause || ctx.Err() != nil {
 			continue

@@ -24,14 +24,16 @@ import (
 	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
+	"github.com/unstick/unstick/reconstruct"
 )
 
 // holdQueue holds the volumes that are at risk, and notices when the kubelet asks for one.
 // It asks no mount anything and no server, so it keeps working whatever else hangs.
 type holdQueue struct {
 	*Controller
-	queue   workqueue.TypedRateLimitingInterface[deletionhold.Volume]
-	watcher *fsnotify.Watcher
+	queue         workqueue.TypedRateLimitingInterface[deletionhold.Volume]
+	watcher       *fsnotify.Watcher
+	mountsChanged chan struct{}
 
 	mu      sync.Mutex
 	volumes map[deletionhold.Volume]*volumeState
@@ -53,7 +55,10 @@ func newHoldQueue(c *Controller) (*holdQueue, error) {
 	}
 	// A volume that does not exist yet is looked for this often. No container starts as fast.
 	retries := workqueue.NewTypedItemFastSlowRateLimiter[deletionhold.Volume](20*time.Millisecond, time.Second, 250)
-	return &holdQueue{Controller: c, queue: workqueue.NewTypedRateLimitingQueue(retries), watcher: watcher, volumes: map[deletionhold.Volume]*volumeState{}}, nil
+	return &holdQueue{
+		Controller: c, queue: workqueue.NewTypedRateLimitingQueue(retries), watcher: watcher,
+		mountsChanged: make(chan struct{}, 1), volumes: map[deletionhold.Volume]*volumeState{},
+	}, nil
 }
 
 func (h *holdQueue) podChanged(pod cluster.Pod) {
@@ -65,6 +70,9 @@ func (h *holdQueue) podChanged(pod cluster.Pod) {
 
 // scanned queues the holds that a scan has found, since an earlier agent may have left them.
 func (h *holdQueue) scanned(f podFacts) {
+	if slices.ContainsFunc(f.found.Obstacles, func(o reconstruct.Obstacle) bool { return o.DataAtRisk }) {
+		signal(h.mountsChanged) // a mount that was moved there can pass unnoticed among other changes
+	}
 	for _, found := range f.found.Holds {
 		v := deletionhold.Volume{Pod: string(f.found.UID), Name: found.Volume}
 		if h.queue.Add(v); found.Asked && f.running() && !f.listed.Ended() {
@@ -90,23 +98,25 @@ func (h *holdQueue) each(visit func(deletionhold.Volume, *volumeState) bool) {
 }
 
 func (h *holdQueue) watchMounts(ctx context.Context) error {
-	changed := make(chan struct{}, 1)
-	signal(changed)
+	changed := func() { signal(h.mountsChanged) }
+	if err := mounttable.Watch(ctx, changed); err != nil {
+		return err
+	}
 	go func() {
-		for range changed {
+		for filter := survey.NewForeignMountFilter(h.podsDir); ctx.Err() == nil; <-h.mountsChanged {
 			began := time.Now()
-			h.loops.note()
-			if err := h.withPods(h.readMounts); err != nil {
-				slog.Error("Cannot tell which volumes have mounts", "err", err)
-				time.AfterFunc(time.Second, func() { signal(changed) })
+			if h.loops.note(); filter.Matters() {
+				if err := h.withPods(h.readMounts); err != nil {
+					slog.Error("Cannot tell which volumes have mounts", "err", err)
+					filter = survey.NewForeignMountFilter(h.podsDir)
+					time.AfterFunc(time.Second, changed)
+				}
 			}
 			// A node that mounts all the time gets no more than half a core's attention.
-			if !engine.Default().Sleep(ctx, min(time.Since(began), time.Second)) {
-				return
-			}
+			time.Sleep(min(time.Since(began), time.Second))
 		}
 	}()
-	return mounttable.Watch(ctx, func() { signal(changed) })
+	return nil
 }
 
 func signal(pending chan<- struct{}) {

@@ -5,10 +5,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/engine"
+	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
@@ -41,4 +43,34 @@ func TestDropRefusesOnlyAVolumeWithAForeignMount(t *testing.T) {
 			require.Equal(t, deletionhold.State{VolumeDir: v.Pod + "/volumes/kubernetes.io~empty-dir/scratch", Held: c.want != nil}, pods.Look(v))
 		})
 	}
+}
+
+func TestTheFilterPassesEveryChangeOfAForeignMount(t *testing.T) {
+	node := scratchnode.NewNode(t)
+	pod, hosts := node.Pod(), node.Tmpfs(node.Host, "memory")
+	filter := survey.NewForeignMountFilter(filepath.Dir(pod))
+	volume := func(name string) string { return node.PodVolume(pod, "empty-dir", name) }
+	_, canFilter := mounttable.UniqueIDs()
+	require.True(t, filter.Matters())
+	for _, step := range []struct {
+		what    string
+		mount   func() string
+		matters bool
+	}{
+		{"a mount elsewhere", func() string { return node.Tmpfs(node.Host, "rootfs") }, false},
+		{"a persistent volume", func() string { return node.Tmpfs(node.CSIVolume(pod, "db")) }, false},
+		{"the kubelet's tmpfs", func() string { return node.Tmpfs(volume("a")) }, false},
+		{"a second tmpfs on it", func() string { return node.Tmpfs(volume("a")) }, true},
+		{"a tmpfs in a volume", func() string { return node.Tmpfs(volume("b"), "data") }, true},
+		{"a bind on a volume", func() string { return node.Bind(node.HostDir("db"), volume("c")) }, true},
+		{"a bind of the host's tmpfs", func() string { return node.Bind(hosts, volume("d")) }, true},
+	} {
+		point := step.mount()
+		require.Equal(t, step.matters || !canFilter, filter.Matters(), step.what)
+		node.Must(unix.Unmount(point, 0))
+		require.Equal(t, step.matters || !canFilter, filter.Matters(), "the unmount of %s", step.what)
+		step.mount()
+		filter.Matters()
+	}
+	require.True(t, filter.Matters(), "a change in which no mount came or went")
 }
