@@ -108,6 +108,33 @@ func heldBare(t *trial) error {
 	return t.checkHeld()
 }
 
+// heldWithSidecar takes its bind off when it is told to end, as a well-behaved sidecar does.
+func heldWithSidecar(t *trial) error {
+	if err := t.bindOnce().mounts("trap 'umount /scratch/same; exit 0' TERM").start(); err != nil {
+		return err
+	}
+	return t.checkHeld()
+}
+
+func checkNodeAndDelete(t *trial) error {
+	return errors.Join(t.checkAgentLeft(), deleteWithin(usualLimit)(t))
+}
+func checkNodeAndRelease(t *trial) error { return errors.Join(t.checkAgentLeft(), release(t)) }
+
+// checkAgentLeft requires that an uninstall has left neither a hold nor the node's condition.
+func (t *trial) checkAgentLeft() error {
+	if err := t.checkHeld(); err == nil {
+		t.problem("the hold stayed")
+	} else if !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	node, err := cluster.Get[corev1.Node](t.node.API, "/api/v1/nodes/"+cluster.Name)
+	if err == nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == "VolumeTeardownStuck" }) {
+		t.problem("the node's condition stayed")
+	}
+	return err
+}
+
 func uninstallAgent(s *runner, _ *round) error { return s.node.UninstallAgent() }
 
 func writeAsAgent(t *trial) error {
