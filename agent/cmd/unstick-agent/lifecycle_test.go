@@ -2,6 +2,7 @@ package main
 
 import (
 	"net/http"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -63,13 +64,16 @@ func TestAnAgentThatIsInstalledAgainFreesAGuardedPod(t *testing.T) {
 	}
 	require.Len(t, r.Mounts(p.dir), 3, "the bind, one guard, and its copy of the bind")
 
-	r.fix(ownDaemonSet)
+	agent := r.fix(ownDaemonSet)
 	r.awaitHold(p)
 	p.container.Stop()
-	r.tearDown(p)
+	r.Must(os.Remove(p.watch()))
+	r.awaitEvent("Released")
 
-	r.RequireIntact(host)
+	require.NotContains(t, agent.logged(), "Failed")
 	require.Empty(t, r.Mounts(p.dir))
+	r.tearDown(p)
+	r.RequireIntact(host)
 }
 
 func TestAnAgentThatStillHasItsRightsRemovesItsCondition(t *testing.T) {

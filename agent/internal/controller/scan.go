@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -62,6 +63,7 @@ func (s *scanner) run(ctx context.Context) {
 		if unsure := s.scan(ctx); unsure {
 			pause = min(pause, confirmAfter)
 		}
+		debug.FreeOSMemory() // a scan's garbage would otherwise stay resident until the next
 		select {
 		case <-ctx.Done():
 		case <-s.woken:
