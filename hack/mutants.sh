@@ -214,5 +214,16 @@ mutant "the doubt about a user namespace's dead mount" $healing/plan_linux.go 'd
 	$healing TestAfterADriverHasReplacedThePublishedPathItself
 mutant "the search for a dropped mount" $healing/nested_linux.go 'f.isInNoContainer); i >= 0' 'f.isInNoContainer); false' \
 	$healing TestAMountThatAFailedLookupHasDropped
+mutant "the check that a guard has every mount" internal/kubelet/deletionhold/handover_linux.go 'range table.Under(volume) {' 'range table.Under(volume)[:0] {' \
+	test/deletionhold TestAHoldStaysWhereNoGuardWouldWork
+agent=agent/internal/controller
+mutant "the guard that an uninstall leaves" $agent/holds.go 'if !h.mounted[v] {' 'if true {' \
+	agent/cmd/unstick-agent TestAnUninstallLeavesNoHoldAndLosesNoFile
+mutant "the agent's wait for the annotations" $agent/decide.go ' && f.refusal != notYet' '' \
+	$agent TestNextHoldStep
+mutant "the agent's doubt about its logs directory" $agent/free.go 'pod.Name != "" && len(pod.Processes) > 0' 'true' \
+	agent/cmd/unstick-agent TestAPodThatMayBeStaticIsNotPrunedWithAWrongLogsDirectory
+mutant "the choice of one agent on a node" $agent/lock.go 'above.Type == unix.F_UNLCK' 'true' \
+	agent/cmd/unstick-agent TestOfTwoReleasesOnANodeTheOneThatFixesLeads
 
 exit "$((survivors > 0))"

@@ -71,7 +71,7 @@ func parse(args []string) (o options, err error) {
 	})
 	list(&o.ExcludedNamespaces, "exclude-namespaces", "namespaces whose pods are only observed", "a namespace's name", isNamespace)
 	list(&o.ExcludedDrivers, "exclude-drivers", "CSI drivers, or plugins such as kubernetes.io/nfs, whose volumes are only observed",
-		"a driver's name", driverName.MatchString)
+		"the name of a driver of persistent volumes", func(name string) bool { return driverName.MatchString(name) && !layout.IsEphemeral(name) })
 	list(&o.Silenced, "silence", "findings that count as notes, each as CODE or CODE:NAMESPACE", "a problem's code, alone or with :NAMESPACE",
 		func(entry string) bool {
 			_, namespace, limited := strings.Cut(entry, ":")

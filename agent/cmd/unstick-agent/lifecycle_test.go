@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -164,4 +165,22 @@ func TestOfTwoReleasesOnANodeTheOneThatFixesLeads(t *testing.T) {
 	pool.stop()
 	fleet.awaitMetric("unstick_standby 0")
 	r.awaitEvent("WouldHold")
+}
+
+func TestAnUpgradeKeepsTheConditionOfANodeThatIsStillStuck(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p := r.pod(func(object *corev1.Pod) { object.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(-time.Hour))) })
+	old := r.fix(ownDaemonSet, "--interval=1s", "--stuck-after=1s")
+	r.Eventually("the condition", func() bool { return len(r.api.conditions()) == 1 })
+	before := r.api.conditions()
+	require.Contains(t, before[0].Message, "stuck-terminating in pod shop/pod-"+string(p.uid))
+
+	successor := r.start(r.command(ownDaemonSet, "--interval=1s"))
+	successor.awaitMetric("unstick_standby 1")
+	old.stop()
+	successor.awaitMetric("unstick_standby 0")
+	successor.awaitScans(2)
+
+	require.Equal(t, before, r.api.conditions())
 }

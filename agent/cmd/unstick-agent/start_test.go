@@ -29,6 +29,7 @@ func TestABadStartGivesOneError(t *testing.T) {
 		"-fix-nodes":                    r.command("--fix-nodes=pool in canary"),
 		"-exclude-namespaces":           r.command("--exclude-namespaces=shop,Bank"),
 		"-exclude-drivers":              r.command("--exclude-drivers=s3, gcs"),
+		"persistent volumes":            r.command("--exclude-drivers=kubernetes.io/empty-dir"),
 		"-silence":                      r.command("--silence=DeadMount"),
 		"-prune":                        r.command("--prune=never"),
 		"--pod-logs-dir":                r.command("--pod-logs-dir=logs"),

@@ -37,6 +37,17 @@ func TestALateTeardownIsExplained(t *testing.T) {
 	}
 }
 
+func TestATeardownIsOnlyLateFromWhenThePodHasNoProcesses(t *testing.T) {
+	var state podState
+	idle := podFacts{listed: deleted, found: reconstruct.Pod{Volumes: []reconstruct.Volume{{}}}}
+	stopping, now := idle, time.Now()
+	stopping.found.Processes = []reconstruct.Process{{}}
+
+	require.False(t, state.isOverdue(stopping, now.Add(-time.Hour)))
+	require.False(t, state.isOverdue(idle, now))
+	require.True(t, state.isOverdue(idle, now.Add(lateAfter)))
+}
+
 func TestAnEventThatIsNotForEveryLookIsToldOnceInHalfAnHour(t *testing.T) {
 	state := podState{told: map[string]time.Time{}}
 	require.True(t, state.isNews(reasonLate))

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -173,12 +174,10 @@ func (q *podQueue) sync(ctx context.Context, uid types.UID) (again bool, err err
 	if _, problem := f.diagnosis.Next[uid]; problem && f.due() && !freed && state.isNews("problem") {
 		q.scanner.wake() // only a scan of the whole node can name a cause that pods share
 	}
-	if !f.late() || state.lateSince.IsZero() {
-		state.lateSince = began
-	}
-	if began.Sub(state.lateSince) >= lateAfter && !freed && state.isNews(reasonLate) {
+	if state.isOverdue(f, began) && !freed && state.isNews(reasonLate) {
 		q.warn(f.listed, reasonLate, q.explainDelay(f))
 	}
+	q.lookAt(uid, state.lateSince.Add(lateAfter))
 	leftover := len(f.found.Volumes)+len(f.found.Obstacles) > 0 || f.found.Path != "" && !f.listed.GoneAt.IsZero()
 	return f.ending() && leftover || len(q.loops.lost()[uid]) > 0 && !f.running(), nil
 }
@@ -188,6 +187,16 @@ func (q *podQueue) lookAt(uid types.UID, when time.Time) {
 	if pause := time.Until(when); pause > 0 {
 		q.queue.AddAfter(uid, pause)
 	}
+}
+
+// isOverdue reports whether each look for lateAfter has found the pod late.
+func (s *podState) isOverdue(f podFacts, now time.Time) bool {
+	if !f.late() {
+		s.lateSince = time.Time{}
+		return false
+	}
+	s.lateSince = cmp.Or(s.lateSince, now)
+	return now.Sub(s.lateSince) >= lateAfter
 }
 
 func (s *podState) isNews(key string) bool {

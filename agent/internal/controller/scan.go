@@ -96,18 +96,14 @@ func (s *scanner) scan(ctx context.Context) (unsure bool) {
 		s.pods.queue.Add(uid)
 	}
 	s.listed.Forget(began, found)
-	findings := node.Diagnose(list).Findings
-	if !s.lock.leads() {
-		findings, node.Loops = nil, nil
-	}
 	s.suspects = s.suspects.after(node, s.listed.Get, func(device string, one suspect) {
 		known := slices.ContainsFunc(lost[one.pod.UID], func(a loop.Attachment) bool { return a.Path() == device })
-		if (!known || s.refusalFor(release, subject{pod: one.pod}) != "") && !s.silences(codes.UntiedLoop, one.pod.Namespace) {
+		if s.lock.leads() && (!known || s.refusalFor(release, subject{pod: one.pod}) != "") && !s.silences(codes.UntiedLoop, one.pod.Namespace) {
 			s.warn(one.pod, reasonOf(codes.UntiedLoop), nameVolume(one.volume.Name, one.volume.Driver)+" is gone, but "+device+
 				" has lost its file's path, may be this volume's, and is still attached: "+diagnose.DetachByHand)
 		}
 	})
-	return s.report(node, findings, changed)
+	return s.report(node, list, changed)
 }
 
 // list returns the list for a diagnosis, or nil if the API server has never answered.
@@ -136,12 +132,13 @@ func (s *scanner) list(ctx context.Context, node *reconstruct.Node) *reconstruct
 }
 
 // report turns findings into Events, metrics and the node's condition. It reports whether one awaits its confirmation.
-func (s *scanner) report(node *reconstruct.Node, findings []reconstruct.Finding, changed map[types.UID]bool) (unsure bool) {
-	now, problems := time.Now(), map[problemKey]*problem{}
+// An agent on standby says nothing, but follows the problems, so that the condition stays as it is when it takes over.
+func (s *scanner) report(node *reconstruct.Node, list *reconstruct.PodList, changed map[types.UID]bool) (unsure bool) {
+	now, problems, leads := time.Now(), map[problemKey]*problem{}, s.lock.leads()
 	var counted []reconstruct.Finding
 	var lasting []string
-	undecided := false
-	for _, f := range findings {
+	undecided := list == nil
+	for _, f := range node.Diagnose(list).Findings {
 		if len(f.Pods) == 0 {
 			f.Pods = []reconstruct.PodRef{{}}
 		}
@@ -168,14 +165,16 @@ func (s *scanner) report(node *reconstruct.Node, findings []reconstruct.Finding,
 		for _, ref := range refs {
 			facts := podFacts{listed: s.listed.Get(ref.UID), found: podIn(node, ref.UID)}
 			volume := volumeOf(facts.found, f)
-			if f.Driver = cmp.Or(f.Driver, volume.Driver); now.Sub(p.told[ref.UID]) >= repeatAfter && !changed[ref.UID] {
+			if f.Driver = cmp.Or(f.Driver, volume.Driver); now.Sub(p.told[ref.UID]) >= repeatAfter && !changed[ref.UID] && leads {
 				p.told[ref.UID] = now
 				s.warn(facts.listed, reasonOf(f.Code), s.explainFinding(f, facts, volume.Name))
 			}
 		}
 		counted = append(counted, f)
 	}
-	s.problems = problems
+	if s.problems = problems; !leads {
+		counted = nil
+	}
 	s.metrics.Found(counted)
 	switch {
 	case len(lasting) > 1:
