@@ -155,7 +155,7 @@ func TestHealWithoutHostPIDSaysWhatIsLeft(t *testing.T) {
 }
 
 // BenchmarkHeal replaces a published path, a subPath and two mounts in a container. Each other pod has ten mounts
-// and two processes. It also reports the time as a multiple of that of a replacement without Heal.
+// and two processes. It also compares the time with that of a replacement without Heal.
 func BenchmarkHeal(b *testing.B) {
 	for _, pods := range []int{1, 250} {
 		b.Run(fmt.Sprint(pods, " pods"), func(b *testing.B) {
@@ -182,6 +182,7 @@ func BenchmarkHeal(b *testing.B) {
 			}
 			p.requireAlive(b)
 			b.ReportMetric(float64(b.Elapsed())/float64(plain), "x-without-heal")
+			b.ReportMetric(1000*(b.Elapsed()-plain).Seconds()/float64(b.N), "healing-ms/op")
 		})
 	}
 }
