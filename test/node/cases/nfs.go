@@ -38,7 +38,7 @@ func stackedSubPath(t *trial) error {
 	if err := unix.Unmount(target, 0); err != nil {
 		return fmt.Errorf("unmount %s: %w", target, err)
 	}
-	if err := bindTrigger(t.dir("volumes/kubernetes.io~nfs", t.Name+"-nfs"), t.hostDir("view"), target); err != nil {
+	if err := bindTrigger(t.nfsVolume(), t.hostDir("view"), target); err != nil {
 		return fmt.Errorf("bind the trigger on %s: %w", target, err)
 	}
 	if _, err := os.ReadDir(target); err != nil {

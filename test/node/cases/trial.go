@@ -47,6 +47,8 @@ type trial struct {
 	Successor *trial
 
 	node *cluster.Node
+	// sharer is a pod on the same export, which runs on while this one is deleted.
+	sharer *trial
 	// cgroup is that of a container whose pod has left the API.
 	cgroup string
 	// resumed is when a rebooted node had its kubelet and its driver again.

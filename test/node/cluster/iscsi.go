@@ -57,4 +57,4 @@ func ServeDisk(iqn, image string) error {
 }
 
 // CutOffFlakyPortal drops every packet for FlakyPortal.
-func CutOffFlakyPortal() error { return cutOff(flakyPortalAddress) }
+func CutOffFlakyPortal() error { return CutOff(flakyPortalAddress) }

@@ -17,6 +17,10 @@ const (
 	// FlakyNFSServer is the same server, until CutOffFlakyNFS. A client that finds
 	// one server behind two addresses keeps to the first, unless the NFS versions differ.
 	FlakyNFSServer = "127.0.0.2"
+	// SharedNFSServer and UnsavedNFSServer are for one case each, which cuts its own off and brings it back. Those use
+	// NFS 3, whose client takes each address for another server, and so gives it superblocks of its own.
+	SharedNFSServer  = "127.0.0.3"
+	UnsavedNFSServer = "127.0.0.4"
 
 	exporter      = "exportfs" //nolint:misspell // the program's name
 	exportOptions = "rw,no_root_squash,no_subtree_check,crossmnt"
@@ -52,9 +56,15 @@ func ExportNested(dir string) error {
 	return guest.Run(exporter, "-o", fmt.Sprintf("%s,fsid=%d", exportOptions, lastFSID.Add(1)), "127.0.0.0/8:"+dir)
 }
 
-// CutOffFlakyNFS drops every packet for FlakyNFSServer, as a server that lost power would.
-func CutOffFlakyNFS() error { return cutOff(FlakyNFSServer) }
+// CutOffFlakyNFS is CutOff for FlakyNFSServer.
+func CutOffFlakyNFS() error { return CutOff(FlakyNFSServer) }
 
-func cutOff(address string) error {
-	return guest.Run("iptables", "--append", "INPUT", "--destination", address, "--jump", "DROP")
+// CutOff drops every packet for an address, as a server that lost power would.
+func CutOff(address string) error { return dropRule("--append", address) }
+
+// BringBack undoes CutOff.
+func BringBack(address string) error { return dropRule("--delete", address) }
+
+func dropRule(action, address string) error {
+	return guest.Run("iptables", "--wait", action, "INPUT", "--destination", address, "--jump", "DROP")
 }

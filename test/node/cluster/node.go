@@ -49,7 +49,7 @@ func Start(rbac bool) (*Node, error) {
 	}
 	// The first rule makes the kernel patch its packet path. Under traffic, QEMU 7.2 can then go on running the
 	// breakpoint that the patching left there for a moment, and the guest locks up.
-	if err := cutOff(unusedAddress); err != nil {
+	if err := CutOff(unusedAddress); err != nil {
 		return nil, err
 	}
 	var (
