@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/agent/internal/cluster"
+	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -68,7 +69,9 @@ func (c *Controller) explainFinding(finding reconstruct.Finding, f podFacts, vol
 	if len(finding.Holders) > 0 {
 		text += ", held by " + report.NameSome(finding.Holders)
 	}
-	if finding.Code == codes.ExposedData {
+	// No hold stops the kubelet's update of a secret, and nothing is being deleted through a mount that does not work.
+	broken := slices.ContainsFunc(f.found.Obstacles, func(o reconstruct.Obstacle) bool { return o.Path == finding.Path && o.Failure != "" })
+	if finding.Code == codes.ExposedData && !broken && !layout.InRewrittenDir(finding.Path) {
 		text += ". " + c.explainExposure(f)
 	}
 	action := release

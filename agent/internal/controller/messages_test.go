@@ -2,6 +2,7 @@ package controller
 
 import (
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -34,6 +35,15 @@ func TestALateTeardownIsExplained(t *testing.T) {
 		require.True(t, f.late(), name)
 		require.Contains(t, c.explainDelay(f), one.says)
 		require.Regexp(t, regexp.QuoteMeta(one.ends)+"$", c.explainDelay(f))
+	}
+}
+
+func TestAHoldIsOnlyPromisedWhereItWouldStopADeletion(t *testing.T) {
+	const volumes = "/pods/" + uid + "/volumes/kubernetes.io~"
+	f := podFacts{listed: deleted, found: reconstruct.Pod{Obstacles: []reconstruct.Obstacle{{Path: volumes + "empty-dir/a/hung", Failure: codes.Silent}}}}
+	for path, want := range map[string]bool{"empty-dir/a/bind": true, "empty-dir/a/hung": false, "secret/b/..2026_01_01/bind": false} {
+		text := new(Controller).explainFinding(reconstruct.Finding{Code: codes.ExposedData, Path: volumes + path}, f, "")
+		require.Equal(t, want, strings.Contains(text, "prevents that with a hold"), text)
 	}
 }
 
