@@ -1,9 +1,11 @@
 package main
 
 import (
+	"errors"
 	"net/http"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -208,6 +210,23 @@ func TestAHoldThatAnotherAgentDropsIsPlacedAgain(t *testing.T) {
 	old.stop()
 
 	r.awaitHold(p)
+}
+
+// An older agent takes no lock, and drops its holds when it stops: first the file, and then the watch.
+func TestAHoldIsPlacedAgainHoweverSlowlyAnotherAgentDropsIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	slow, crashed := r.pod(bidirectional), r.pod(bidirectional)
+	agent := r.fix()
+	agent.awaitMetric("unstick_holds 2")
+
+	r.Must(errors.Join(os.Remove(slow.hold()), os.Remove(crashed.hold())))
+	time.Sleep(200 * time.Millisecond)
+	r.Must(os.Remove(slow.watch()))
+
+	r.awaitHold(slow)
+	r.awaitHold(crashed)
+	require.NotContains(t, agent.logged(), "Dropped")
 }
 
 func TestWhoOptsOutIsOnlyObserved(t *testing.T) {

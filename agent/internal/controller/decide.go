@@ -22,7 +22,10 @@ type volumeFacts struct {
 	over bool
 	// revived says that its pod has run since the kubelet asked, as a static pod does that was put back.
 	revived bool
-	refusal string
+	// dropping says that another process may be in the middle of dropping the hold, as an older agent is when it stops.
+	// It would then take a new hold's watch, and that would read as the kubelet's asking.
+	dropping bool
+	refusal  string
 }
 
 type holdStep int
@@ -36,7 +39,7 @@ const (
 
 func nextHoldStep(f volumeFacts) holdStep {
 	refused := f.refusal != "" && f.refusal != notYet
-	wanted := !f.held && (f.mounted || f.declared && !f.over)
+	wanted := !f.held && (f.mounted || f.declared && !f.over && !f.dropping)
 	switch {
 	// A process that is left over must not keep a bare volume: the kubelet only kills it once the volumes are gone.
 	// And a hold that outlives its volume would keep the kubelet from removing the pod's directory.

@@ -29,6 +29,8 @@ func TestNextHoldStep(t *testing.T) {
 		"declared":                          {volumeFacts{exists: true, declared: true}, placeHold},
 		"declared, and not made yet":        {volumeFacts{declared: true}, leaveHold},
 		"declared, and being torn down":     {volumeFacts{exists: true, declared: true, over: true}, leaveHold},
+		"declared, and being dropped":       {volumeFacts{exists: true, declared: true, dropping: true}, leaveHold},
+		"mounted, and being dropped":        {volumeFacts{exists: true, mounted: true, dropping: true}, placeHold},
 		"mounted, and being torn down":      {volumeFacts{exists: true, mounted: true, over: true}, placeHold},
 		"mounted, and refused":              {volumeFacts{exists: true, mounted: true, refusal: no}, withholdHold},
 		"mounted, and nothing is known":     {volumeFacts{exists: true, mounted: true, refusal: notYet}, leaveHold},

@@ -48,6 +48,9 @@ type volumeState struct {
 	withheld, failed bool
 }
 
+// dropPatience is the number of looks, two seconds' worth, after which half a hold counts as what a crash has left.
+const dropPatience = 100
+
 func newHoldQueue(c *Controller) (*holdQueue, error) {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
@@ -203,6 +206,7 @@ func (h *holdQueue) sync(pods deletionhold.Pods, v deletionhold.Volume) (again b
 	state.over = disk.VolumeDir != "" && (state.over || disk.Asked || state.held && !disk.Held && pod.Ended())
 	state.exists, state.held, state.asked = disk.VolumeDir != "", disk.Held, disk.Asked
 	state.mounted, state.declared = h.mounted[v], slices.Contains(pod.AtRisk, v.Name) && !pod.Finished
+	state.dropping = disk.Halfway && h.queue.NumRequeues(v) < dropPatience
 	state.refusal = h.refusalFor(hold, subject{pod: pod})
 
 	err := h.act(pods, v, state, pod)
@@ -219,7 +223,7 @@ func (h *holdQueue) sync(pods deletionhold.Pods, v deletionhold.Volume) (again b
 		delete(h.volumes, v)
 	}
 	h.count(v, pod, state.held)
-	return state.failed || state.declared && !state.exists && !pod.Ended()
+	return state.failed || state.declared && (state.dropping || !state.exists && !pod.Ended())
 }
 
 func (h *holdQueue) act(pods deletionhold.Pods, v deletionhold.Volume, state *volumeState, pod cluster.Pod) error {

@@ -105,13 +105,16 @@ type State struct {
 	VolumeDir string
 	// Held says that the volume has a hold, and Asked that the kubelet has also tried to tear it down.
 	Held, Asked bool
+	// Halfway says that only the watch is there, as it is in the middle of a Place or a Drop.
+	Halfway bool
 }
 
 // Look returns the state of a volume. An entry that cannot be examined counts as present, so that an error never leads to
 // dropping a hold.
 func (p Pods) Look(v Volume) State {
 	s := State{Held: p.has(v.Dir() + "/" + layout.HoldFile)}
-	s.Asked = s.Held && !p.has(v.Dir()+"/"+layout.WatchDir)
+	watched := p.has(v.Dir() + "/" + layout.WatchDir)
+	s.Asked, s.Halfway = s.Held && !watched, !s.Held && watched
 	for _, dir := range layout.EphemeralDirsOf(v.Name) {
 		if p.has(v.Pod + "/" + dir) {
 			s.VolumeDir = v.Pod + "/" + dir
