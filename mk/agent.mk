@@ -13,10 +13,10 @@ RENDER := helm template unstick-agent $(CHART) --namespace kube-system --kube-ve
 image: ## Build the agent's OCI image in _build/image/unstick-agent.tar [IMAGE=name:tag]
 	@set -e; for arch in $(IMAGE_ARCHITECTURES); do echo "building the image's programs for $$arch"; \
 		GOARCH=$$arch $(DIST_BUILD) -o $(IMAGE_PROGRAMS)/linux-$$arch/ ./cmd/unstick; \
-		(cd agent && GOARCH=$$arch $(DIST_BUILD) -o $(abspath $(IMAGE_PROGRAMS))/linux-$$arch/ ./cmd/unstick-agent); done
+		(cd agent && GOARCH=$$arch $(DIST_BUILD) -o '$(abspath $(IMAGE_PROGRAMS))'/linux-$$arch/ ./cmd/unstick-agent); done
 	@mkdir -p $(dir $(IMAGE_ARCHIVE))
-	@cd agent && CGO_ENABLED=0 go run -trimpath ./cmd/image '$(IMAGE)' $(abspath $(IMAGE_ARCHIVE)) ../LICENSE \
-		$(foreach arch,$(IMAGE_ARCHITECTURES),$(arch)=$(abspath $(IMAGE_PROGRAMS))/linux-$(arch))
+	@cd agent && CGO_ENABLED=0 go run -trimpath ./cmd/image '$(IMAGE)' '$(abspath $(IMAGE_ARCHIVE))' ../LICENSE \
+		$(foreach arch,$(IMAGE_ARCHITECTURES),$(arch)='$(abspath $(IMAGE_PROGRAMS))'/linux-$(arch))
 
 manifest: ## Make agent/unstick-agent.yaml from the chart
 	$(RENDER) >$(MANIFEST)
@@ -32,5 +32,5 @@ control-plane-test: export GOFLAGS += $(QUICK_BUILD)
 control-plane-test: export CGO_ENABLED := 0
 control-plane-test: ## Test the agent's image and chart against a real etcd and API server, with no kubelet [RUN=regexp]
 	@$(MAKE) --no-print-directory --silent $(CONTROL_PLANE)/kube-apiserver $(NODE_BUILD)/helm/bin/helm
-	cd agent && export PATH=$(abspath $(NODE_BUILD))/helm/bin:$$PATH UNSTICK_TEST_CONTROL_PLANE=$(abspath $(CONTROL_PLANE)) && \
+	cd agent && export PATH="$(abspath $(NODE_BUILD))/helm/bin:$$PATH" UNSTICK_TEST_CONTROL_PLANE='$(abspath $(CONTROL_PLANE))' && \
 		$(GO_TEST) -v -run '$(value RUN)' ./controlplane
