@@ -35,7 +35,7 @@ func (p containerProcess) command() *exec.Cmd {
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Env = []string{containerVariable + "=" + string(text)}
 	// With Unshareflags, Go also makes every mount of the new namespace private.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Setpgid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
