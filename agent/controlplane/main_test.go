@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 		time.Sleep(time.Hour)
 		return err
 	})
-	if os.Getenv(programsVariable) == "" && os.Getenv("UNSTICK_TEST_ROLE") == "" {
+	if os.Getenv(programsVariable) == "" {
 		fmt.Println("skipped: run these tests with make control-plane-test")
 		return
 	}
