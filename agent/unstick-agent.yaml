@@ -73,7 +73,7 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: "localhost/unstick-agent:0.1.0"
+          image: "localhost/unstick-agent:v0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - --mode=observe

@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -16,8 +15,8 @@ import (
 
 const (
 	lastRelease = "20ef484"
-	// lastReleaseTag is the appVersion that its chart gets here, by which a node knows which image to run.
-	lastReleaseTag = "last-release"
+	// lastReleaseTag is that of its image. A node that has this image runs it for any chart that names the tag.
+	lastReleaseTag = "0.1.0"
 	currentChart   = "../chart"
 )
 
@@ -50,19 +49,10 @@ func buildImages() (err error) {
 func buildLastRelease() (image, error) {
 	source, archive := filepath.Join(workDir, "last"), filepath.Join(workDir, "last.tar")
 	built := image{Config: v1.Config{Entrypoint: []string{"/unstick-agent"}}, files: filepath.Join(workDir, "last-image")}
-	err := errors.Join(
+	return built, errors.Join(
 		run("../..", "git", "archive", "--prefix=last/", "--output", archive, lastRelease),
 		run(workDir, "tar", "-xf", archive),
 		run(source+"/agent", "go", "build", "-buildvcs=false", "-o", built.files+"/", "./cmd/unstick-agent"))
-	if err != nil {
-		return image{}, err
-	}
-	file := lastReleaseChart() + "/Chart.yaml"
-	chart, err := os.ReadFile(file)
-	if err != nil {
-		return image{}, err
-	}
-	return built, os.WriteFile(file, regexp.MustCompile(`appVersion: .*`).ReplaceAll(chart, []byte("appVersion: "+lastReleaseTag)), 0o644)
 }
 
 // unpack takes an archive that names one index, which has one image.
