@@ -3,11 +3,13 @@ package heal
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/health"
 	"github.com/unstick/unstick/internal/sys/mounttable"
@@ -40,6 +42,9 @@ func (f *facts) withDropped(c *container, m *mounttable.Mount, tree []graft) ([]
 		if i := slices.IndexFunc(f.volumes, f.isInNoContainer); i >= 0 {
 			return nil, fmt.Errorf("no running container has the volume %s, which may have been mounted inside it", report.Quote(f.volumes[i].name))
 		}
+		if lost := f.missingSubPath(c); lost != nil {
+			return nil, fmt.Errorf("the container has lost its subPath %s, which may have been mounted inside it", report.Quote(relative(lost.Point, f.dir)))
+		}
 		return tree, nil
 	}
 	for _, d := range c.declared {
@@ -58,6 +63,25 @@ func (f *facts) withDropped(c *container, m *mounttable.Mount, tree []graft) ([]
 	}
 	slices.SortStableFunc(tree, func(a, b graft) int { return cmp.Compare(len(a.at), len(b.at)) })
 	return tree, nil
+}
+
+// missingSubPath returns a subPath that the kubelet has made for the container, and of which that has no copy, or nil.
+func (f *facts) missingSubPath(c *container) *mounttable.Mount {
+	unclaimed := slices.Clone(c.mounts)
+	for _, m := range f.inDir {
+		dir, index := dirfd.Split(m.Point)
+		isCurrent := layout.IsSubPathIndex(index) && !strings.Contains(index, layout.StaleMark)
+		if !isCurrent || path.Base(dir) != c.name || !dirfd.Within(dir, dirfd.Join(f.dir, layout.SubPathsDir)) {
+			continue
+		}
+		// The devices differ if only one of the two has been healed.
+		i := slices.IndexFunc(unclaimed, func(inside *mounttable.Mount) bool { return alike(m, inside) && directoryOf(m) == directoryOf(inside) })
+		if i < 0 {
+			return m
+		}
+		unclaimed = slices.Delete(unclaimed, i, i+1)
+	}
+	return nil
 }
 
 func (f *facts) isInNoContainer(v *volume) bool {

@@ -89,6 +89,32 @@ func TestAMountThatAFailedLookupHasDropped(t *testing.T) {
 	})
 }
 
+// The subPath's volume is still in the container, so only the subPath itself shows that something is missing.
+func TestADroppedSubPathIsMissedWithoutASpec(t *testing.T) {
+	for name, mounts := range map[string]func(*rig) []mount{
+		"of the volume itself": func(r *rig) []mount {
+			return []mount{{Source: r.subPath("sub", "1"), Path: "/data/inside", Flags: unix.MS_RDONLY}}
+		},
+		"of an emptyDir, which has the same one elsewhere": func(r *rig) []mount {
+			cache := r.Mkdir(r.PodVolume(r.pod, "empty-dir", "scratch"), "cache")
+			return []mount{
+				{Source: r.Bind(cache, r.pod, "volume-subpaths/scratch/app/1"), Path: "/data/inside"},
+				{Source: r.Bind(cache, r.pod, "volume-subpaths/scratch/app/2"), Path: "/cache"},
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			app := r.run(append([]mount{{Source: r.published, Path: "/data"}}, mounts(r)...)...)
+			r.restage()
+			require.Equal(t, dead, app.Read("/data/inside/rows"))
+			require.Empty(t, app.Mounts("/data/inside"))
+
+			r.requireRefused(app, "/data", "has lost its subPath volume-subpaths/")
+		})
+	}
+}
+
 func TestNothingIsLookedUpInAnotherDeadMount(t *testing.T) {
 	r := newRig(t)
 	outer := r.CSIVolume(r.pod, "outer")
