@@ -212,6 +212,8 @@ mutant "the proof of a staged source" $healing/facts_linux.go ' && alike(v.stage
 	$healing TestOnlyTheVolumeItselfIsASource
 mutant "the doubt about a user namespace's dead mount" $healing/plan_linux.go 'declared == nil, c.ownUsers' 'declared == nil' \
 	$healing TestAfterADriverHasReplacedThePublishedPathItself
+mutant "the flags of a successor that is there already" $healing/plan_linux.go 'successor.flags&^like(lower, lower, "").flags == 0' 'true' \
+	$healing TestAReplacementThatWasCutShort
 mutant "the search for a dropped subPath" $healing/nested_linux.go 'lost != nil {' 'lost != nil && false {' \
 	$healing TestADroppedSubPathIsMissedWithoutASpec
 mutant "the search for a dropped mount" $healing/nested_linux.go 'f.isInNoContainer); i >= 0' 'f.isInNoContainer); false' \

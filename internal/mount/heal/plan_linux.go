@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -27,6 +28,7 @@ type step struct {
 	in  *container
 	old *mounttable.Mount
 	// tree begins with the successor. The mounts that go inside it follow, outer ones first.
+	// It is empty if the successor lies beneath old already.
 	tree []graft
 	// mayStack says that there is room for another layer.
 	mayStack bool
@@ -134,16 +136,32 @@ func (c *container) declaredAt(point string) *Declared {
 }
 
 func (f *facts) treeOnNode(v *volume, m *mounttable.Mount) ([]graft, error) {
+	top, err := f.successor(v, m)
 	switch {
 	case f.isDead(m) && f.ownerOf(m) == nil:
 		return nil, fmt.Errorf("it shows %s, which is not the volume", m)
+	case err == nil && f.isHalfReplaced(m, top):
+		return nil, cmp.Or(f.checkDead(m), checkPlainOwners(m))
 	case len(f.own.Children(m)) > 0, len(f.own.Stack(m)) > 1:
 		// Those are copies by propagation, and a change to them would reach other pods.
 		return nil, errors.New("it has other mounts beneath it or inside it")
 	}
-	top, err := f.successor(v, m)
 	top.receives = true
 	return []graft{top}, cmp.Or(f.checkDead(m), checkPlainOwners(m), err)
+}
+
+// isHalfReplaced reports whether m lies directly on its successor, as it does if a healer was killed between attaching
+// the one and detaching the other. Taking m off then reaches no other pod, since no mount receives from the successor.
+func (f *facts) isHalfReplaced(m *mounttable.Mount, successor graft) bool {
+	stack := f.own.Stack(m)
+	if len(stack) != 2 || len(f.own.Subtrees(stack[0])) != 2 {
+		return false
+	}
+	lower := stack[0]
+	group := map[int]bool{lower.PeerGroup(): true}
+	receives := func(other *mounttable.Mount) bool { return other != lower && other.ReceivesFrom(group) }
+	return lower.Device == successor.from.Device && directoryOf(lower) == path.Join(directoryOf(successor.from), successor.path) &&
+		successor.flags&^like(lower, lower, "").flags == 0 && !slices.ContainsFunc(f.own.Of(lower.Device), receives)
 }
 
 func (f *facts) treeIn(c *container, v *volume, m *mounttable.Mount) ([]graft, error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/unstick/unstick/internal/mount/heal"
 	"github.com/unstick/unstick/internal/sys/engine"
+	"github.com/unstick/unstick/internal/sys/features"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
@@ -132,6 +133,46 @@ func TestAStackOnTheNodeStays(t *testing.T) {
 
 	require.ErrorContains(t, r.heal().Left[0].Reason, "other mounts beneath it")
 	require.Equal(t, before, r.Mounts(r.Base))
+}
+
+func TestAReplacementThatWasCutShort(t *testing.T) {
+	// A healer was killed after it had put a new mount, with these attributes, beneath the dead one.
+	build := func(t *testing.T, dir string, attributes unix.MountAttr) *rig {
+		if stacks() {
+			t.Skip("the test needs MOVE_MOUNT_BENEATH")
+		}
+		r, _ := newQuickRig(t)
+		r.Must(unix.MountSetattr(unix.AT_FDCWD, r.published, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
+		r.restage()
+		tree, err := unix.OpenTree(unix.AT_FDCWD, filepath.Join(r.staged, dir), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		require.NoError(t, err)
+		defer unix.Close(tree) //nolint:errcheck // nothing was written
+		r.Must(unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attributes))
+		r.Must(unix.MoveMount(tree, "", unix.AT_FDCWD, r.published, unix.MOVE_MOUNT_F_EMPTY_PATH|features.MoveMountBeneath))
+		require.Len(t, r.Mounts(r.published), 2)
+		return r
+	}
+	successor := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_SLAVE}
+	t.Run("is finished", func(t *testing.T) {
+		r := build(t, "", successor)
+		r.healAll()
+		require.Len(t, r.Mounts(r.published), 1)
+		require.DirExists(t, filepath.Join(r.published, "dir"))
+	})
+	for name, lower := range map[string]struct {
+		dir        string
+		attributes unix.MountAttr
+	}{
+		"is writable":             {attributes: unix.MountAttr{Propagation: unix.MS_SLAVE}},
+		"has a peer":              {attributes: unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}},
+		"shows another directory": {dir: "dir", attributes: successor},
+	} {
+		t.Run("is not assumed if the lower mount "+name, func(t *testing.T) {
+			r := build(t, lower.dir, lower.attributes)
+			require.ErrorContains(t, r.heal().Left[0].Reason, "other mounts beneath it")
+			require.Len(t, r.Mounts(r.published), 2)
+		})
+	}
 }
 
 func TestAfterADriverHasReplacedThePublishedPathItself(t *testing.T) {

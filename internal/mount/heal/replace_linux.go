@@ -19,6 +19,9 @@ import (
 
 // replace takes a step. It returns a descriptor of the old mount, which keeps that one's ID from being reused.
 func (h *healer) replace(ctx context.Context, f *facts, s step) (old int, err error) {
+	if len(s.tree) == 0 {
+		return h.finishOnNode(s)
+	}
 	root, lock := "/", false
 	if s.in != nil {
 		root, lock = procDir(s.in.pid)+"/root", s.in.ownUsers
@@ -89,6 +92,22 @@ func (h *healer) swapOnNode(f *facts, s step, tree, old int) error {
 			return err
 		}
 	}
+	return h.detachOnNode(s, old)
+}
+
+// finishOnNode takes the old mount off a successor that an earlier healer has put beneath it.
+func (h *healer) finishOnNode(s step) (old int, err error) {
+	if old, err = openMount("/", s.old); err != nil {
+		return -1, err
+	}
+	if err := h.detachOnNode(s, old); err != nil {
+		dirfd.Close(old)
+		return -1, err
+	}
+	return old, nil
+}
+
+func (h *healer) detachOnNode(s step, old int) error {
 	defer h.eng.Mounts.Forget(s.old)
 	return os.NewSyscallError("umount", unix.Unmount(dirfd.ProcPath(old), unix.MNT_DETACH))
 }
