@@ -1,5 +1,11 @@
 version: "2"
 
+run:
+  allow-parallel-runners: true
+  relative-path-mode: wd
+  # The tag of the tests in the patched Kubernetes tree. It is set for every run, since runs with other tags share no cache.
+  build-tags: [unstick]
+
 linters:
   default: standard
   enable:
@@ -25,6 +31,9 @@ linters:
     rules:
       - path: _test\.go
         linters: [unparam]
+      # Kubernetes groups its imports in its own way.
+      - path: ^_build/kubelet/
+        linters: [goimports]
 
 issues:
   max-issues-per-linter: 0

@@ -19,6 +19,8 @@ PLATFORMS := linux/amd64 linux/arm64 linux/s390x linux/ppc64le windows/amd64 dar
 QUICK_BUILD := '-gcflags=all=-l -dwarf=false'
 QUICK_TARGETS := test demo lint-root lint-test lint-agent cross cross-check consumer release-check
 $(QUICK_TARGETS): export GOFLAGS += $(QUICK_BUILD)
+# The compiler and the linters spend much of their time collecting garbage.
+$(QUICK_TARGETS): export GOGC ?= 400
 # The tests build the programs without cgo, as they are shipped. With cgo elsewhere, Kubernetes would be compiled twice.
 $(QUICK_TARGETS): export CGO_ENABLED := 0
 
@@ -91,15 +93,17 @@ fuzz: ## Fuzz each parser for FUZZTIME
 	@set -e; grep -rEo --include='*_test.go' --exclude-dir=_build '^func Fuzz[A-Za-z]+' . | while IFS=' :' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "$$(dirname "$$file")"; done
 
-# The linters spend much of their time collecting garbage.
-lint-root lint-test lint-agent: export GOGC ?= 400
 lint: lint-test lint-agent lint-root ## Run golangci-lint and go vet on each module
 
 lint-root:
-	golangci-lint run --allow-parallel-runners ./... && go vet ./...
+	golangci-lint run ./... && go vet ./...
 
+# The linter's cache is keyed by the working directory's go.mod. Run from here, through a workspace,
+# it analyses client-go once for both modules and for the patched Kubernetes tree.
 lint-test lint-agent: lint-%:
-	cd $* && golangci-lint run --allow-parallel-runners ./... && go vet ./...
+	@mkdir -p _build && rm -f _build/$*.work && GOWORK=$(CURDIR)/_build/$*.work go work init $*
+	GOWORK=$(CURDIR)/_build/$*.work golangci-lint run ./$*/...
+	cd $* && go vet ./...
 
 shellcheck: ## Run shellcheck on the scripts
 	shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $$(find hack -name '*.sh')

@@ -4,6 +4,7 @@ K8S ?= v1.37.3
 
 # A kubelet is built in full. These flags are for the patcher, the checks and the tests.
 kubelet kubelet-typecheck kubelet-lint kubelet-upstream-test kubelet-patch-test: export GOFLAGS += $(QUICK_BUILD)
+kubelet kubelet-stock kubelet-typecheck kubelet-lint kubelet-patch-test: export GOGC ?= 400
 
 kubelet: ## build a patched kubelet in _build/kubelet (K8S=v1.37.3 picks the version, here and below) [VERSION=v0.2.0 names the library's]
 	@hack/kubelet/build.sh '$(K8S)' unstick $(if $(filter command line,$(origin VERSION)),"$$VERSION")
@@ -14,7 +15,6 @@ kubelet-stock: ## build an unpatched kubelet in _build/kubelet
 kubelet-typecheck: ## type-check the patched Kubernetes tree for Linux and Windows
 	@hack/kubelet/typecheck.sh '$(K8S)'
 
-kubelet-lint: export GOGC ?= 400
 kubelet-lint: ## run golangci-lint on what the patch adds to a Kubernetes tree
 	@hack/kubelet/lint.sh '$(K8S)'
 

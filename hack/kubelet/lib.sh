@@ -36,15 +36,13 @@ build_tool() (
 )
 
 # Has the tree in the working directory built as test/ is, so that their dependencies are compiled only once.
-# That takes the same flags and, where both have the same Kubernetes, the same versions.
+# That takes the same flags and, where both have the same Kubernetes, one workspace, which gives them the same versions.
 share_build_cache() {
-	export GOFLAGS="$caller_flags -buildvcs=false -mod=mod"
-	grep -qxF "	k8s.io/kubernetes $version" "$repo/test/go.mod" || return 0
-	cp go.mod shared.mod
-	sort -u go.sum "$repo/test/go.sum" >shared.sum
-	awk '$2 ~ /^v[0-9]/ && $1 !~ /^k8s\.io\// && $1 !~ /unstick/ { print "-require=" $1 "@" $2 }' "$repo/test/go.mod" |
-		xargs go mod edit -modfile=shared.mod
-	GOFLAGS+=" -modfile=shared.mod"
+	local modules=("$PWD")
+	grep -qxF "	k8s.io/kubernetes $version" "$repo/test/go.mod" && modules+=("$repo/test")
+	export GOFLAGS="$caller_flags -buildvcs=false" GOWORK=${PWD%/*}/go.work
+	rm -f "$GOWORK"
+	go work init "${modules[@]}"
 }
 
 # Puts the tests that compile only inside Kubernetes into the tree DIR.

@@ -11,10 +11,11 @@ cd "$out/unstick/src"
 copy_tests .
 share_build_cache
 
+# The linter runs from the repository's root, with its configuration, and so shares its analysis of Kubernetes with "make lint".
+cd "$repo"
+work=${out#"$repo"/}/unstick
 # diff exits 1 for a difference, and the linter wants git's form of a path.
-{ diff -ruN "$module/pkg" pkg || [[ $? == 1 ]]; } | sed -E 's|^\+\+\+ ([^\t]+).*|+++ b/\1|' >../added.diff
-mapfile -t packages < <(find ./pkg -path '*unstick*' -name '*.go' -printf '%h\n' | sort -u)
-# The paths that it reports are relative to its configuration. Kubernetes groups its imports in its own way.
-grep -vxF '    - goimports' "$repo/.golangci.yml" >.golangci.yml
+{ diff -ruN "$module/pkg" "$work/src/pkg" || [[ $? == 1 ]]; } | sed -E 's|^\+\+\+ ([^\t]+).*|+++ b/\1|' >"$work/added.diff"
+mapfile -t packages < <(find "./$work/src/pkg" -name '*.go' -path '*/src/pkg/*unstick*' -printf '%h\n' | sort -u)
 say "linting the patch in ${#packages[@]} packages of $version"
-golangci-lint run --allow-parallel-runners --build-tags unstick --new-from-patch ../added.diff "${packages[@]}"
+golangci-lint run --new-from-patch "$work/added.diff" "${packages[@]}"
