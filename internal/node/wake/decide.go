@@ -19,7 +19,7 @@ import (
 type Facts struct {
 	// Type is the file system's type, as the mount table has it.
 	Type string
-	// Silent is how long it has answered nothing since a pod that uses it was deleted, and Grace how long it has to.
+	// Silent is how long it has answered nothing since the last of its pods was deleted, and Grace how long it has to.
 	Silent, Grace time.Duration
 	// KubeletWaits says that a thread of the kubelet, or of a mount(8) or umount(8) that it runs, is blocked in it.
 	KubeletWaits bool

@@ -17,9 +17,11 @@ import (
 // fileSystem is one superblock, and what has been seen of its mounts. That is kept when a mount goes: the kubelet may
 // still wait at its path, and another namespace may still have a copy in its place.
 type fileSystem struct {
-	root    string
-	mount   *mounttable.Mount
-	pin     *pin
+	root  string
+	mount *mounttable.Mount
+	pin   *pin
+	now   func() time.Time
+	// noticed is when the latest of the pods was first seen as deleted.
 	noticed time.Time
 
 	// pods holds the UIDs of the deleted pods that have had it mounted, and drivers the plugins and CSI drivers that did that.
@@ -32,11 +34,11 @@ type fileSystem struct {
 	stagedFor map[string]string
 }
 
-func newFileSystem(root string, m *mounttable.Mount, pinned *pin, now time.Time) *fileSystem {
+func newFileSystem(root string, m *mounttable.Mount, pinned *pin, now func() time.Time) *fileSystem {
 	// A copy, since the mount would keep the whole table that it lies in.
 	mount := *m
 	return &fileSystem{
-		root: root, mount: &mount, pin: pinned, noticed: now,
+		root: root, mount: &mount, pin: pinned, now: now,
 		podOn: map[mounttable.Place]string{}, stagedFor: map[string]string{},
 	}
 }
@@ -58,7 +60,9 @@ func (fs *fileSystem) noteMounts(table *mounttable.Table, deleted func(uid strin
 		if uid == "" || !deleted(uid) {
 			continue
 		}
-		fs.pods = addOnce(fs.pods, uid)
+		if !slices.Contains(fs.pods, uid) {
+			fs.pods, fs.noticed = append(fs.pods, uid), fs.now()
+		}
 		volume, inVolumes := strings.CutPrefix(m.Point, path.Join(fs.root, layout.PodsDir, uid, layout.VolumesDir)+"/")
 		if !inVolumes {
 			continue

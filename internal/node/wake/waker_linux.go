@@ -94,7 +94,7 @@ func (w *Waker) Notice(ctx context.Context) error {
 			failures.Add(err)
 			continue
 		}
-		fs := newFileSystem(w.config.Root, m, pinned, w.engine.Now())
+		fs := newFileSystem(w.config.Root, m, pinned, w.engine.Now)
 		fs.noteMounts(table, w.config.Deleted)
 		w.watched[m.Device] = []string{uid}
 		w.watchers.Add(1)
@@ -216,12 +216,12 @@ func (w *Waker) gather(ctx context.Context, fs *fileSystem) (Facts, error) {
 	return f, nil
 }
 
-// silence returns 0 if the file system answers, even with an error. Silence from before the pod's deletion does not
+// silence returns 0 if the file system answers, even with an error. Silence from before a pod's deletion does not
 // count, since a volume is its driver's first.
 func (w *Waker) silence(ctx context.Context, fs *fileSystem) time.Duration {
 	result := w.engine.Health.ProbeOpened(ctx, fs.pin.open, fs.mount, w.config.Pause)
 	if result.Health != report.Hung {
 		return 0
 	}
-	return min(result.Silent, w.engine.Since(fs.noticed))
+	return max(min(result.Silent, w.engine.Since(fs.noticed)), time.Nanosecond)
 }

@@ -308,6 +308,24 @@ func TestADaemonThatComesBackWithinItsGraceIsLetGo(t *testing.T) {
 	r.Eventually("nothing keeps the file system alive", func() bool { return !share.Connected() })
 }
 
+func TestEachDeletedPodHasItsOwnGracePeriod(t *testing.T) {
+	r := newRig(t)
+	share, later := r.StalledFUSE(r.volume()), r.Pod()
+	r.Bind(share.Path, r.PodVolume(later, "nfs", "data"))
+	kubelet := r.blockKubelet("statfs", share.Path)
+	var both atomic.Bool
+	r.config.Grace = 500 * time.Millisecond
+	r.config.Deleted = func(uid string) bool { return uid == filepath.Base(r.pod) || both.Load() }
+	r.notice()
+	r.await(OnlyDeletedPods)
+
+	deleted := time.Now()
+	both.Store(true)
+
+	require.Len(t, r.requireWoken(kubelet).Pods, 2)
+	require.GreaterOrEqual(t, time.Since(deleted), r.config.Grace)
+}
+
 func TestAPodThatIsNotDeletedIsNotWatched(t *testing.T) {
 	r := newRig(t)
 	share := r.StalledFUSE(r.PodVolume(r.Pod(), "nfs", "data"))
