@@ -195,6 +195,8 @@ mutant "the check before a hold is dropped" internal/kubelet/deletionhold/hold_l
 	internal/node/survey TestDropRefusesOnlyAVolumeWithAForeignMount
 mutant "a wake's look at requests under way" internal/node/wake/writes_linux.go 'waiting > len(readers)' 'waiting < 0 && len(readers) > 0' \
 	internal/node/wake TestAWakeHoldsBackForAnybodyElse
+mutant "a wake's check for successors" internal/node/wake/users_linux.go '!fs.isStaged || ' 'true || ' \
+	agent/cmd/unstick-agent TestAWakeSparesTheStagedVolumeOfAPendingSuccessor
 mutant "a wake's check for running pods" internal/node/wake/users_linux.go 'slices.Contains(fs.pods, mount.Pod)' 'true' \
 	internal/node/wake TestAWakeHoldsBackForAnybodyElse
 healing=internal/mount/heal

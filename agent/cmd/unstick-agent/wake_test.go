@@ -39,6 +39,19 @@ func (r *rig) wake(args ...string) {
 	r.t.Cleanup(func() { stop(); agent.Wait() })
 }
 
+// awaitHeldBack passes over other reasons, since other tests have processes that cannot be inspected.
+func (r *rig) awaitHeldBack(gone, spared *pod) {
+	reason := "pods that are not deleted: " + string(spared.uid) + ". Bring its server back, or delete those pods too."
+	r.Eventually("the reason", func() (found bool) {
+		r.api.do(func() {
+			found = slices.ContainsFunc(r.api.events, func(e corev1.Event) bool {
+				return e.Reason == "WakeHeldBack" && e.InvolvedObject.UID == gone.uid && strings.HasSuffix(e.Message, reason)
+			})
+		})
+		return found
+	})
+}
+
 func TestWakeIsOffByDefault(t *testing.T) {
 	o, err := parse([]string{"--mode=fix", "--node=n", "--api-server=https://127.0.0.1:1"})
 
@@ -58,21 +71,38 @@ func TestAWakeSaysWhyItHoldsBackAndThenFreesTheKubelet(t *testing.T) {
 
 	r.api.put(gone.uid, deleted)
 
-	// Another reason may come first, since other tests have processes that cannot be inspected.
-	reason := "pods that are not deleted: " + string(running.uid) + ". Bring its server back, or delete those pods too."
-	r.Eventually("the reason", func() (found bool) {
-		r.api.do(func() {
-			found = slices.ContainsFunc(r.api.events, func(e corev1.Event) bool {
-				return e.Reason == "WakeHeldBack" && e.InvolvedObject.UID == gone.uid && strings.HasSuffix(e.Message, reason)
-			})
-		})
-		return found
-	})
+	r.awaitHeldBack(gone, running)
 	require.True(t, share.Connected())
 
 	r.api.put(running.uid, deleted)
 
 	require.Contains(t, r.awaitEvent("Woken").Message, "forced fuse.faults")
+	require.NoError(t, kubelet.Wait())
+}
+
+// The blocked kubelet has made no directory for the successor's volume, so only the API server knows of it.
+func TestAWakeSparesTheStagedVolumeOfAPendingSuccessor(t *testing.T) {
+	testengine.Use(t, engine.Config{LastMountSilence: time.Nanosecond})
+	claiming := func(claim string) func(*corev1.Pod) {
+		return func(pod *corev1.Pod) {
+			source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
+			pod.Spec.Volumes, pod.Status.Phase = []corev1.Volume{{Name: "data", VolumeSource: source}}, corev1.PodPending
+		}
+	}
+	r := newRig(t)
+	gone, successor := r.pod(claiming("data"), deleted), r.pod(claiming("data"))
+	r.pod(claiming("other"))
+	driver := r.Driver("share.example.com")
+	share := r.StalledFUSE(driver.Staged("data"))
+	kubelet := r.Start("blocked kubelet", r.Bind(share.Path, driver.Target(gone.dir, "data")))
+	r.wake()
+
+	r.awaitHeldBack(gone, successor)
+	require.True(t, share.Connected())
+
+	r.api.put(successor.uid, deleted)
+
+	r.awaitEvent("Woken")
 	require.NoError(t, kubelet.Wait())
 }
 

@@ -32,6 +32,8 @@ type Pod struct {
 	Running, Static, Ignored bool
 	// AtRisk names the emptyDirs in which a container can make a mount that reaches the host.
 	AtRisk []string
+	// Claims names its PersistentVolumeClaims.
+	Claims []string
 	// Mounts holds each container's, if the pod may have a CSI volume.
 	Mounts map[string][]heal.Declared
 }
@@ -61,6 +63,9 @@ func summarize(object *corev1.Pod) Pod {
 		mounts = append(mounts, c.VolumeMounts...)
 	}
 	for _, volume := range object.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			pod.Claims = append(pod.Claims, claim.ClaimName)
+		}
 		if volume.EmptyDir != nil && slices.ContainsFunc(mounts, func(m corev1.VolumeMount) bool {
 			return m.Name == volume.Name && m.MountPropagation != nil && *m.MountPropagation == corev1.MountPropagationBidirectional
 		}) {
@@ -158,6 +163,19 @@ func (p *Pods) Get(uid types.UID) Pod {
 	pod := p.byUID[uid]
 	pod.UID = uid
 	return pod
+}
+
+// Successors returns the UIDs of the pending pods that share a claim with the pod, and have not ended.
+func (p *Pods) Successors(pod Pod) (uids []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	isShared := func(claim string) bool { return slices.Contains(pod.Claims, claim) }
+	for uid, other := range p.byUID {
+		if other.Pending && !other.Ended() && other.Namespace == pod.Namespace && slices.ContainsFunc(other.Claims, isShared) {
+			uids = append(uids, string(uid))
+		}
+	}
+	return uids
 }
 
 // MarkGone is for a pod that has a directory, and that a later list lacked.

@@ -45,6 +45,7 @@ func newWaker(c *Controller) *waker {
 	w.mounts = wake.New(engine.Default(), wake.Config{
 		Root: c.Root, Sysfs: c.Sysfs, Grace: c.DriverGrace, Pause: min(deadline.Probe, c.ProbeTimeout), Kubelets: kubeletns.Kubelets,
 		Deleted: func(uid string) bool { return isDeleted(w.pod(types.UID(uid))) }, Permit: w.permit, Report: w.report,
+		Successors: func(uid string) []string { return w.listed.Successors(w.pod(types.UID(uid))) },
 	})
 	return w
 }

@@ -32,6 +32,8 @@ type fileSystem struct {
 	podOn map[mounttable.Place]string
 	// stagedFor says for which deleted pod each of the kubelet's staging directories was in use.
 	stagedFor map[string]string
+	// isStaged says that it was mounted in one of those at the last look. A driver need not stage its volumes.
+	isStaged bool
 }
 
 func newFileSystem(root string, m *mounttable.Mount, pinned *pin, now func() time.Time) *fileSystem {
@@ -77,11 +79,12 @@ func (fs *fileSystem) noteMounts(table *mounttable.Table, deleted func(uid strin
 			fs.stagedFor[path.Join(fs.root, layout.PluginsDir, data.StagedDir())] = uid
 		}
 	}
+	fs.isStaged = false
 	for _, m := range mounts {
 		uid := podAt(fs.root, m.Point)
 		for dir, pod := range fs.stagedFor {
 			if dirfd.Within(m.Point, dir) {
-				uid = pod
+				uid, fs.isStaged = pod, true
 			}
 		}
 		if place, placed := table.PlaceUnder(m); placed && uid != "" {

@@ -39,6 +39,7 @@ func (w *Waker) findUsers(ctx context.Context, fs *fileSystem, f *Facts, kubelet
 		f.Mounts = append(f.Mounts, mount)
 	}
 	f.Mounts = append(f.Mounts, fs.stagedForOthers(w.config.Deleted)...)
+	f.Mounts = append(f.Mounts, fs.awaitedBy(w.config.Successors)...)
 	for _, holder := range users.Holders {
 		if !slices.Contains(kubelet, holder.PID) {
 			f.Holders = append(f.Holders, holder.String())
@@ -70,6 +71,21 @@ func (fs *fileSystem) stagedForOthers(deleted func(uid string) bool) (mounts []M
 		data, known := readCSIVolume(dir)
 		staged, uid := path.Join(fs.root, layout.PluginsDir, data.StagedDir()), podAt(fs.root, dir)
 		if known && fs.stagedFor[staged] != "" && !deleted(uid) {
+			mounts = append(mounts, Mount{Where: report.Quote(staged), Pod: uid})
+		}
+	}
+	return mounts
+}
+
+// awaitedBy finds the pods that a force would leave with a dead staged volume, although the disk shows nothing of them.
+// The kubelet does not begin to set a staged volume up while it is blocked in another pod's teardown of it.
+// NFS works again after a force, which therefore only helps them.
+func (fs *fileSystem) awaitedBy(successors func(uid string) []string) (mounts []Mount) {
+	if !fs.isStaged || !fs.mount.IsFUSE() {
+		return nil
+	}
+	for staged, deleted := range fs.stagedFor {
+		for _, uid := range successors(deleted) {
 			mounts = append(mounts, Mount{Where: report.Quote(staged), Pod: uid})
 		}
 	}

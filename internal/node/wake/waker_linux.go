@@ -28,6 +28,8 @@ type Config struct {
 	Pause time.Duration
 	// Deleted reports whether the pod with that UID has been deleted.
 	Deleted func(uid string) bool
+	// Successors returns the UIDs of the pods that have yet to start, and share a claim with the pod of that UID.
+	Successors func(uid string) []string
 	// Kubelets returns the kubelet's processes.
 	Kubelets func() ([]int, error)
 	// Permit is asked last, when every condition holds. A force only follows if it returns true.

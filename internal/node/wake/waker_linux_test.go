@@ -78,10 +78,11 @@ func newRig(t *testing.T) *rig {
 	r.pod, r.engine = r.UniquePod(), engine.New(engine.Config{LastMountSilence: time.Nanosecond})
 	r.config = Config{
 		Root: r.Root, Sysfs: r.Sysfs(), Pause: 20 * time.Millisecond,
-		Deleted:  func(uid string) bool { return uid == filepath.Base(r.pod) },
-		Kubelets: func() ([]int, error) { return []int{int(r.kubelet.Load())}, nil },
-		Permit:   func(Subject) bool { return true },
-		Report:   func(o Outcome) { r.outcomes <- o },
+		Deleted:    func(uid string) bool { return uid == filepath.Base(r.pod) },
+		Successors: func(string) []string { return nil },
+		Kubelets:   func() ([]int, error) { return []int{int(r.kubelet.Load())}, nil },
+		Permit:     func(Subject) bool { return true },
+		Report:     func(o Outcome) { r.outcomes <- o },
 	}
 	return r
 }
@@ -252,6 +253,16 @@ func TestAWakeHoldsBackForAnybodyElse(t *testing.T) {
 			r.requireWoken(kubelet)
 		})
 	}
+}
+
+func TestASuccessorThatGetsAMountOfItsOwnHoldsNoWakeBack(t *testing.T) {
+	r := newRig(t)
+	r.config.Successors = func(string) []string { return []string{"successor"} }
+	share := r.StalledFUSE(r.Driver("share.example.com").Target(r.pod, "data"))
+	kubelet := r.blockKubelet("statfs", share.Path)
+	r.notice()
+
+	r.requireWoken(kubelet)
 }
 
 func TestAWakeHoldsBackForAHolderOfADetachedMount(t *testing.T) {
