@@ -67,7 +67,7 @@ func (c *claimCheck) isMountedInSight(ctx context.Context, disk mounttable.Devic
 		tables = append(tables, own)
 	}
 	others, _ := c.eng.Holders.Elsewhere(ctx)
-	c.tables = append(tables, others...)
+	c.tables = slices.Concat(tables, others)
 	return slices.ContainsFunc(others, lists)
 }
 
