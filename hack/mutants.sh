@@ -220,8 +220,10 @@ mutant "the search for a dropped subPath" $healing/nested_linux.go 'lost != nil 
 	$healing TestADroppedSubPathIsMissedWithoutASpec
 mutant "the search for a dropped mount" $healing/nested_linux.go 'f.isInNoContainer); i >= 0' 'f.isInNoContainer); false' \
 	$healing TestAMountThatAFailedLookupHasDropped
-mutant "the check that a guard has every mount" internal/kubelet/deletionhold/handover_linux.go 'range table.Under(volume) {' 'range table.Under(volume)[:0] {' \
-	test/deletionhold TestAHoldStaysWhereNoGuardWouldWork
+mutant "a guard's markers" internal/kubelet/deletionhold/handover_linux.go 'i >= 0 && err == nil' 'false' \
+	test/deletionhold TestAHoldStopsEachReleasesTeardown
+mutant "a guard's going last" internal/node/plan/release.go 'codes.RemoveSubPath, Phase: PhaseDirectory' 'codes.RemoveSubPath, Phase: PhaseVolumes' \
+	test/deletionhold TestAReleaseRemovesAGuardOnlyAfterTheMountsThatItIsFor
 agent=agent/internal/controller
 mutant "the guard that an uninstall leaves" $agent/holds.go 'if !h.mounted[v] {' 'if true {' \
 	agent/cmd/unstick-agent TestAnUninstallLeavesNoHoldAndLosesNoFile

@@ -13,15 +13,20 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
+	"github.com/unstick/unstick/reconstruct"
 	"github.com/unstick/unstick/subpath"
 )
 
@@ -44,7 +49,7 @@ type held struct {
 }
 
 func newHeld(t *testing.T, node *scratchnode.Node) held {
-	dir := node.Pod()
+	dir := node.UniquePod()
 	pods, err := deletionhold.Open(filepath.Dir(dir))
 	require.NoError(t, err)
 	t.Cleanup(pods.Close)
@@ -78,43 +83,106 @@ func TestAHoldStopsEachReleasesTeardown(t *testing.T) {
 			require.NoError(t, clean())
 			require.NoDirExists(t, h.dir+"/volume-subpaths")
 
-			for _, where := range []string{"data", "."} {
+			for name, mount := range guardedMounts(node) {
 				h = newHeld(t, node)
 				node.Run("umount", h.subPath)
 				host := node.HostDir("db.sqlite")
-				mount := node.Bind(host, h.volumeDir(), where)
-				require.NoError(t, h.HandOver(engine.Default().Mounts, h.Volume))
-				require.False(t, h.Look(h.Volume).Held)
+				mounts := mount(host, h.volumeDir())
+				h.handOver(t)
 
-				require.Error(t, clean(), "a guard stops the teardown while the volume has a mount")
-				node.RequireMounted(1, mount)
-				node.RequireIntact(host)
-
-				node.Run("umount", mount)
-				require.NoError(t, clean())
+				for _, point := range mounts {
+					require.Error(t, clean(), "a guard stops the teardown while the volume has %s", name)
+					node.RequireIntact(host)
+					node.Run("umount", point)
+				}
+				require.NoError(t, clean(), name)
 				node.RequireGone(h.dir + "/volume-subpaths")
+			}
+
+			for _, podUnmounts := range []bool{true, false} {
+				h = newHeld(t, node)
+				node.Run("umount", h.subPath)
+				host := node.HostDir("db.sqlite")
+				cover := node.Bind(host, node.Tmpfs(h.volumeDir()))
+				h.handOver(t)
+				if podUnmounts {
+					node.Run("umount", cover)
+				}
+
+				// Where umount(8) does not say "not mounted", the first attempt ends with an error after it has unmounted.
+				require.True(t, clean() == nil || clean() == nil)
+				require.NoFileExists(t, cover+"/db.sqlite", "the kubelet goes on to delete the volume")
+				node.RequireGone(h.dir + "/volume-subpaths")
+				node.RequireIntact(host)
 			}
 		})
 	}
 }
 
+// guardedMounts has ways to mount a host's directory in a volume. Each returns its mounts in the order in which they come off.
+func guardedMounts(node *scratchnode.Node) map[string]func(host, volume string) []string {
+	return map[string]func(host, volume string) []string{
+		"a mount inside": func(host, volume string) []string { return []string{node.Bind(host, volume, "data")} },
+		"a mount on top": func(host, volume string) []string { return []string{node.Bind(host, volume)} },
+		"a file's mount": func(host, volume string) []string { return []string{node.BindFile(host+"/db.sqlite", volume, "db")} },
+		"a hidden mount": func(host, volume string) []string {
+			hidden := node.Bind(host, volume, "cover/data")
+			return []string{node.Tmpfs(volume, "cover"), hidden}
+		},
+		"an unbindable mount": func(host, volume string) []string {
+			mount := node.Bind(host, volume, "data")
+			node.Propagate(unix.MS_UNBINDABLE, mount)
+			return []string{mount}
+		},
+		"a mount in a private one": func(host, volume string) []string {
+			outer := node.Tmpfs(volume, "private")
+			node.Propagate(unix.MS_PRIVATE, outer)
+			return []string{node.Bind(host, outer, "data"), outer}
+		},
+	}
+}
+
 func (h held) volumeDir() string { return h.dir + "/volumes/kubernetes.io~empty-dir/scratch" }
+
+// handOver does it twice, as when the agent is installed and removed again.
+func (h held) handOver(t *testing.T) {
+	for range 2 {
+		require.NoError(t, h.Place(h.Volume))
+		require.NoError(t, h.HandOver(engine.Default().Mounts, h.Volume))
+		require.False(t, h.Look(h.Volume).Held)
+	}
+}
+
+// A kubelet in a container gets a new mount namespace at each start, from the host's.
+func TestAGuardAlsoWorksInTheOtherNamespacesThatShareTheKubeletsRoot(t *testing.T) {
+	node := scratchnode.NewNode(t)
+	h := newHeld(t, node)
+	mount := node.Bind(node.HostDir("db.sqlite"), h.volumeDir(), "data")
+	host := exec.Command("sleep", "1h")
+	host.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
+	require.NoError(t, host.Start())
+	t.Cleanup(func() { _, _ = host.Process.Kill(), host.Wait() })
+	unmountThere := func(path string) error {
+		return exec.Command("nsenter", "--mount", "--target", strconv.Itoa(host.Process.Pid), "umount", path).Run()
+	}
+	guard := h.dir + "/volume-subpaths/scratch/unstick.guard/0"
+
+	h.handOver(t)
+
+	require.Error(t, unmountThere(guard))
+	require.NoError(t, unmountThere(mount))
+	require.NoError(t, unmountThere(guard))
+	require.Empty(t, node.Mounts(filepath.Dir(guard)))
+}
 
 func TestAHoldStaysWhereNoGuardWouldWork(t *testing.T) {
 	node := scratchnode.NewNode(t)
-	for name, mount := range map[string]func(volume string){
-		"an unbindable mount": func(volume string) {
-			node.Propagate(unix.MS_UNBINDABLE, node.Bind(node.HostDir("db.sqlite"), volume, "data"))
-		},
-		"a mount over a volume's tmpfs": func(volume string) { node.Bind(node.HostDir("db.sqlite"), node.Tmpfs(volume)) },
-	} {
-		h := newHeld(t, node)
-		mount(h.volumeDir())
+	h := newHeld(t, node)
+	node.Bind(node.HostDir("db.sqlite"), node.Tmpfs(node.Tmpfs(h.volumeDir())))
 
-		require.Error(t, h.HandOver(engine.Default().Mounts, h.Volume), name)
+	require.Error(t, h.HandOver(engine.Default().Mounts, h.Volume))
 
-		require.True(t, h.Look(h.Volume).Held, name)
-	}
+	require.True(t, h.Look(h.Volume).Held)
 }
 
 func TestAVolumeInMemoryIsItsOwnGuard(t *testing.T) {
@@ -129,16 +197,71 @@ func TestAVolumeInMemoryIsItsOwnGuard(t *testing.T) {
 	require.ErrorIs(t, unix.Unmount(h.volumeDir(), 0), unix.EBUSY)
 }
 
+// eachGuard calls visit with a volume that has each kind of guard, for a bind of a host's directory.
+func eachGuard(t *testing.T, visit func(t *testing.T, node *scratchnode.Node, h held)) {
+	for name, point := range map[string]func(node *scratchnode.Node, volume string) string{
+		"a bind": func(_ *scratchnode.Node, volume string) string { return volume + "/data" },
+		"a link": func(node *scratchnode.Node, volume string) string { return node.Tmpfs(volume) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			node := scratchnode.NewNode(t)
+			h, host := newHeld(t, node), node.HostDir("db.sqlite")
+			node.Bind(host, point(node, h.volumeDir()))
+			h.handOver(t)
+
+			visit(t, node, h)
+
+			node.RequireIntact(host)
+		})
+	}
+}
+
 func TestAPatchedKubeletRemovesAGuard(t *testing.T) {
+	eachGuard(t, func(t *testing.T, node *scratchnode.Node, h held) {
+		require.NoError(t, subpath.New(mountutil.New("")).CleanSubPaths(h.dir, h.Name))
+
+		node.RequireGone(h.dir + "/volume-subpaths")
+	})
+}
+
+func TestAReleaseRemovesAGuardOnlyAfterTheMountsThatItIsFor(t *testing.T) {
+	eachGuard(t, func(t *testing.T, node *scratchnode.Node, h held) {
+		guards := func() []string {
+			found, err := filepath.Glob(h.dir + "/volume-subpaths/scratch/unstick.guard/*")
+			require.NoError(t, err)
+			return found
+		}
+		release := func(leaveOut string) error {
+			scanned, err := reconstruct.Scan(t.Context(), node.Root)
+			require.NoError(t, err)
+			plan, err := scanned.PlanRelease([]types.UID{types.UID(h.Pod)})
+			require.NoError(t, err)
+			plan.Steps = slices.DeleteFunc(plan.Steps, func(step reconstruct.Step) bool { return strings.Contains(step.Path, leaveOut) })
+			return plan.Apply(t.Context())
+		}
+
+		require.ErrorContains(t, release(h.volumeDir()), "not tried")
+		require.Len(t, guards(), 1)
+
+		require.NoError(t, release("no step"))
+		require.Empty(t, guards())
+		require.Empty(t, node.Mounts(h.dir))
+	})
+}
+
+func TestAGuardIsNoProblemWhileItsPodRuns(t *testing.T) {
 	node := scratchnode.NewNode(t)
-	h, host := newHeld(t, node), node.HostDir("db.sqlite")
-	node.Bind(host, h.volumeDir(), "data")
-	require.NoError(t, h.HandOver(engine.Default().Mounts, h.Volume))
+	h := newHeld(t, node)
+	node.RunIn(h.dir)
+	node.Bind(node.HostDir("db.sqlite"), h.volumeDir(), "data")
+	h.handOver(t)
 
-	require.NoError(t, subpath.New(mountutil.New("")).CleanSubPaths(h.dir, h.Name))
+	scanned, err := reconstruct.Scan(t.Context(), node.Root)
 
-	node.RequireGone(h.dir + "/volume-subpaths")
-	node.RequireIntact(host)
+	require.NoError(t, err)
+	for _, finding := range scanned.Diagnose(nil).Findings {
+		require.NotContains(t, finding.Path, "unstick.guard")
+	}
 }
 
 func TestAPatchedKubeletRemovesAHold(t *testing.T) {

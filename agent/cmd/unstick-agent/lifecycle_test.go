@@ -63,7 +63,7 @@ func TestAnAgentThatIsInstalledAgainFreesAGuardedPod(t *testing.T) {
 		r.awaitHold(p)
 		agent.stop()
 	}
-	require.Len(t, r.Mounts(p.dir), 3, "the bind, one guard, and its copy of the bind")
+	require.Len(t, r.Mounts(p.dir), 3, "the bind, one guard, and its marker")
 
 	agent := r.fix(ownDaemonSet)
 	r.awaitHold(p)

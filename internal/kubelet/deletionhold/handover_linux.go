@@ -1,6 +1,7 @@
 package deletionhold
 
 import (
+	"cmp"
 	"errors"
 	"path"
 	"slices"
@@ -8,19 +9,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/dirfd"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// guardPoint is a subPath's mount point, in the directory of a container that no pod can have, since its name has a dot.
-const guardPoint = "unstick.guard/0"
+// The entries of layout.GuardDir are numbers, as the kubelet's subPaths are.
+const guardBind, guardLink, guardDraft = "0", "1", "2"
 
 // HandOver drops the hold of a volume that has a foreign mount, for when no agent will be there to let go later.
 //
-// In its place it leaves a guard: what a stock kubelet takes for a subPath, and is a recursive bind of the directory that has
-// the volume. That has a copy of each mount in the volume, which the kernel unmounts along with its original. So the
-// kubelet's own cleanup removes the guard if the pod has taken its mounts off, and otherwise finds it busy, and deletes nothing.
+// In its place it leaves a guard, which a stock kubelet takes for a subPath, and so cleans up before it deletes anything.
+// That cleanup succeeds if the pod has taken its mounts off, and never lets the kubelet reach a file behind one.
 func (p Pods) HandOver(mounts *mounttable.Reader, v Volume) error {
 	state := p.Look(v)
 	if !state.Held {
@@ -33,47 +34,128 @@ func (p Pods) HandOver(mounts *mounttable.Reader, v Volume) error {
 }
 
 func (p Pods) guard(mounts *mounttable.Reader, v Volume, volumeDir string) error {
-	volume, point := dirfd.Join(p.Path, volumeDir), v.Dir()+"/"+guardPoint
 	table, err := mounts.Read()
 	if err != nil {
 		return err
 	}
-	holder := table.ByID(p.Mount)
+	holder, guardDir := table.ByID(p.Mount), v.Dir()+"/"+layout.GuardDir
 	if holder == nil || volumeDir == "" {
 		return ErrStillMounted
 	}
-	if layers := table.MountPoint(holder, volume).Layers; len(layers) > 0 && (layers[0].Type == "tmpfs" || layers[0].Type == "hugetlbfs") && layers[0].Root == "/" {
-		if len(layers) > 1 {
-			return errors.New("a mount covers this volume in memory, and the kubelet would never get past a guard of both")
+	layers := table.MountPoint(holder, dirfd.Join(p.Path, volumeDir)).Layers
+	// This is the kubelet's own test for a volume that it unmounts before it deletes.
+	inMemory := len(layers) > 0 && (layers[0].Type == "tmpfs" || layers[0].Type == "hugetlbfs") && layers[0].Device != holder.Device
+	switch {
+	case !inMemory && len(table.Under(dirfd.Join(p.Path, guardDir+"/"+guardBind))) > 0:
+		return nil // an earlier guard has received each mount that was made since
+	case !inMemory:
+		for tries := 1; ; tries++ {
+			if err := p.guardWithBind(mounts, volumeDir, guardDir); !errors.Is(err, errMountsChanged) || tries == 3 {
+				return err
+			}
 		}
-		return nil // the kubelet has to unmount the volume first, and that is busy for as long as it has a mount inside
+	case len(layers) == 1:
+		return nil // that unmount is busy for as long as the volume has a mount inside
+	case len(layers) == 2:
+		return p.guardWithLink(volumeDir, guardDir)
 	}
-	if len(table.Under(dirfd.Join(p.Path, point))) == 0 {
-		if err := p.bindTree(path.Dir(volumeDir), point); err != nil {
-			return err
-		}
-		if table, err = mounts.Read(); err != nil {
-			return err
-		}
-	}
-	// A recursive bind leaves out a mount that is hidden or unbindable.
-	copied := dirfd.Join(p.Path, point+"/"+v.Name)
-	copies := table.Under(copied)
-	for _, m := range table.Under(volume) {
-		if !slices.ContainsFunc(copies, func(c *mounttable.Mount) bool { return c.Point == copied+strings.TrimPrefix(m.Point, volume) }) {
-			return ErrStillMounted
-		}
-	}
-	return nil
+	return errors.New("several mounts cover this volume in memory")
 }
 
-func (p Pods) bindTree(source, target string) error {
-	if err := p.mkdirs(path.Dir(target), target); err != nil {
+// guardWithLink is for a volume in memory that a mount covers, since no bind can reach what lies beneath that. The kubelet
+// follows the link, and unmounts the cover or, if the pod has taken that off, the volume itself. No pod can change where
+// the link leads, as it could with one to a mount inside the volume.
+func (p Pods) guardWithLink(volumeDir, guardDir string) error {
+	if err := p.mkdirs(guardDir); err != nil {
 		return err
 	}
-	return p.in(source, func(from int) error {
-		return p.in(target, func(to int) error {
-			return unix.Mount(dirfd.ProcPath(from), dirfd.ProcPath(to), "", unix.MS_BIND|unix.MS_REC, "")
+	err := p.in(guardDir, func(dir int) error { return unix.Symlinkat("../../../../"+volumeDir, dir, guardLink) })
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	}
+	return err
+}
+
+var errMountsChanged = errors.New("the volume's mounts keep changing")
+
+// guardWithBind binds the directory that has the volume, as a slave and without its mounts, and puts a marker in that bind
+// wherever the volume has a mount. The kernel unmounts a marker along with that mount, and until then the bind is busy.
+// A recursive bind would not do: it lacks an unbindable mount, and keeps its copy of one whose submount is not shared.
+//
+// A slave's markers reach no other namespace, such as the next one of a kubelet in a container. So all this is done on a
+// draft, which is then bound in its place as a whole.
+func (p Pods) guardWithBind(mounts *mounttable.Reader, volumeDir, guardDir string) error {
+	source, draft, final := path.Dir(volumeDir), guardDir+"/"+guardDraft, guardDir+"/"+guardBind
+	points, err := p.pointsIn(mounts, volumeDir)
+	if err == nil {
+		err = p.mkdirs(guardDir, draft, final)
+	}
+	if err == nil {
+		err = p.in(source, func(from int) error { return p.bind(from, draft, 0) })
+	}
+	if err != nil {
+		return err
+	}
+	return p.in(guardDir, func(dir int) error {
+		// The kubelet clears a draft that stays, as it does a guard.
+		defer func() { _ = dirfd.Unlink(dir, guardDraft, unix.AT_REMOVEDIR) }()
+		return withEntry(dir, guardDraft, func(guard int) error {
+			defer func() { _ = unix.Unmount(dirfd.ProcPath(guard), unix.MNT_DETACH) }()
+			err := unix.Mount("", dirfd.ProcPath(guard), "", unix.MS_SLAVE, "")
+			// A hidden mount is marked before the one that hides it.
+			for i := len(points) - 1; i >= 0 && err == nil; i-- {
+				err = mark(guard, points[i])
+			}
+			// Nothing would ever take off the marker of a mount that went before it was marked.
+			if now, readErr := p.pointsIn(mounts, volumeDir); readErr != nil || !slices.Equal(now, points) {
+				return cmp.Or(readErr, errMountsChanged)
+			} else if err != nil {
+				return err
+			}
+			return p.bind(guard, final, unix.MS_REC)
 		})
 	})
+}
+
+// pointsIn returns the mount points on a volume's own files, sorted, and as paths from the directory that has the volume.
+func (p Pods) pointsIn(mounts *mounttable.Reader, volumeDir string) (points []string, err error) {
+	table, err := mounts.Read()
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range table.Under(dirfd.Join(p.Path, volumeDir)) {
+		if m.ParentID == p.Mount {
+			points = append(points, strings.TrimPrefix(m.Point, dirfd.Join(p.Path, path.Dir(volumeDir))+"/"))
+		}
+	}
+	slices.Sort(points)
+	return points, nil
+}
+
+func (p Pods) bind(source int, target string, flags uintptr) error {
+	return p.in(target, func(to int) error {
+		return unix.Mount(dirfd.ProcPath(source), dirfd.ProcPath(to), "", unix.MS_BIND|flags, "")
+	})
+}
+
+// mark binds a mount point within the guard onto itself, which works for a file as for a directory.
+func mark(guard int, rel string) error {
+	dir, err := dirfd.OpenDir(guard, path.Dir(rel))
+	if err != nil {
+		return err
+	}
+	defer dirfd.Close(dir)
+	return withEntry(dir, path.Base(rel), func(point int) error {
+		return unix.Mount(dirfd.ProcPath(point), dirfd.ProcPath(point), "", unix.MS_BIND, "")
+	})
+}
+
+// withEntry calls visit with a descriptor of a directory's entry, or of the mount on it.
+func withEntry(dir int, name string, visit func(entry int) error) error {
+	entry, err := unix.Openat(dir, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer dirfd.Close(entry)
+	return visit(entry)
 }

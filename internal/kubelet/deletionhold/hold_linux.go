@@ -4,7 +4,7 @@
 // down, and fails to while the file is there. An empty directory beside the file, the watch, does get removed by that
 // attempt, which tells the agent that the kubelet wants the volume gone.
 //
-// Nothing here follows a symlink or enters a mount beneath the pods directory.
+// Nothing here follows a symlink, or enters a mount beneath the pods directory other than its own guard.
 package deletionhold
 
 import (

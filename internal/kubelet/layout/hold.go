@@ -2,14 +2,16 @@ package layout
 
 import "strings"
 
-// The node agent's two entries in a volume's directory under SubPathsDir. They are a stored format.
-// No container's directory can have either name, since a container's name has no dot.
+// The node agent's entries in a volume's directory under SubPathsDir. They are a stored format.
+// No container's directory can have such a name, since a container's name has no dot.
 const (
 	// HoldFile keeps a stock kubelet from tearing the volume down: it fails to remove the directory, and stops there.
 	HoldFile = "unstick.hold"
 	// WatchDir is an empty directory, which that attempt removes. Its absence thus shows that the kubelet wants the volume gone.
 	// It sorts before any container's name, so the kubelet removes it before a busy subPath can stop the attempt.
 	WatchDir = ".unstick.watch"
+	// GuardDir has what an agent that is uninstalled leaves in place of a hold.
+	GuardDir = "unstick.guard"
 )
 
 // EphemeralVolumeOf takes a path within a pod's directory, and returns the directory of the ephemeral volume that it is

@@ -32,6 +32,9 @@ func (d *Diagnoser) podFindings(p *survey.Pod) []Finding {
 			continue
 		}
 		severity, advice := c.assess(o)
+		if severity == codes.Degraded && p.InGuard(o.Path) {
+			continue // a guard impairs no pod that is alive, and the mount that it is for has a finding of its own
+		}
 		findings = append(findings, Finding{
 			Code: o.Code, Severity: severity, Path: o.Path, Detail: o.Detail, Holders: o.Holders, Advice: advice,
 			Failure: o.Failure, Persistent: o.Persistent,

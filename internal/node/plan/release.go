@@ -46,6 +46,7 @@ func Release(node *survey.Node, uids []string, options Options) (*Plan, error) {
 			pp.releaseMounts()
 			pp.releaseVolumes()
 			pp.dropHolds()
+			pp.removeGuards()
 			pp.warnOfDrivers()
 		}
 	}
@@ -160,6 +161,8 @@ func (pp podPlanner) releaseMounts() {
 		switch {
 		case point.Outermost() != point:
 			// It lies in a foreign mount, and can only go with that.
+		case pp.pod.InGuard(point.Path):
+			// It goes last.
 		case point.Role == layout.OnLayout:
 			pp.uncover(point, PhaseVolumes)
 		case point.Outer != nil && len(reasons[point.Outer]) > 0:
@@ -172,6 +175,20 @@ func (pp podPlanner) releaseMounts() {
 			pp.keep(codes.InUse, point.Path, "it is in use by "+report.NameSome(point.Holders))
 		case point.Role == layout.OnPersistent && pp.isInCSIVolume(point):
 			pp.spare(codes.NeedsDriver, point.Path, "a mount that is neither dead nor hung is left to its CSI driver")
+		}
+	}
+}
+
+// removeGuards plans to remove what an uninstalled agent has left in place of its holds. That is in a later phase than the
+// unmounts, since a stock kubelet would otherwise delete through a mount that has failed to go.
+func (pp podPlanner) removeGuards() {
+	for _, t := range pp.pod.SubPaths {
+		step := Step{Code: codes.RemoveSubPath, Phase: PhaseDirectory, Action: ActionRemove, Path: t.Path, Reason: "the node agent's guard"}
+		if t.Point != nil {
+			step.Code, step.Action, step.Point = codes.ReleaseMount, ActionUnmount, t.Point
+		}
+		if pp.pod.InGuard(t.Path) {
+			pp.add(step)
 		}
 	}
 }

@@ -2,8 +2,10 @@ package survey
 
 import (
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/kubelet/voldata"
 	"github.com/unstick/unstick/internal/sys/report"
@@ -134,4 +136,11 @@ type Map struct {
 	Staged *Staged
 	Volume *Volume
 	Loops  []Loop
+}
+
+// InGuard reports whether a path lies in a guard, which the node agent leaves in place of a hold when it is uninstalled.
+func (p *Pod) InGuard(path string) bool {
+	rel, isSubPath := strings.CutPrefix(path, p.Path+"/"+layout.SubPathsDir+"/")
+	_, inVolume, _ := strings.Cut(rel, "/")
+	return isSubPath && strings.HasPrefix(inVolume, layout.GuardDir+"/")
 }
