@@ -81,6 +81,15 @@ func TestTheFirstReleasesValuesGiveTodaysDefaults(t *testing.T) {
 	require.Equal(t, map[string]string{"app.kubernetes.io/name": "unstick-agent", "app.kubernetes.io/instance": "unstick-agent"}, pod.Labels)
 }
 
+func TestATagThatYAMLReadsAsANumberIsKeptOrRefused(t *testing.T) {
+	pod, _ := renderPod(t, chart, "--set-json=image.tag=20270102")
+	require.True(t, strings.HasSuffix(pod.Spec.Containers[0].Image, ":20270102"), pod.Spec.Containers[0].Image)
+
+	text, err := helmTemplate(t, chart, "--set-json=image.tag=1.10")
+	require.Error(t, err)
+	require.Contains(t, text, "/image/tag")
+}
+
 func TestOneAlertCanBeTurnedOff(t *testing.T) {
 	text, err := helmTemplate(t, chart, "--set=alerts.enabled=true,alerts.disabled={UnstickVolumeDegraded}")
 
@@ -94,6 +103,7 @@ func TestABadValueFailsTheInstallWithItsName(t *testing.T) {
 		"mode=repair": "mode", "actions.prun=false": "prun", "actions.hold=no": "hold", "exclude.namespaces={Bank}": "namespaces",
 		"silence={DeadMount}": "silence", "image.digest=latest": "digest", "alerts.disabled={Noise}": "disabled", "driverGrace=soon": "driverGrace",
 		`podLabels.app\.kubernetes\.io/name=a`: "podLabels", "hostNetwork=true,updateStrategy.rollingUpdate.maxSurge=1": "maxSurge",
+		"mode=null": "'mode'", "port=null": "'port'", "image=null": "'image'", "image.repository=null": "'repository'",
 	} {
 		text, err := helmTemplate(t, chart, "--set="+values)
 		require.Error(t, err, values)
