@@ -133,6 +133,22 @@ func TestAnOrphanIsPrunedOnlyOnTheAPIServersFreshWord(t *testing.T) {
 	r.RequireIntact(host, late.scratch)
 }
 
+func TestAForceDeletedPodThatStillRunsStopsNoOtherPodsPrune(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	orphan, running := r.unlistedPod(), r.unlistedPod()
+	r.RunIn(running.dir)
+	r.Backdate(orphan.dir, time.Hour)
+	r.Backdate(running.dir, time.Hour)
+
+	agent := r.fix("--interval=1s", "--min-age=1s")
+
+	r.awaitEvent("Pruned")
+	r.RequireGone(orphan.dir)
+	r.RequireIntact(running.scratch)
+	require.NotContains(t, agent.logged(), "PruneFailed")
+}
+
 func TestAnOrphansCSIVolumeIsLeftToItsDriver(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

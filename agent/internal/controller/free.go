@@ -107,6 +107,14 @@ func (q *podQueue) planPrune(ctx context.Context, f podFacts) (*reconstruct.Plan
 				"give the kubelet's podLogsDir as --pod-logs-dir", report.Quote(q.PodLogs))
 		}
 	}
+	// A plan distrusts a list that lacks a running pod. But this one is whole, and such a pod was deleted by force.
+	if slices.ContainsFunc(node.Pods, func(pod reconstruct.Pod) bool { return slices.Contains(request.Listed, pod.UID) }) {
+		for _, pod := range node.Pods {
+			if len(pod.Processes) > 0 {
+				request.Listed = append(request.Listed, pod.UID)
+			}
+		}
+	}
 	plan, err := node.PlanPrune(request)
 	if err == nil {
 		plan.Kept = append(plan.Kept, leaveToDrivers(plan, nil)...)
