@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,8 +15,13 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// IgnoreAnnotation has the agent only observe a pod or a node on which its value is "true".
+// IgnoreAnnotation has the agent only observe a pod or a node.
 const IgnoreAnnotation = "unstick/ignore"
+
+// Ignores reports whether annotations opt out. Some templates print a boolean as "True".
+func Ignores(annotations map[string]string) bool {
+	return strings.EqualFold(annotations[IgnoreAnnotation], "true")
+}
 
 // Component is the agent's name in Events and to the API server.
 const Component = "unstick-agent"

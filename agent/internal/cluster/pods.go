@@ -42,7 +42,7 @@ type Pod struct {
 func (p Pod) Ended() bool { return p.Finished || !p.DeletedAt.IsZero() || !p.GoneAt.IsZero() }
 
 func summarize(object *corev1.Pod) Pod {
-	pod := Pod{UID: object.UID, Listed: true, Ignored: object.Annotations[IgnoreAnnotation] == "true", ListedPod: reconstruct.ListedPod{
+	pod := Pod{UID: object.UID, Listed: true, Ignored: Ignores(object.Annotations), ListedPod: reconstruct.ListedPod{
 		Namespace: object.Namespace, Name: object.Name, Finalizers: strings.Join(object.Finalizers, ", "),
 		Finished: object.Status.Phase == corev1.PodSucceeded || object.Status.Phase == corev1.PodFailed, Pending: object.Status.Phase == corev1.PodPending,
 	}}

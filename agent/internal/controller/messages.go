@@ -79,9 +79,14 @@ func (c *Controller) explainFinding(finding reconstruct.Finding, f podFacts, vol
 		action = releasePersistent
 	}
 	advice := finding.Advice
+	allowed := func() bool {
+		return c.refusalFor(action, subject{pod: f.listed, drivers: []string{finding.Driver}}) == ""
+	}
 	switch remedy := fmt.Sprintf("%s. Remedy %s: %s. ", text, advice.Remedy, advice.Text); {
-	case advice.Remedy == codes.DeleteThenRelease && !f.listed.Static && f.listed.Name != "" &&
-		c.refusalFor(action, subject{pod: f.listed, drivers: []string{finding.Driver}}) == "":
+	case advice.Remedy == codes.Release && finding.Persistent && (finding.Failure == codes.Dead || finding.Failure == codes.Silent) && f.due() && allowed():
+		return fmt.Sprintf("%s. The agent leaves it to its driver for at least %s, and takes it if it stays so. ", text, c.DriverGrace) +
+			c.advise("For more", "scan", f.listed.UID)
+	case advice.Remedy == codes.DeleteThenRelease && !f.listed.Static && f.listed.Name != "" && allowed():
 		return fmt.Sprintf("%s. Delete the pod, and the agent then takes the mount off: kubectl delete pod -n %s %s", text, f.listed.Namespace, f.listed.Name)
 	case advice.Remedy == codes.Release && slices.Contains(advice.Pods, f.listed.UID):
 		return remedy + c.advise("For that", "release", f.listed.UID)
@@ -97,6 +102,9 @@ func (c *Controller) explainExposure(f podFacts) string {
 		text = "The pod has ended, so a stock kubelet is deleting the files behind that mount now"
 	}
 	if refusal := c.refusalFor(hold, subject{pod: f.listed}); refusal != "" {
+		if command, isCommand := strings.CutPrefix(refusal, "run: "); isCommand {
+			refusal = `run "` + command + `"` // the full stop that follows is no part of it
+		}
 		text += ". The agent prevents that with a hold, if you " + refusal
 	}
 	return text

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/unstick/unstick/agent/internal/cluster"
@@ -45,6 +46,28 @@ func TestAHoldIsOnlyPromisedWhereItWouldStopADeletion(t *testing.T) {
 		text := new(Controller).explainFinding(reconstruct.Finding{Code: codes.ExposedData, Path: volumes + path}, f, "")
 		require.Equal(t, want, strings.Contains(text, "prevents that with a hold"), text)
 	}
+}
+
+func fixingController() *Controller {
+	c := &Controller{Config: Config{Policy: allowingAll(), DriverGrace: 2 * time.Minute}}
+	c.node.Store(&corev1.Node{})
+	return c
+}
+
+func TestNobodyIsToldToTakeAVolumeThatTheAgentLeavesToItsDriver(t *testing.T) {
+	c, f := fixingController(), podFacts{listed: deleted}
+	dead := reconstruct.Finding{Persistent: true, Failure: codes.Dead, Advice: reconstruct.Advice{Remedy: codes.Release, Pods: []types.UID{uid}}}
+
+	require.Regexp(t, "to its driver for at least 2m0s.*unstick scan "+uid+"$", c.explainFinding(dead, f, ""))
+	c.Enabled[releasePersistent] = new(false)
+	require.Regexp(t, "unstick release "+uid+"$", c.explainFinding(dead, f, ""))
+}
+
+func TestACommandWithinAnEventIsSetOffFromItsSentence(t *testing.T) {
+	f := podFacts{listed: deleted}
+	f.listed.Ignored = true
+
+	require.Contains(t, fixingController().explainExposure(f), `run "kubectl annotate pod -n shop db-0 unstick/ignore-"`)
 }
 
 func TestATeardownIsOnlyLateFromWhenThePodHasNoProcesses(t *testing.T) {

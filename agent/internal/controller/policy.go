@@ -87,7 +87,7 @@ func (p Policy) refusal(action *Action, s subject) string {
 		return "give the node labels that match " + p.FixNodes.String()
 	case slices.Contains(p.ExcludedNamespaces, s.pod.Namespace):
 		return "take " + s.pod.Namespace + " out of the chart's exclude.namespaces"
-	case s.node.Annotations[cluster.IgnoreAnnotation] == "true":
+	case cluster.Ignores(s.node.Annotations):
 		return "run: kubectl annotate node " + s.node.Name + " " + cluster.IgnoreAnnotation + "-"
 	case s.pod.Ignored:
 		return "run: kubectl annotate pod -n " + s.pod.Namespace + " " + s.pod.Name + " " + cluster.IgnoreAnnotation + "-"

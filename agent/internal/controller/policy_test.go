@@ -32,7 +32,7 @@ func TestRefusal(t *testing.T) {
 		"take shop out of the chart's exclude.namespaces":        {func(p *Policy, _ *subject) { p.ExcludedNamespaces = []string{"shop"} }, true},
 		"run: kubectl annotate pod -n shop db-0 unstick/ignore-": {func(_ *Policy, s *subject) { s.pod.Ignored = true }, true},
 		"run: kubectl annotate node a unstick/ignore-": {func(_ *Policy, s *subject) {
-			s.node.Name, s.node.Annotations = "a", map[string]string{cluster.IgnoreAnnotation: "true"}
+			s.node.Name, s.node.Annotations = "a", map[string]string{cluster.IgnoreAnnotation: "True"}
 		}, true},
 		"": {func(p *Policy, _ *subject) {
 			p.ExcludedDrivers, p.ExcludedNamespaces = []string{"gcs"}, []string{"bank"}
