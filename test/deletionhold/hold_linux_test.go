@@ -110,7 +110,9 @@ func TestAHoldStopsEachReleasesTeardown(t *testing.T) {
 				}
 
 				// Where umount(8) does not say "not mounted", the first attempt ends with an error after it has unmounted.
-				require.True(t, clean() == nil || clean() == nil)
+				if clean() != nil {
+					require.NoError(t, clean())
+				}
 				require.NoFileExists(t, cover+"/db.sqlite", "the kubelet goes on to delete the volume")
 				node.RequireGone(h.dir + "/volume-subpaths")
 				node.RequireIntact(host)
