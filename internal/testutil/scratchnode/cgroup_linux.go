@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// UniquePod is Pod with a UID that no other test has. Cgroups are the whole machine's.
+// UniquePod is Pod with a UID that is random throughout, as the API server's are.
 func (n *Node) UniquePod() string {
 	n.t.Helper()
 	var id [16]byte
@@ -62,7 +62,7 @@ func (n *Node) Cgroup(hierarchy, path string) (join func(pid int)) {
 	return func(pid int) { n.Must(os.WriteFile(filepath.Join(leaf, "cgroup.procs"), []byte(strconv.Itoa(pid)), 0)) }
 }
 
-// PodCgroup is Cgroup for a container of a UniquePod.
+// PodCgroup is Cgroup for a container of a pod.
 func (n *Node) PodCgroup(pod string) (join func(pid int)) {
 	n.t.Helper()
 	hierarchies := n.Hierarchies()
@@ -73,7 +73,7 @@ func (n *Node) PodCgroup(pod string) (join func(pid int)) {
 	return n.Cgroup(hierarchy, "kubepods/pod"+filepath.Base(pod)+"/app")
 }
 
-// RunIn starts a process in a UniquePod's cgroup.
+// RunIn starts a process in a pod's cgroup.
 func (n *Node) RunIn(pod string) *Process {
 	n.t.Helper()
 	join := n.PodCgroup(pod)

@@ -2,6 +2,7 @@ package scratchnode
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,6 +20,7 @@ type Node struct {
 	Host string
 
 	t       T
+	id      uint64
 	counter int
 	// devices is the number of the file system that holds the nodes from Device.
 	devices uint64
@@ -47,7 +49,7 @@ func NewNode(t T, variants ...Variant) *Node {
 	if os.Getenv(isolationVariable) == "" {
 		Skip(t, "a private mount namespace (root, or user namespaces)")
 	}
-	n := &Node{t: t, contents: map[string]map[string]string{}, joins: map[string]func(int){}}
+	n := &Node{t: t, id: rand.Uint64(), contents: map[string]map[string]string{}, joins: map[string]func(int){}}
 	base, err := os.MkdirTemp("", "unstick")
 	n.Must(err)
 	n.Base, err = filepath.EvalSymlinks(base)
@@ -126,10 +128,11 @@ func (n *Node) Symlink(target string, path ...string) string {
 	return link
 }
 
-// Pod makes the directory of a new pod. Its name is the pod's UID.
+// Pod makes the directory of a new pod. Its name is the pod's UID, which sorts after those of the node's earlier pods.
+// No other node has it: a pod's processes are found by its UID among all of the machine's, other tests' included.
 func (n *Node) Pod() string {
 	n.t.Helper()
-	return n.Mkdir(n.Root, "pods", fmt.Sprintf("0b1e5c7a-4d2f-4e8b-9a36-%012x", n.next()))
+	return n.Mkdir(n.Root, "pods", fmt.Sprintf("0b1e5c7a-%04x-4e8b-9a36-%06x%06x", n.id&0xffff, n.id>>40, n.next()))
 }
 
 // EmptyDir makes an emptyDir of a new pod, with a few files in it.
