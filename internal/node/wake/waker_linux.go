@@ -189,7 +189,7 @@ func (w *Waker) gather(ctx context.Context, fs *fileSystem) (Facts, error) {
 	}
 	table, err := w.engine.Mounts.Read()
 	if f.Unknown = err; err != nil {
-		return f, nil
+		return f, nil //nolint:nilerr // it is among the facts
 	}
 	mounted := fs.noteMounts(table, w.config.Deleted)
 	if Decide(f).Fails == SilentForGrace {
@@ -203,7 +203,7 @@ func (w *Waker) gather(ctx context.Context, fs *fileSystem) (Facts, error) {
 	case fails == KubeletBlocked && !mounted:
 		return f, errSettled
 	case fails != AllKnown || f.Unknown != nil:
-		return f, nil
+		return f, nil //nolint:nilerr // it is among the facts
 	}
 
 	first, firstErr := fs.pendingWrites(w.config.Sysfs)
