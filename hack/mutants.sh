@@ -127,7 +127,7 @@ mutant "the wait for a flush" internal/sys/ledger/flushes.go 'f.running[entry] =
 	mountutil TestAnUnmountThatIsStillFlushingIsPending
 mutant "the check for covered mounts" internal/teardown/unmount/confirm_linux.go '; !may {' '; !may || true {' \
 	test/promises TestAMountThatAnotherFileSystemCoversIsNoSuccess
-mutant "the loop match" internal/sys/loop/file_linux.go 'return status.Name == f.stamp' 'return status.Name == f.stamp || status.isFile(f.Path)' \
+mutant "the loop match" internal/sys/loop/file_linux.go 'return status.Name == f.stamp' 'return status.Name == f.stamp || status.isBackedBy(f.Path)' \
 	volumepathhandler TestDetachFindsTheLoopOfWhatHasVanished
 mutant "the subPath's check of its volume" subpath/open_linux.go 'if !dirfd.Within(path, base) {' 'if !dirfd.Within(path, base) {
 		base = "/"

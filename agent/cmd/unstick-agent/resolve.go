@@ -18,8 +18,8 @@ import (
 // resolveVariable has the program print the addresses of a name, and do nothing else.
 const resolveVariable = "UNSTICK_AGENT_RESOLVE"
 
-// dialAsThePodDoes is for the worker, which has the pod's network and the host's files. The host's resolv.conf may name
-// a server on the host's own loopback, so a name is looked up by a process that has the container's root.
+// dialAsThePodDoes dials an address, and has its name looked up by a process that has the container's root. The worker
+// has the pod's network and the host's files, and the host's resolv.conf may name a server on the host's own loopback.
 func dialAsThePodDoes(ctx context.Context, network, address string) (conn net.Conn, err error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {

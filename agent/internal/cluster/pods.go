@@ -178,7 +178,7 @@ func (p *Pods) Successors(pod Pod) (uids []string) {
 	return uids
 }
 
-// MarkGone is for a pod that has a directory, and that a later list lacked.
+// MarkGone records that a pod is gone from the API server. Call it for one that has a directory, and that a later list lacked.
 func (p *Pods) MarkGone(uid types.UID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

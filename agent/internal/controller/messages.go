@@ -95,7 +95,7 @@ func (c *Controller) explainFinding(finding reconstruct.Finding, f podFacts, vol
 	}
 }
 
-// explainExposure is for a pod that has a mount through which a stock kubelet would delete.
+// explainExposure returns the warning for a pod that has a mount through which a stock kubelet would delete files.
 func (c *Controller) explainExposure(f podFacts) string {
 	text := "A stock kubelet deletes the files behind that mount when the pod ends"
 	if f.due() {

@@ -66,7 +66,7 @@ func (q *podQueue) podChanged(pod cluster.Pod) {
 	}
 }
 
-// addAfter is for news of a pod, and so begins its pauses anew.
+// addAfter queues a pod after a pause, and resets its back-off, since something about the pod has changed.
 func (q *podQueue) addAfter(uid types.UID, pause time.Duration) {
 	q.queue.Forget(uid)
 	q.queue.AddAfter(uid, pause)

@@ -26,15 +26,20 @@ var wakeKubelet = &Action{
 
 const reasonHeldBack = "WakeHeldBack"
 
-// waker tells package wake which pods are deleted and what the Policy allows, and turns its outcomes into Events.
+// waker frees a kubelet that is blocked in a deleted pod's mount whose server answers nothing. Package wake does the
+// work: it keeps probing each such file system, which it calls a watch, and then forces it, which ends the calls that
+// wait in it with MNT_FORCE. The waker tells it which pods are deleted and what the Policy allows, and sends the Events.
+//
 // It takes no mount away: on NFS the kubelet only gets further once a release, or the volume's driver, has done that.
 type waker struct {
 	*Controller
 	mounts *wake.Waker
-	news   chan struct{}
+	// news tells run that a pod has been deleted.
+	news chan struct{}
 
 	mu sync.Mutex
-	// deleted keeps a pod for as long as a watch is about it, since its namespace and its annotation still count then.
+	// deleted remembers a pod while it has volumes or one of its file systems is watched, even after the API server
+	// has dropped it. The Policy still needs its namespace and its annotation.
 	deleted map[types.UID]cluster.Pod
 	// told holds the pods that have had the Event for a wake that the Policy refused.
 	told map[types.UID]bool
@@ -52,7 +57,8 @@ func newWaker(c *Controller) *waker {
 
 func isDeleted(pod cluster.Pod) bool { return !pod.DeletedAt.IsZero() || !pod.GoneAt.IsZero() }
 
-// switchedOn is needed even to say what would be done, since a watch keeps a silent file system alive.
+// switchedOn reports whether --wake is set. Without it the agent does not even say what it would do, as it does for
+// other actions: to find that out it would have to hold the file system open, which keeps a silent one alive.
 func (w *waker) switchedOn() bool { return *w.Enabled[wakeKubelet] }
 
 func (w *waker) podChanged(pod cluster.Pod) {
@@ -76,7 +82,8 @@ func (w *waker) pod(uid types.UID) cluster.Pod {
 	return w.deleted[uid]
 }
 
-// run looks for mounts at once when a pod is deleted, since its driver may soon take them out of sight.
+// run looks for mounts at once when a pod is deleted, since its driver may soon unmount them. The kubelet would
+// stay blocked, and no path would lead to the file system any more.
 func (w *waker) run(ctx context.Context) {
 	defer w.mounts.Wait()
 	for w.switchedOn() && ctx.Err() == nil {
@@ -115,7 +122,8 @@ func (w *waker) anyHasVolumes() (found bool) {
 	return found
 }
 
-// permit refuses if the Policy does so for any of the pods, since a force hits them all.
+// permit reports whether a file system may be forced. The Policy has to allow it for every pod that uses it, since
+// a force hits them all.
 func (w *waker) permit(s wake.Subject) bool {
 	for _, uid := range s.Pods {
 		pod := w.pod(types.UID(uid))
@@ -135,7 +143,8 @@ func (w *waker) permit(s wake.Subject) bool {
 	return w.lock.leads()
 }
 
-// report sends one Event for a file system's forces, of which NFS needs one for each of the kubelet's calls.
+// report counts an outcome, and sends its pods an Event. Verdict.Fails names the safety condition that prevented a force,
+// if one did. Only the first force gets an Event, since NFS needs another for each of the kubelet's calls.
 func (w *waker) report(o wake.Outcome) {
 	if o.Verdict.Fails != "" {
 		w.metrics.WakesHeldBack.WithLabelValues(string(o.Verdict.Fails)).Inc()

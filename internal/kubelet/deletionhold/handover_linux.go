@@ -62,7 +62,8 @@ func (p Pods) guard(mounts *mounttable.Reader, v Volume, volumeDir string) error
 	return errors.New("several mounts cover this volume in memory")
 }
 
-// guardWithLink is for a volume in memory that a mount covers, since no bind can reach what lies beneath that. The kubelet
+// guardWithLink makes the guard a symlink to the volume.
+// A volume in memory that a mount covers needs that, since no bind can reach what lies beneath the cover. The kubelet
 // follows the link, and unmounts the cover or, if the pod has taken that off, the volume itself. No pod can change where
 // the link leads, as it could with one to a mount inside the volume.
 func (p Pods) guardWithLink(volumeDir, guardDir string) error {

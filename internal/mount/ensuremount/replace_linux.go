@@ -129,7 +129,7 @@ func (c call) dropStandIn() error {
 	return nil
 }
 
-// coverAgain is for a replacement that has failed. It puts the old mount back if there is a spare of it.
+// coverAgain puts the old mount back after a replacement has failed, if there is a spare of it.
 func (c call) coverAgain(spare *detached) error {
 	top, _ := c.topMount()
 	switch {

@@ -49,13 +49,14 @@ func (s Spec) check(ctx context.Context) error {
 	return checkTarget(s.Target)
 }
 
-// copied is for a mount that may outlive its caller, who is then free to change the slices.
+// copied returns the Spec with slices of its own. A mount may outlive its caller, who is then free to change them.
 func (s Spec) copied() Spec {
 	s.Options, s.SensitiveOptions = slices.Clone(s.Options), slices.Clone(s.SensitiveOptions)
 	return s
 }
 
-// masked is for any error of a call: upstream's mounter passes on a helper's output, and a mismatch names flags.
+// masked returns err with the sensitive options hidden in its text. Every error of a call needs that: upstream's
+// mounter passes on a helper's output, and a mismatch names flags.
 func (s Spec) masked(err error) error {
 	if err == nil {
 		return nil

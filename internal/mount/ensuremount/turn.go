@@ -15,12 +15,14 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// Mount is mountutil.MountContext.
+// Mount makes a new mount, and stops waiting for it when ctx ends. It implements mountutil.MountContext.
 func Mount(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec) error {
 	return inTurn(ctx, call{eng: eng, Spec: spec.copied(), mounter: m}, call.mountAndFinish)
 }
 
-// Mounted is mountutil.EnsureMounted. podProcesses lists the processes of the pod with a UID, for Spec.Heal.
+// Mounted makes sure that the target has the mount that spec describes: it keeps one that fits, and replaces a dead one.
+// It implements mountutil.EnsureMounted. With Spec.Heal it also replaces the dead copies in the pod's containers,
+// which it finds through podProcesses.
 func Mounted(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec, podProcesses func(uid string) ([]int, error)) error {
 	work := call.ensure
 	if spec.Heal {
@@ -42,7 +44,7 @@ type call struct {
 	mounter mount.Interface
 	// point is the target as the mount table would list it.
 	point string
-	// adopts says that the call is content with an earlier call's mount.
+	// adopts says that the call accepts a mount that an earlier call has made, as Mounted does and Mount does not.
 	adopts bool
 	// replaces says that the call has taken a dead mount off the target.
 	replaces bool
@@ -51,12 +53,16 @@ type call struct {
 // undo takes back what a call did. It is nil if that was nothing.
 type undo func() error
 
+// wanted describes the mount, so that an abandoned call can tell whether a retry is waiting for the same one.
 func (c call) wanted() ledger.Wanted {
 	return ledger.Wanted{Point: c.point, Source: c.Source, FSType: c.FSType, Options: strings.Join(c.options(), ",")}
 }
 
-// inTurn has the calls for one mount point take turns. So two cannot both find it bare, and a retry
-// waits until the mount that it gave up on has landed.
+// inTurn runs work once no other call for the same mount point is running. So two calls cannot both find nothing
+// mounted there, and a retry waits for the attempt that its caller gave up on.
+//
+// A mount cannot be interrupted, so work may succeed after ctx has ended and the caller has been given an error.
+// That late mount is undone, unless a retry is waiting to adopt it.
 func inTurn(ctx context.Context, c call, work func(call, context.Context) (undo, error)) error {
 	spec := c.Spec
 	err := spec.check(ctx)
@@ -71,11 +77,11 @@ func inTurn(ctx context.Context, c call, work func(call, context.Context) (undo,
 		stopWaiting = c.eng.Waiters.Join(c.wanted())
 		defer stopWaiting()
 	}
-	// Whichever of the caller and the work sets this first decides whether the work counts.
+	// If the work sets this first, the caller gets its outcome. If the caller does, it has given up, and the work is late.
 	var settled atomic.Bool
 	outcome := make(chan error, 1)
 	err = c.eng.Run(ctx, "ensuremount.inTurn", c.point, func() error {
-		stopWaiting()
+		stopWaiting() // it is this call's turn, and it must not take itself for a waiting retry
 		takeBack, err := work(c, ctx)
 		outcome <- err
 		if !settled.CompareAndSwap(false, true) && takeBack != nil && !c.eng.Waiters.Want(c.wanted()) {

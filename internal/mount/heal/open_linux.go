@@ -67,7 +67,7 @@ func openNamespaceOf(pid int) (int, error) {
 	return namespace, nil
 }
 
-// enterNamespaceOf is for a thread that is thrown away afterwards.
+// enterNamespaceOf moves this thread into a process's mount namespace. The thread must be thrown away afterwards.
 func enterNamespaceOf(pid int) error {
 	namespace, err := openNamespaceOf(pid)
 	if err != nil {

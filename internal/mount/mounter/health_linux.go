@@ -15,7 +15,7 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// patience is for a verdict that reaches a user, who must not be told that a slow volume is hung.
+// patience is how long a server has to answer if the verdict reaches a user, who must not be told that a slow volume is hung.
 const patience = 10 * time.Second
 
 // Patiently limits a wait for a server. It ends before ctx does, so that the caller has time to pass on the result.

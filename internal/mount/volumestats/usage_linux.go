@@ -21,7 +21,7 @@ import (
 	"github.com/unstick/unstick/internal/sys/report"
 )
 
-// Of is mountutil.Stats.
+// Of returns the sizes and the health of the volume at path. It implements mountutil.Stats.
 func Of(ctx context.Context, eng *engine.Engine, path string) (Usage, error) {
 	result, err := mounter.ProbePatiently(ctx, eng, path)
 	switch {

@@ -98,7 +98,7 @@ func (a *applier) removeWithMetadata(dir, name string) error {
 	return a.unlink(dir, unix.AT_REMOVEDIR)
 }
 
-// deleteTree is for the pod's own files, at a path that only the kubelet can change.
+// deleteTree deletes a directory of the pod's own files. The path must be one that only the kubelet can change.
 func (a *applier) deleteTree(ctx context.Context, path string) error {
 	return a.withEntry(path, func(e dirfd.Entry) error {
 		return unmount.RemoveTree(ctx, a.eng, e.Path, unmount.TreeOptions{Options: a.ephemeral})

@@ -1,5 +1,8 @@
 // Package plan works out, from a survey and a request, which changes to make. It makes no system call.
 // Package apply makes the changes.
+//
+// A release unmounts what keeps the kubelet from tearing a pod down, and leaves the rest to the kubelet. A prune removes
+// pods that the kubelet has left behind, with their directories. A reset clears the whole node.
 package plan
 
 import (
@@ -19,14 +22,15 @@ import (
 type Plan struct {
 	Node  *survey.Node
 	Steps []Step
-	// Kept is what should go and cannot safely. Spared is what is meant to stay.
+	// Both lists hold what the plan leaves in place. Kept should go and cannot be removed safely, so the job stays
+	// unfinished. Spared is meant to stay.
 	Kept, Spared []Kept
 	Warnings     []Warning
 
 	Options
 	// Reset says that the kubelet must stay stopped, and that the root is about to be deleted.
 	Reset bool
-	// removing holds the UIDs of the pods whose mounts the plan takes.
+	// removing holds the UIDs of the pods whose mounts the plan removes.
 	removing map[string]bool
 }
 
@@ -40,9 +44,9 @@ type Options struct {
 	Confirmed bool
 	// DiscardFiles lets a reset finish although the root has files that are not the kubelet's.
 	DiscardFiles bool
-	// SkipRefused turns a release's refusal of a pod into a Kept.
+	// SkipRefused has a release list a pod that it refuses under Kept and go on, where it would otherwise fail.
 	SkipRefused bool
-	// Staged holds the broken node-wide mounts that a release is to take.
+	// Staged holds the paths of the broken staged (node-wide) mounts that a release is to unmount.
 	Staged []string
 	// List is the API server's list of the node's pods, or zero.
 	List diagnose.PodList
@@ -96,20 +100,25 @@ type Phase int
 
 // The phases, in order.
 const (
+	// PhaseAbort ends the connections of hung mounts, which frees the processes that are blocked in them.
 	PhaseAbort Phase = iota
+	// PhaseAwait waits for the pod's processes to end.
 	PhaseAwait
 	// PhaseBinds is for what is bound from a volume: subPaths and map files.
 	PhaseBinds
 	PhaseVolumes
+	// PhaseDirectory is for what may only go after the volumes, such as the pod's directory.
 	PhaseDirectory
 
 	// The remaining phases are for steps that belong to no pod.
 	PhaseStaging
+	// In these two, a reset removes the mounts and loop devices under the root that are no pod's and no staged volume's.
 	PhaseOthersMounts
 	PhaseOthersLoops
 )
 
-// The values of Step.Action.
+// The values of Step.Action. ActionRemove removes only empty directories and known files, while ActionDelete deletes
+// a directory with all that is in it.
 const (
 	ActionAbort   = "abort"
 	ActionAwait   = "await"
@@ -176,8 +185,8 @@ func (pp podPlanner) add(step Step) {
 }
 
 // dropHolds removes the files with which the node agent keeps the kubelet from tearing down the pod's volumes. It is
-// called after the unmounts have been planned. Each of its steps first checks that its own volume has no foreign mount
-// left, so a failed unmount keeps only that volume's hold.
+// called after the unmounts have been planned. Each of its steps first checks that its own volume has no mount left
+// that the kubelet did not make, so a failed unmount keeps only that volume's hold.
 func (pp podPlanner) dropHolds() {
 	for _, h := range pp.pod.Holds {
 		pp.add(Step{Code: codes.DropHold, Phase: PhaseVolumes, Action: ActionRemove, Path: h.Path, Reason: "the node agent's hold", Hold: h})

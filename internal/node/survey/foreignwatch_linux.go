@@ -34,8 +34,9 @@ func NewForeignMountFilter(podsDir string) *ForeignMountFilter {
 	}
 }
 
-// Matters is for a caller who knows that the table has changed. It reports false only if mounts have come or gone since
-// the last call, and none of them can be foreign. Before Linux 6.8 it always reports true.
+// Matters reports whether a change of the mount table, which the caller has seen, may concern a foreign mount.
+// It reports false only if mounts have come or gone since the last call, and none of them can be foreign.
+// Before Linux 6.8 it always reports true.
 func (f *ForeignMountFilter) Matters() (matters bool) {
 	ids, ok := mounttable.UniqueIDs()
 	if !ok {

@@ -74,7 +74,7 @@ func statfs(path string) error {
 	return err
 }
 
-// inspectLocal is for a file system without a server.
+// inspectLocal returns what is wrong with a mount of a file system without a server, or nil.
 func inspectLocal(path string) error {
 	var st unix.Stat_t
 	if err := askTwice(func() error { return unix.Stat(path, &st) }); err != nil {

@@ -31,7 +31,8 @@ func (t task) isBlockedWriting() bool {
 	})
 }
 
-// isWriting takes a thread's "syscall" file: the number and the arguments of the call that it sleeps in, or "running".
+// isWriting reports whether a thread's system call changes a file by its path.
+// state is the thread's "syscall" file: the number and the arguments of the call that it sleeps in, or "running".
 func isWriting(state string) bool {
 	const flagsField, writes = 3, unix.O_WRONLY | unix.O_RDWR | unix.O_CREAT | unix.O_TRUNC
 	fields := strings.Fields(state)

@@ -2,7 +2,7 @@ package mounttable
 
 import "golang.org/x/sys/unix"
 
-// DeviceOf takes a number as stat gives it.
+// DeviceOf splits a device number, as stat gives it, into its major and minor.
 func DeviceOf(number uint64) Device {
 	return Device{Major: unix.Major(number), Minor: unix.Minor(number)}
 }

@@ -152,7 +152,8 @@ func (r *Reader) Recall(e dirfd.Entry) (*Mount, error) {
 	return r.readOne(id)
 }
 
-// RecallAround is Of for the mount that holds a path, which has its symlinks resolved.
+// RecallAround returns the mount in which a path lies, from the last table if that still has it. The path has its
+// symlinks resolved.
 func (r *Reader) RecallAround(path string) (*Mount, error) {
 	if m, ok := byStatmount(unix.AT_FDCWD, path); ok {
 		return m, nil

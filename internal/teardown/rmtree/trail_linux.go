@@ -30,10 +30,11 @@ const closed = -1
 // on a bind mount takes time in proportion to the depth. It goes down again from a checkpoint instead. Those thin
 // out with distance, one for each power of two, so n levels need log n descriptors and n log n opens.
 type trail struct {
-	// levels starts at the top of the whole tree. The first few are other walkers', and only serve as landmarks.
-	levels    []level
+	// levels starts at the top of the whole tree.
+	levels []level
+	// landmarks counts the first levels, which are other walkers'. This one knows their names and never opens them.
 	landmarks int
-	// base holds the first of this walker's own levels.
+	// base is a descriptor of the directory that holds the first of this walker's own levels.
 	base int
 }
 

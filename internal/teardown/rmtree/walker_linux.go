@@ -14,15 +14,18 @@ import (
 // Subtrees down to this depth are handed to spare workers.
 const sharedDepth = 6
 
-// walker deletes one subtree, depth first.
+// walker deletes one subtree, depth first. It makes a single pass. Remove starts a new walker from the top, in what it
+// calls a round, for as long as something is left and may still go.
 type walker struct {
 	*deletion
 	trail
-	// waiting counts the directories that it has listed and not yet entered.
+	// waiting counts the directories that it has listed and not yet entered. A limit on them bounds its memory.
 	waiting int
 	listing listing
 }
 
+// newWalker returns a walker that starts in the directory whose descriptor is base. above leads from the top of the
+// whole tree down to base. The walker keeps those levels only to build paths and to check that it is still in the tree.
 func newWalker(d *deletion, base int, above []level) *walker {
 	w := &walker{deletion: d, trail: trail{base: base, landmarks: len(above)}}
 	for _, l := range above {
@@ -46,12 +49,14 @@ func (w *walker) remove(name string) bool {
 			name := here.subdirs[0]
 			here.subdirs = here.subdirs[1:]
 			w.waiting--
+			// The walker keeps the last subdirectory for itself, or it would only wait for the worker.
 			if len(here.subdirs) == 0 || !w.handOver(name) {
 				w.descend(name)
 			}
 		case !here.listed:
 			err = w.removeBatch()
 		default:
+			// This directory is done, so go up and remove it. The parent may have been closed to save descriptors.
 			name := here.name
 			w.pop()
 			if err = w.reopen(); err == nil {
@@ -59,7 +64,8 @@ func (w *walker) remove(name string) bool {
 			}
 		}
 		if err != nil {
-			// After a move the next round starts from the top, and Remove reports a context that has ended.
+			// A directory that somebody has moved is no failure, since the next round starts from the top.
+			// A context that has ended is reported by Remove.
 			if !errors.Is(err, errMoved) && w.ctx.Err() == nil {
 				w.failAt("open", "", err)
 			}
@@ -73,7 +79,8 @@ func (w *walker) failAt(op, name string, err error) {
 	w.fail(report.PathError(op, w.entry(w.top, name).Path, err))
 }
 
-// descend makes name the current directory and returns enter, or else deals with the entry where it is.
+// descend makes name the current directory and returns enter. If name is a mount point, it is unmounted first.
+// If it cannot be entered, descend tries to remove it, and returns removed or kept.
 func (w *walker) descend(name string) outcome {
 	fd, err := dirfd.OpenDir(w.dir(), name)
 	if errors.Is(err, unix.EXDEV) {
@@ -140,7 +147,8 @@ func (w *walker) removeBatch() error {
 	return nil
 }
 
-// unlink tries instead of checking first. A mount point cannot be unlinked, and says so with EBUSY.
+// unlink removes an entry of the current directory without looking at it first, and learns from the error what it is.
+// A mount point gives EBUSY, and is unmounted. For a directory that has to be emptied first, unlink returns enter.
 func (w *walker) unlink(name string, flags int) outcome {
 	err := dirfd.Unlink(w.dir(), name, flags)
 	switch {

@@ -17,7 +17,8 @@ func markIfIdle(e dirfd.Entry) error {
 	return unix.Unmount(e.ProcPath(), unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW)
 }
 
-// isIdle is for the lowest layer, which another caller's mark may unmount without harm.
+// isIdle reports whether the kernel finds nobody using the mount. Ask it only of the lowest layer: together with another
+// caller's mark the question may unmount it, which does no harm there.
 func isIdle(e dirfd.Entry) bool { return errors.Is(markIfIdle(e), unix.EAGAIN) }
 
 func (r *removal) askIfBusy(ctx context.Context, targets []decide.Target) {

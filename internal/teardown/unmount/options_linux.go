@@ -47,7 +47,8 @@ type progress struct {
 	waitsForDaemon atomic.Bool
 }
 
-// forInside is for a mount point inside the caller's, whose path a workload can make lead elsewhere.
+// forInside returns the options for a mount point inside the caller's. A workload can make its path lead elsewhere,
+// so the path is not given to the caller's mounter, and no symlink is followed.
 func (o Options) forInside() Options {
 	o.DelegateFor, o.FollowLink = nil, false
 	return o
