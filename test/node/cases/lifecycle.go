@@ -104,7 +104,11 @@ func (t *trial) deleteFinished() error {
 
 // expect judges a step that must be done within the usual limit.
 func (t *trial) expect(what string, since time.Time, done func() (bool, error)) (bool, error) {
-	for ; time.Since(since) <= usualLimit; time.Sleep(time.Second) {
+	return t.expectWithin(usualLimit, what, since, done)
+}
+
+func (t *trial) expectWithin(limit time.Duration, what string, since time.Time, done func() (bool, error)) (bool, error) {
+	for ; time.Since(since) <= limit; time.Sleep(time.Second) {
 		if ok, err := done(); err != nil {
 			return false, err
 		} else if ok {
@@ -112,6 +116,6 @@ func (t *trial) expect(what string, since time.Time, done func() (bool, error)) 
 			return true, nil
 		}
 	}
-	t.problem("not " + what + " after " + seconds(usualLimit))
+	t.problem("not " + what + " after " + seconds(limit))
 	return false, errors.Join(t.checkData(), t.noteKubeletError())
 }

@@ -105,7 +105,7 @@ func (t *trial) deleteAndExpectNoWake(server, reason string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := t.expect("held back", ended, func() (bool, error) { return t.hasEvent("WakeHeldBack", reason) }); err != nil {
+	if _, err := t.expectWithin(nfsAwayLimit, "held back", ended, func() (bool, error) { return t.hasEvent("WakeHeldBack", reason) }); err != nil {
 		return err
 	}
 	// That is time for more looks, and for the kernel to turn a dirty page into a request.
