@@ -200,6 +200,8 @@ mutant "a wake's check for successors" internal/node/wake/users_linux.go '!fs.is
 mutant "a wake's check for running pods" internal/node/wake/users_linux.go 'slices.Contains(fs.pods, mount.Pod)' 'true' \
 	internal/node/wake TestAWakeHoldsBackForAnybodyElse
 healing=internal/mount/heal
+mutant "healing's look at the runtime's record" $healing/nested_linux.go 'isDropped); i >= 0' 'isDropped); i >= 9' \
+	$healing TestADroppedHostPathIsMissedByTheRuntimesRecord
 mutant "healing's refusal of symlinks" $healing/open_linux.go ' | unix.RESOLVE_NO_SYMLINKS' '' \
 	$healing TestASubPathIsNeitherFollowedNorMade
 mutant "the flags of a healed mount" $healing/open_linux.go 'attributes.Attr_set |= attribute' '_ = attribute' \

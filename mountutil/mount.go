@@ -5,6 +5,7 @@ import (
 
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/mount/ensuremount"
+	"github.com/unstick/unstick/internal/mount/heal"
 	"github.com/unstick/unstick/internal/sys/engine"
 )
 
@@ -65,7 +66,7 @@ func MountContext(ctx context.Context, m Interface, spec Spec) error {
 //
 // On Windows it compares only the source, makes no target, and replaces nothing.
 func EnsureMounted(ctx context.Context, m Interface, spec Spec) error {
-	return ensuremount.Mounted(ctx, engine.Default(), orDefault(m), spec, podprocs.PIDsOf)
+	return ensuremount.Mounted(ctx, engine.Default(), orDefault(m), spec, heal.Runtime{Processes: podprocs.PIDsOf, ConfiguredMounts: podprocs.ConfiguredMounts})
 }
 
 func orDefault(m Interface) Interface {

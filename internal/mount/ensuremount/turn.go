@@ -22,12 +22,12 @@ func Mount(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec
 
 // Mounted makes sure that the target has the mount that spec describes: it keeps one that fits, and replaces a dead one.
 // It implements mountutil.EnsureMounted. With Spec.Heal it also replaces the dead copies in the pod's containers,
-// which it finds through podProcesses.
-func Mounted(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec, podProcesses func(uid string) ([]int, error)) error {
+// which it finds through runtime.
+func Mounted(ctx context.Context, eng *engine.Engine, m mount.Interface, spec Spec, runtime heal.Runtime) error {
 	work := call.ensure
 	if spec.Heal {
 		work = func(c call, ctx context.Context) (takeBack undo, err error) {
-			err = heal.Around(ctx, eng, c.point, podProcesses, func() (err error) {
+			err = heal.Around(ctx, eng, c.point, runtime, func() (err error) {
 				takeBack, err = c.ensure(ctx)
 				return err
 			})

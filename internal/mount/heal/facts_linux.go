@@ -50,6 +50,8 @@ type container struct {
 	ownUsers bool
 	table    *mounttable.Table
 	declared []Declared
+	// configured has the mount points that its runtime started it with, if those are known.
+	configured []string
 	// mounts holds those that a path leads to, outer ones first.
 	mounts []*mounttable.Mount
 }

@@ -138,6 +138,9 @@ func (h *healer) readContainer(f *facts, pid int) (container, error) {
 	c := container{pid: pid, table: mounttable.NewTable(mounts)}
 	c.name, c.mounts = f.nameOf(c.table), visible(c.table, c.table.Under("/"))
 	c.declared = h.Declared[c.name]
+	if h.ConfiguredMounts != nil {
+		c.configured = h.ConfiguredMounts(pid)
+	}
 	c.ownUsers, err = hasOwnUsers(pid)
 	return c, err
 }

@@ -19,6 +19,16 @@ type Pod struct {
 	Processes func() ([]int, error)
 	// Declared holds each container's mounts by its name. It is nil for a caller who does not have the pod's spec.
 	Declared map[string][]Declared
+	// ConfiguredMounts is Runtime's. A caller who has the pod's spec can leave it nil.
+	ConfiguredMounts func(pid int) []string
+}
+
+// Runtime tells a caller without the pod's spec about the node's containers.
+type Runtime struct {
+	// Processes lists those of the pod with that UID.
+	Processes func(uid string) ([]int, error)
+	// ConfiguredMounts returns the mount points that a process's container was started with, as far as they are known.
+	ConfiguredMounts func(pid int) []string
 }
 
 // Declared is a mount that the pod's spec asks for.

@@ -37,6 +37,9 @@ func (f *facts) nested(old *mounttable.Mount) (graft, error) {
 // withDropped adds the mounts that were inside m until a failed lookup made the kernel drop them. Without them,
 // a write that is meant for another volume would land in this one.
 func (f *facts) withDropped(c *container, m *mounttable.Mount, tree []graft) ([]graft, error) {
+	isDropped := func(point string) bool {
+		return dirfd.Within(point, m.Point) && !slices.ContainsFunc(tree, func(g graft) bool { return g.at == relative(point, m.Point) })
+	}
 	if c.declaredAt(m.Point) == nil {
 		// The kubelet sets up only the volumes that some container uses.
 		if i := slices.IndexFunc(f.volumes, f.isInNoContainer); i >= 0 {
@@ -45,14 +48,17 @@ func (f *facts) withDropped(c *container, m *mounttable.Mount, tree []graft) ([]
 		if lost := f.missingSubPath(c); lost != nil {
 			return nil, fmt.Errorf("the container has lost its subPath %s, which may have been mounted inside it", report.Quote(relative(lost.Point, f.dir)))
 		}
+		if i := slices.IndexFunc(c.configured, isDropped); i >= 0 {
+			return nil, lostMount(c.configured[i])
+		}
 		return tree, nil
 	}
 	for _, d := range c.declared {
-		if !dirfd.Within(d.Point, m.Point) || slices.ContainsFunc(tree, func(g graft) bool { return g.at == relative(d.Point, m.Point) }) {
+		if !isDropped(d.Point) {
 			continue
 		}
 		if d.Source == "" {
-			return nil, fmt.Errorf("the mount on %s has been lost, and its source is not known", report.Quote(d.Point))
+			return nil, lostMount(d.Point)
 		}
 		source := dirfd.Join(f.dir, d.Source)
 		g := graft{from: cmp.Or(mountAt(f.inDir, source), f.home), at: relative(d.Point, m.Point)}
@@ -63,6 +69,10 @@ func (f *facts) withDropped(c *container, m *mounttable.Mount, tree []graft) ([]
 	}
 	slices.SortStableFunc(tree, func(a, b graft) int { return cmp.Compare(len(a.at), len(b.at)) })
 	return tree, nil
+}
+
+func lostMount(point string) error {
+	return fmt.Errorf("the mount on %s has been lost, and its source is not known", report.Quote(point))
 }
 
 // missingSubPath returns a subPath that the kubelet has made for the container, and of which that has no copy, or nil.

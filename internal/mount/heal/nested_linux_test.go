@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/unstick/unstick/internal/mount/heal"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
@@ -113,6 +114,31 @@ func TestADroppedSubPathIsMissedWithoutASpec(t *testing.T) {
 			r.requireRefused(app, "/data", "has lost its subPath volume-subpaths/")
 		})
 	}
+}
+
+// Nothing in the pod's directory shows that such a mount was ever there.
+func TestADroppedHostPathIsMissedByTheRuntimesRecord(t *testing.T) {
+	republish := func(r *rig) error {
+		return heal.Around(t.Context(), engine.Default(), r.published, r.runtime("/data", "/data/inside", "/database"), func() error {
+			r.republish()
+			return nil
+		})
+	}
+	r := newRig(t)
+	app := r.run(mount{Source: r.published, Path: "/data"}, mount{Source: r.HostDir("file"), Path: "/data/inside"})
+	r.restage()
+	require.Equal(t, dead, app.Read("/data/inside/file"))
+	require.Empty(t, app.Mounts("/data/inside"))
+
+	require.ErrorContains(t, republish(r), "the mount on /data/inside has been lost")
+	require.Equal(t, dead, app.Read("/data/rows"))
+
+	r = newRig(t)
+	app = r.run(mount{Source: r.published, Path: "/data"}, mount{Source: r.PodVolume(r.pod, "empty-dir", "cache"), Path: "/data/inside"})
+	r.restage()
+
+	require.NoError(t, republish(r), "a mount that is still there is no obstacle")
+	require.Equal(t, "all rows", app.Read("/data/rows"))
 }
 
 func TestNothingIsLookedUpInAnotherDeadMount(t *testing.T) {

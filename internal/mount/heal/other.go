@@ -9,6 +9,6 @@ import (
 )
 
 // Around only calls mount, which replaces nothing off Linux.
-func Around(_ context.Context, _ *engine.Engine, _ string, _ func(string) ([]int, error), mount func() error) error {
+func Around(_ context.Context, _ *engine.Engine, _ string, _ Runtime, mount func() error) error {
 	return mount()
 }

@@ -68,7 +68,7 @@ func TestAMountThatIsNotDeadStays(t *testing.T) {
 			require.True(t, result.Waiting)
 
 			// Nor does the container's copy go when a driver replaces the published path.
-			err := heal.Around(soon(t), engine.Default(), r.published, func(string) ([]int, error) { return r.pids, nil }, func() error {
+			err := heal.Around(soon(t), engine.Default(), r.published, r.runtime(), func() error {
 				r.republish()
 				return nil
 			})

@@ -162,3 +162,11 @@ func rerun(t *testing.T, without features.Feature, tests string) {
 	require.NoError(t, err, "%s", output)
 	require.Contains(t, string(output), "--- PASS")
 }
+
+// runtime knows the rig's containers, and says that each was started with those mount points.
+func (r *rig) runtime(configured ...string) heal.Runtime {
+	return heal.Runtime{
+		Processes:        func(string) ([]int, error) { return r.pids, nil },
+		ConfiguredMounts: func(int) []string { return configured },
+	}
+}

@@ -51,16 +51,17 @@ func Volumes(ctx context.Context, eng *engine.Engine, pod Pod, volumes []Volume)
 const lockPatience = 10 * time.Second
 
 // Around calls mount, which makes sure of the volume that is published at point, and then heals that volume's copies.
-// processes lists those of the pod with that UID. It can hang as mount can, so the caller has to guard it.
+// It can hang as mount can, so the caller has to guard it.
 //
 // What it cannot heal is an error only in the call that has made a new mount. While publishing keeps failing, the kubelet
 // restarts none of the pod's containers, and a restart is the remedy.
-func Around(ctx context.Context, eng *engine.Engine, point string, processes func(uid string) ([]int, error), mount func() error) error {
+func Around(ctx context.Context, eng *engine.Engine, point string, runtime Runtime, mount func() error) error {
 	dir := layout.KubeletsDirOf(point)
 	if path.Base(path.Dir(dir)) != layout.PodsDir || !hasStarted(dir) {
 		return mount()
 	}
-	h := &healer{eng: eng, Pod: Pod{Dir: dir, Processes: func() ([]int, error) { return processes(path.Base(dir)) }}}
+	processes := func() ([]int, error) { return runtime.Processes(path.Base(dir)) }
+	h := &healer{eng: eng, Pod: Pod{Dir: dir, Processes: processes, ConfiguredMounts: runtime.ConfiguredMounts}}
 	brief, cancel := eng.WithTimeout(ctx, deadline.Share(ctx, lockPatience))
 	defer cancel()
 	unlocked := h.acquire(brief)
