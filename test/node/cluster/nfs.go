@@ -17,9 +17,10 @@ const (
 	// FlakyNFSServer is the same server, until CutOffFlakyNFS. A client that finds
 	// one server behind two addresses keeps to the first, unless the NFS versions differ.
 	FlakyNFSServer = "127.0.0.2"
-	// SharedNFSServer and UnsavedNFSServer are for one case each, which cuts its own off and brings it back. Those use
-	// NFS 3, whose client takes each address for another server, and so gives it superblocks of its own.
-	SharedNFSServer  = "127.0.0.3"
+	// SharedNFSServer is for one case, which cuts it off and brings it back. That uses NFS 3, whose client takes
+	// each address for another server, and so gives it superblocks of its own.
+	SharedNFSServer = "127.0.0.3"
+	// UnsavedNFSServer is the same for another case.
 	UnsavedNFSServer = "127.0.0.4"
 
 	exporter      = "exportfs" //nolint:misspell // the program's name
