@@ -41,29 +41,32 @@ test: tools ## Run all tests with the race detector, then the library's again on
 # The parts of test mostly wait, so several run together. All at once would starve the tests that measure time,
 # so there are two lanes of about the same length.
 TOGETHER = $(MAKE) --no-print-directory --jobs --keep-going --output-sync
-.PHONY: test-first-lane test-second-lane test-root test-promises-and-driver test-patcher test-against-kubernetes test-agent
+.PHONY: test-first-lane test-second-lane test-root test-promises-and-driver test-parsers test-against-kubernetes test-agent
 
 test-first-lane: test-root
 	+@$(TOGETHER) $(foreach features,statmount all,test-library-without-$(features) test-promises-without-$(features))
 
 test-second-lane: test-promises-and-driver
-	+@$(TOGETHER) test-patcher test-against-kubernetes test-agent
+	+@$(TOGETHER) test-parsers test-against-kubernetes test-agent
 
 test-root:
-	$(RACE_TEST) $$(go list ./... | grep -v /cmd/unstick-patch)
+	$(RACE_TEST) $$(go list ./... | grep -v -e /cmd/unstick-patch -e /podlist)
 
 test-promises-and-driver:
 	cd test && $(RACE_TEST) ./promises ./csidriver/...
 
+# The run without any feature has the fallback for statmount too, so only that one pays for the race detector.
+FALLBACK_TEST = $(if $(filter all,$*),$(RACE_TEST),$(GO_TEST))
+
 test-library-without-%:
-	UNSTICK_DISABLE=$* $(RACE_TEST) -short $(LIBRARY)
+	UNSTICK_DISABLE=$* $(FALLBACK_TEST) -short $(LIBRARY)
 
 test-promises-without-%:
-	cd test && UNSTICK_DISABLE=$* $(RACE_TEST) -short ./promises
+	cd test && UNSTICK_DISABLE=$* $(FALLBACK_TEST) -short ./promises
 
-# The patcher has no goroutines, and parses far slower under the race detector.
-test-patcher:
-	$(GO_TEST) ./cmd/unstick-patch/...
+# These have no goroutines, and parse far slower under the race detector.
+test-parsers:
+	$(GO_TEST) ./cmd/unstick-patch/... ./cmd/unstick/internal/podlist
 
 # Here and in the agent, the race detector would compile all of Kubernetes a second time.
 test-against-kubernetes:
