@@ -99,19 +99,22 @@ func TestAHoldStopsEachReleasesTeardown(t *testing.T) {
 				node.RequireGone(h.dir + "/volume-subpaths")
 			}
 
-			for _, podUnmounts := range []bool{true, false} {
+			for _, c := range []struct{ covers, podUnmounts int }{{1, 0}, {1, 1}, {3, 0}, {3, 1}, {3, 3}} {
 				h = newHeld(t, node)
 				node.Run("umount", h.subPath)
 				host := node.HostDir("db.sqlite")
-				cover := node.Bind(host, node.Tmpfs(h.volumeDir()))
+				cover := node.Tmpfs(h.volumeDir())
+				for range c.covers {
+					node.Propagate(unix.MS_PRIVATE, node.Bind(host, cover))
+				}
 				h.handOver(t)
-				if podUnmounts {
+				for range c.podUnmounts {
 					node.Run("umount", cover)
 				}
 
-				// Where umount(8) does not say "not mounted", the first attempt ends with an error after it has unmounted.
-				if clean() != nil {
-					require.NoError(t, clean())
+				// Where umount(8) does not say "not mounted", an attempt can end with an error after each unmount.
+				for failures := 0; clean() != nil; failures++ {
+					require.Less(t, failures, c.covers)
 				}
 				require.NoFileExists(t, cover+"/db.sqlite", "the kubelet goes on to delete the volume")
 				node.RequireGone(h.dir + "/volume-subpaths")
@@ -175,16 +178,6 @@ func TestAGuardAlsoWorksInTheOtherNamespacesThatShareTheKubeletsRoot(t *testing.
 	require.NoError(t, unmountThere(mount))
 	require.NoError(t, unmountThere(guard))
 	require.Empty(t, node.Mounts(filepath.Dir(guard)))
-}
-
-func TestAHoldStaysWhereNoGuardWouldWork(t *testing.T) {
-	node := scratchnode.NewNode(t)
-	h := newHeld(t, node)
-	node.Bind(node.HostDir("db.sqlite"), node.Tmpfs(node.Tmpfs(h.volumeDir())))
-
-	require.Error(t, h.HandOver(engine.Default().Mounts, h.Volume))
-
-	require.True(t, h.Look(h.Volume).Held)
 }
 
 func TestAVolumeInMemoryIsItsOwnGuard(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +17,7 @@ import (
 )
 
 // The entries of layout.GuardDir are numbers, as the kubelet's subPaths are.
-const guardBind, guardLink, guardDraft = "0", "1", "2"
+const guardBind, guardDraft, firstGuardLink = "0", "1", 2
 
 // HandOver drops the hold of a volume that has a foreign mount, for when no agent will be there to let go later.
 //
@@ -56,25 +57,26 @@ func (p Pods) guard(mounts *mounttable.Reader, v Volume, volumeDir string) error
 		}
 	case len(layers) == 1:
 		return nil // that unmount is busy for as long as the volume has a mount inside
-	case len(layers) == 2:
-		return p.guardWithLink(volumeDir, guardDir)
 	}
-	return errors.New("several mounts cover this volume in memory")
+	return p.guardWithLinks(volumeDir, guardDir, len(layers)-1)
 }
 
-// guardWithLink makes the guard a symlink to the volume.
-// A volume in memory that a mount covers needs that, since no bind can reach what lies beneath the cover. The kubelet
-// follows the link, and unmounts the cover or, if the pod has taken that off, the volume itself. No pod can change where
-// the link leads, as it could with one to a mount inside the volume.
-func (p Pods) guardWithLink(volumeDir, guardDir string) error {
+// guardWithLinks makes a symlink to a volume in memory for each mount that covers it, since no bind can reach what lies
+// beneath those. The kubelet follows each link, and unmounts a cover or, if the pod has taken them off, the volume itself.
+// No pod can change where a link leads, as it could with one to a mount inside the volume.
+func (p Pods) guardWithLinks(volumeDir, guardDir string, covers int) error {
 	if err := p.mkdirs(guardDir); err != nil {
 		return err
 	}
-	err := p.in(guardDir, func(dir int) error { return unix.Symlinkat("../../../../"+volumeDir, dir, guardLink) })
-	if errors.Is(err, unix.EEXIST) {
+	return p.in(guardDir, func(dir int) error {
+		for i := range covers {
+			// A link that exists is from an earlier uninstall.
+			if err := unix.Symlinkat("../../../../"+volumeDir, dir, strconv.Itoa(firstGuardLink+i)); err != nil && !errors.Is(err, unix.EEXIST) {
+				return err
+			}
+		}
 		return nil
-	}
-	return err
+	})
 }
 
 var errMountsChanged = errors.New("the volume's mounts keep changing")
