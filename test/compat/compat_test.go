@@ -64,7 +64,7 @@ func TestBlockVolumes(t *testing.T) {
 func TestTheLayoutOnDiskIsTheSame(t *testing.T) {
 	layout := func(k kubelets.Kubelet) map[string]fs.FileMode {
 		node := scratchnode.NewNode(t)
-		pod := node.Pod()
+		pod := node.Mkdir(node.Root, "pods", "5d0c8e41-7a92-4b3f-8c16-e2f4a9b7d305") // the same on both nodes
 		volume := node.Fill(node.Tmpfs(pod, "volumes", "kubernetes.io~nfs", "data"), "file")
 		require.NoError(t, k.Subpaths.SafeMakeDir("a/b", volume, 0o770|fs.ModeSetgid))
 		_, err := k.PrepareSubpath(pod, volume, "a/b")
