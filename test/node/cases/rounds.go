@@ -35,6 +35,7 @@ var (
 	overbound        = &round{name: "overbound", event: bindRootOverItself}
 	overboundSymlink = &round{name: "overbound-symlink", event: bindRootOverItself}
 
+	heldBack         = &round{name: "held-back", event: hang}
 	agentRunning     = &round{name: "agent", event: nothing}
 	apiAway          = &round{name: "api-away", event: nothing}
 	agentKilled      = &round{name: "agent-killed", event: nothing}
@@ -53,6 +54,8 @@ var machineRounds = []struct {
 	{"reboot", []*round{reboot, restart, overbound}},
 	{"symlink", []*round{overboundSymlink}},
 	{"agent", []*round{agentRunning, apiAway, agentKilled, agentUpgraded, agentUninstalled}},
+	// Apart from the round "hung", so that this has the same pods, and so the same load, in each column.
+	{"wake", []*round{heldBack}},
 }
 
 func nothing(*runner, *round) error { return nil }
