@@ -20,6 +20,7 @@ import (
 	"github.com/unstick/unstick/agent/internal/cluster"
 	"github.com/unstick/unstick/agent/internal/controller"
 	"github.com/unstick/unstick/agent/internal/metrics"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/reconstruct"
 )
 
@@ -73,7 +74,7 @@ func work(ctx context.Context, o options, dial func(ctx context.Context, network
 	server := &http.Server{Handler: m, ReadHeaderTimeout: 10 * time.Second}
 	go func() { _ = server.Serve(listener) }() // the liveness probe notices its end
 
-	c, err := controller.New(o.Config, client, m)
+	c, err := controller.New(o.Config, engine.Default(), client, m)
 	if err != nil {
 		return err
 	}

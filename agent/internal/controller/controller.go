@@ -17,6 +17,7 @@ import (
 	"github.com/unstick/unstick/agent/internal/metrics"
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/dirfd"
+	"github.com/unstick/unstick/internal/sys/engine"
 )
 
 // Config is the agent's settings.
@@ -40,6 +41,7 @@ type Config struct {
 type Controller struct {
 	Config
 	podsDir string
+	eng     *engine.Engine
 	client  *cluster.Client
 	metrics *metrics.Metrics
 	events  *cluster.Events
@@ -56,9 +58,10 @@ type Controller struct {
 	heals   *healQueue
 }
 
-// New returns a controller that is ready to Run.
-func New(config Config, client *cluster.Client, m *metrics.Metrics) (c *Controller, err error) {
-	c = &Controller{Config: config, podsDir: dirfd.Join(config.Root, layout.PodsDir), client: client, metrics: m}
+// New returns a controller that is ready to Run. Scans and plans go through the public packages, so eng has to be the
+// one that those use.
+func New(config Config, eng *engine.Engine, client *cluster.Client, m *metrics.Metrics) (c *Controller, err error) {
+	c = &Controller{Config: config, podsDir: dirfd.Join(config.Root, layout.PodsDir), eng: eng, client: client, metrics: m}
 	c.listed, c.pods, c.scanner, c.loops = client.Pods(c.podChanged), newPodQueue(c), newScanner(c), newBlockLoops(c)
 	c.waker, c.heals = newWaker(c), newHealQueue(c)
 	if c.lock, err = openNodeLock(c.podsDir); err == nil {

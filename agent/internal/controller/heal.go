@@ -17,7 +17,6 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/kubelet/podprocs"
 	"github.com/unstick/unstick/internal/mount/heal"
-	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 )
@@ -119,13 +118,13 @@ func (q *healQueue) followMounts(ctx context.Context) {
 				slog.Error("Cannot tell which volumes were mounted again", "err", err)
 				signal(changed)
 			}
-			engine.Default().Sleep(ctx, healPause)
+			q.eng.Sleep(ctx, healPause)
 		}
 	}
 }
 
 func (q *healQueue) readMounts() error {
-	table, err := engine.Default().Mounts.Read()
+	table, err := q.eng.Mounts.Read()
 	if err != nil {
 		return err
 	}
@@ -161,7 +160,7 @@ func (q *healQueue) sync(ctx context.Context, uid types.UID) (again bool) {
 	if len(volumes) == 0 {
 		return false
 	}
-	result, err := heal.Volumes(ctx, engine.Default(), heal.Pod{
+	result, err := heal.Volumes(ctx, q.eng, heal.Pod{
 		Dir: path.Join(q.podsDir, string(uid)), Declared: pod.Mounts,
 		Processes: func() ([]int, error) { return podprocs.PIDsOf(string(uid)) },
 	}, volumes)

@@ -21,7 +21,6 @@ import (
 	"github.com/unstick/unstick/internal/kubelet/deletionhold"
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/mounttable"
 	"github.com/unstick/unstick/internal/sys/report"
 	"github.com/unstick/unstick/reconstruct"
@@ -142,7 +141,7 @@ func (h *holdQueue) withPods(work func(deletionhold.Pods) error) error {
 
 // readMounts queues each volume that has gained its first foreign mount, or lost its last.
 func (h *holdQueue) readMounts(pods deletionhold.Pods) error {
-	now, err := survey.VolumesWithForeignMounts(engine.Default(), pods)
+	now, err := survey.VolumesWithForeignMounts(h.eng, pods)
 	if err != nil {
 		return err
 	}
@@ -297,7 +296,7 @@ func (h *holdQueue) dropAll(forGood bool) {
 			if !h.mounted[v] {
 				failures = append(failures, pods.Drop(v, nil))
 			} else if forGood {
-				failures = append(failures, pods.HandOver(engine.Default().Mounts, v))
+				failures = append(failures, pods.HandOver(h.eng.Mounts, v))
 			}
 		}
 		return errors.Join(failures...)

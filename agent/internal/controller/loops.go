@@ -14,7 +14,6 @@ import (
 	"github.com/unstick/unstick/agent/internal/cluster"
 	"github.com/unstick/unstick/internal/kubelet/layout"
 	"github.com/unstick/unstick/internal/sys/dirfd"
-	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/sys/loop"
 	"github.com/unstick/unstick/reconstruct"
 )
@@ -70,7 +69,7 @@ func (q *podQueue) detachLostLoops(ctx context.Context, state *podState, f podFa
 	for _, a := range q.loops.lost()[f.listed.UID] {
 		what := "detach " + a.Path() + " (leaked loop device)"
 		if refusal := q.refusalFor(release, subject{pod: f.listed}); refusal == "" {
-			q.acted(release, f.listed, what, engine.Default().Loops.DetachLost(ctx, a))
+			q.acted(release, f.listed, what, q.eng.Loops.DetachLost(ctx, a))
 		} else if q.node.Load() != nil && state.isNews(what) {
 			q.withheld(release, f.listed, what, refusal)
 		}

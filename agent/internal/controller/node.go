@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/unstick/unstick/agent/internal/cluster"
-	"github.com/unstick/unstick/internal/sys/engine"
 )
 
 // followNode reads the node's labels and annotation, and writes its condition.
@@ -19,7 +18,7 @@ func (c *Controller) followNode(ctx context.Context) {
 	if !cache.WaitFor(ctx, "", c.listed.HasSyncedChecker()) {
 		return
 	}
-	for pause := time.Duration(0); engine.Default().Sleep(ctx, pause); {
+	for pause := time.Duration(0); c.eng.Sleep(ctx, pause); {
 		err := c.syncNode(ctx)
 		if c.metrics.APIServerUp.Set(oneIf(err == nil)); err != nil && ctx.Err() == nil {
 			slog.Warn("Cannot reach the node's object", "err", err)

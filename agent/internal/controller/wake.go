@@ -16,7 +16,6 @@ import (
 	"github.com/unstick/unstick/internal/node/survey"
 	"github.com/unstick/unstick/internal/node/wake"
 	"github.com/unstick/unstick/internal/sys/deadline"
-	"github.com/unstick/unstick/internal/sys/engine"
 )
 
 var wakeKubelet = &Action{
@@ -47,7 +46,7 @@ type waker struct {
 
 func newWaker(c *Controller) *waker {
 	w := &waker{Controller: c, news: make(chan struct{}, 1), deleted: map[types.UID]cluster.Pod{}, told: map[types.UID]bool{}}
-	w.mounts = wake.New(engine.Default(), wake.Config{
+	w.mounts = wake.New(c.eng, wake.Config{
 		Root: c.Root, Sysfs: c.Sysfs, Grace: c.DriverGrace, Pause: min(deadline.Probe, c.ProbeTimeout), Kubelets: kubeletns.Kubelets,
 		Deleted: func(uid string) bool { return isDeleted(w.pod(types.UID(uid))) }, Permit: w.permit, Report: w.report,
 		Successors: func(uid string) []string { return w.listed.Successors(w.pod(types.UID(uid))) },
