@@ -81,20 +81,13 @@ func (s *subpather) removeLevels(ctx context.Context, e dirfd.Entry, levels int)
 		return s.removeMountPoint(ctx, e)
 	}
 	err := s.inside(ctx, e, func(dir dirfd.Dir) error {
-		names, err := dir.Names()
-		if errors.Is(err, unix.ENOENT) {
-			return nil // another caller has finished
-		}
-		var failures report.Failures
-		failures.Add(report.PathError("list", dir.Path, err))
-		for _, name := range names {
+		return visitAll(dir, func(inner dirfd.Entry) error {
 			// The node agent's hold is for a kubelet that would delete through a mount.
-			if name == layout.HoldFile && dirfd.Unlink(dir.FD, name, 0) == nil {
-				continue
+			if inner.Name == layout.HoldFile && dirfd.Unlink(inner.Dir, inner.Name, 0) == nil {
+				return nil
 			}
-			failures.Add(s.removeLevels(ctx, dir.Entry(name), levels-1))
-		}
-		return failures.Err()
+			return s.removeLevels(ctx, inner, levels-1)
+		})
 	})
 	if err != nil {
 		return err
@@ -103,6 +96,20 @@ func (s *subpather) removeLevels(ctx context.Context, e dirfd.Entry, levels int)
 		return nil
 	}
 	return s.removeMountPoint(ctx, e)
+}
+
+// visitAll visits each entry of dir. It goes on after a failure.
+func visitAll(dir dirfd.Dir, visit func(dirfd.Entry) error) error {
+	names, err := dir.Names()
+	if errors.Is(err, unix.ENOENT) {
+		return nil // another caller has finished
+	}
+	var failures report.Failures
+	failures.Add(report.PathError("list", dir.Path, err))
+	for _, name := range names {
+		failures.Add(visit(dir.Entry(name)))
+	}
+	return failures.Err()
 }
 
 // inside calls visit if the entry is a directory. The layout has no mount there, so one is taken off and not entered.

@@ -71,16 +71,8 @@ func eachIn(e dirfd.Entry, visit func(dirfd.Entry) error) error {
 		return report.PathError("open", e.Path, err)
 	}
 	defer dir.Close()
-	names, err := dir.Names()
-	if errors.Is(err, unix.ENOENT) {
-		return nil // another caller has finished
-	}
-	var failures report.Failures
-	failures.Add(report.PathError("list", dir.Path, err))
-	for _, name := range names {
-		failures.Add(visit(dir.Entry(name)))
-	}
+	err = visitAll(dir, visit)
 	// Another container's subPaths keep it, and that is no failure.
 	_ = dirfd.Unlink(e.Dir, e.Name, unix.AT_REMOVEDIR)
-	return failures.Err()
+	return err
 }

@@ -45,7 +45,7 @@ func (p Pods) guard(mounts *mounttable.Reader, v Volume, volumeDir string) error
 	}
 	layers := table.MountPoint(holder, dirfd.Join(p.Path, volumeDir)).Layers
 	// This is the kubelet's own test for a volume that it unmounts before it deletes.
-	inMemory := len(layers) > 0 && (layers[0].Type == "tmpfs" || layers[0].Type == "hugetlbfs") && layers[0].Device != holder.Device
+	inMemory := len(layers) > 0 && layers[0].IsMemoryMedium() && layers[0].Device != holder.Device
 	switch {
 	case !inMemory && len(table.Under(dirfd.Join(p.Path, guardDir+"/"+guardBind))) > 0:
 		return nil // an earlier guard has received each mount that was made since

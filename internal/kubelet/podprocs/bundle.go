@@ -6,7 +6,6 @@ import (
 	"os"
 	"path"
 	"regexp"
-	"strconv"
 )
 
 // bundles has the places where containerd, also as k3s and k0s run it, and CRI-O keep a running container's OCI
@@ -22,8 +21,7 @@ var containerID = regexp.MustCompile(`\b[0-9a-f]{64}\b`)
 // ConfiguredMounts returns the paths on which the runtime has mounted something in a process's container, whether or not
 // those mounts are still there. It returns nil if the runtime keeps its records in no known place.
 func ConfiguredMounts(pid int) []string {
-	cgroups, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup") // it may have just ended
-	return configuredMounts(os.DirFS("/proc/1/root"), string(cgroups))
+	return configuredMounts(os.DirFS("/proc/1/root"), cgroupsOfProcess(pid))
 }
 
 func configuredMounts(node fs.FS, cgroups string) []string {

@@ -92,9 +92,8 @@ func PIDs() ([]int, error) {
 
 // PodsOfProcess returns the UIDs that a process's cgroups name.
 func PodsOfProcess(pid int) []string {
-	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup") // it may have just ended
 	var uids []string
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(cgroupsOfProcess(pid)) {
 		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(fields) == 3 {
 			uids = append(uids, PodsOf(fields[2])...)
 		}

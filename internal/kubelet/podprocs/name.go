@@ -3,7 +3,9 @@ package podprocs
 
 import (
 	"fmt"
+	"os"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/unstick/unstick/internal/sys/report"
@@ -19,6 +21,12 @@ type Process struct {
 }
 
 func (p Process) String() string { return fmt.Sprintf("pid %d (%s)", p.PID, report.Quote(p.Name)) }
+
+// cgroupsOfProcess returns the text of a process's cgroup file. It is empty if the process has just ended.
+func cgroupsOfProcess(pid int) string {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup")
+	return string(text)
+}
 
 // PodsOf returns the UIDs that a cgroup's path names. There are two on a node that itself runs in a pod.
 // The cgroupfs driver writes podUID, and the systemd driver kubepods-burstable-podUID.slice with "_" for "-".

@@ -187,9 +187,7 @@ func AssignRoles(table *mounttable.Table, podsDir string, points []*Point) {
 }
 
 // IsWholeTmpfs reports whether a mount shows all of a file system of a kind that the kubelet makes for a volume.
-func IsWholeTmpfs(m *mounttable.Mount) bool {
-	return (m.Type == "tmpfs" || m.Type == "hugetlbfs") && m.Root == "/"
-}
+func IsWholeTmpfs(m *mounttable.Mount) bool { return m.IsMemoryMedium() && m.Root == "/" }
 
 // isOrdinary reports whether p is one working mount, where the layout has one.
 func (p *Point) isOrdinary() bool {

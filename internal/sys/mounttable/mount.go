@@ -78,6 +78,9 @@ func (m *Mount) IsLoop() bool {
 	return m.Device.Major == loopMajor || m.Type == "btrfs" && strings.HasPrefix(m.Source, "/dev/loop")
 }
 
+// IsMemoryMedium reports whether the file system is of a kind that the kubelet mounts for a volume in memory.
+func (m *Mount) IsMemoryMedium() bool { return m.Type == "tmpfs" || m.Type == "hugetlbfs" }
+
 // IsNetwork reports whether another machine serves the mount.
 func (m *Mount) IsNetwork() bool { return slices.Contains(networkTypes, m.Type) }
 
