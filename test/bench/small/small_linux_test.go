@@ -3,6 +3,7 @@
 package small_test
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	stocksubpath "k8s.io/kubernetes/pkg/volume/util/subpath"
 	mount "k8s.io/mount-utils"
 
+	"github.com/unstick/unstick/internal/sys/deadline"
+	"github.com/unstick/unstick/internal/sys/engine"
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 	"github.com/unstick/unstick/mountutil"
 	"github.com/unstick/unstick/subpath"
@@ -62,10 +65,18 @@ func BenchmarkCleanupMountPoint(b *testing.B) {
 			return timed(node, cleanUp)
 		}
 	}
+	bare := func() error { return errors.Join(unix.Unmount(path, 0), unix.Rmdir(path)) }
+	// This is the least that a cleanup with a deadline can cost, before any check.
+	guarded := func() error {
+		ctx, cancel := engine.Default().WithTimeout(context.Background(), deadline.Unmount)
+		defer cancel()
+		return engine.Default().Run(ctx, "small.bare", path, bare)
+	}
 	compare(b, map[string]trial{
-		"ours":  ofABind(func() error { return mountutil.CleanupMountPoint(path, ours, true) }),
-		"stock": ofABind(func() error { return mount.CleanupMountPoint(path, stock, true) }),
-		"bare":  ofABind(func() error { return errors.Join(unix.Unmount(path, 0), unix.Rmdir(path)) }),
+		"ours":    ofABind(func() error { return mountutil.CleanupMountPoint(path, ours, true) }),
+		"stock":   ofABind(func() error { return mount.CleanupMountPoint(path, stock, true) }),
+		"bare":    ofABind(bare),
+		"guarded": ofABind(guarded),
 	})
 }
 
