@@ -16,11 +16,11 @@ node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet node-agent ## d
 	$(NODE_BUILD)/bin/node-test -build $(NODE_BUILD) -kubelets _build/kubelet/$(K8S) -control-plane $(CONTROL_PLANE) \
 		-cases '$(CASES)' -column '$(COLUMN)' -jobs $(or $(JOBS),1) $(if $(KERNEL),-kernel '$(KERNEL)')
 
-# The guest has no pod network and no service's address, and a case cannot wait ten minutes for a prune or two for a driver.
+# A case cannot wait ten minutes for a prune or two for a driver.
 node-agent: $(NODE_BUILD)/helm/bin/helm
 	$(MAKE) --no-print-directory image IMAGE_ARCHITECTURES=amd64 IMAGE_ARCHIVE=$(NODE_BUILD)/agent.tar
-	PATH=$(NODE_BUILD)/helm/bin:$$PATH $(RENDER) --set mode=fix,actions.heal=true,actions.wake=true,hostNetwork=true,driverGrace=10s \
-		--set 'extraArgs={--api-server=https://127.0.0.1:6443,--min-age=15s,--interval=10s}' >$(NODE_BUILD)/agent.yaml
+	PATH=$(NODE_BUILD)/helm/bin:$$PATH $(RENDER) --set mode=fix,actions.heal=true,actions.wake=true,driverGrace=10s \
+		--set 'extraArgs={--min-age=15s,--interval=10s}' >$(NODE_BUILD)/agent.yaml
 
 guest-test: ## run the library's tests in QEMU, on Linux 5.10, 6.1 and 6.12 [KERNEL=5.10 GUEST_PACKAGES=./emptydir RUN=regexp, or PROGRAM=file ARGS=...]
 	cd test && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent

@@ -73,6 +73,10 @@ var all = []testCase{
 	{name: "slashes", title: "inline volume with slashes in its name", round: storage, prepare: withDriver(cluster.AzureDiskDriver, nameWithSlashes)},
 	{name: "static", title: "static pod with dead FUSE, removed and put back", round: storage, prepare: staticPod, finish: removeAndPutBack},
 	{name: "job", title: "Job's pod with dead FUSE completes", round: storage, prepare: job, finish: complete},
+	{name: "smb-back", title: "SMB server goes away and comes back", round: storage,
+		prepare: withDriver(cluster.SMBDriver, smbShare), finish: deleteDuringOutage},
+	{name: "lvm-reused", title: "new LVM volume over an old file system's remains", round: storage, prepare: reusedExtents},
+	{name: "mid-unstage", title: "CSI driver killed in the middle of an unstage", round: driverKilled, prepare: onOwnDisk, finish: killDriverInUnstage},
 	{name: "hung-staged", title: "kubelet restarts over a hung staged mount", round: hungRestart,
 		prepare: withDriver(cluster.NFSDriver, stagedNFS), finish: deleteWithin(nfsAwayLimit)},
 
@@ -89,6 +93,9 @@ var all = []testCase{
 
 	{name: "orphan", title: "dead FUSE, force-deleted with the kubelet down", round: restart,
 		prepare: deadFUSEAmongVolumes, whileDown: abandon, finish: awaitAbandoned},
+	{name: "own-namespace", title: "kubelet in its own mount namespace: healthy pod", round: ownNamespace, prepare: hiddenFromHost(everything)},
+	{name: "own-namespace-faults", title: "the same: dead FUSE and a host directory in an emptyDir", round: ownNamespace,
+		prepare: hiddenFromHost(deadFUSEAndHostBind)},
 	{name: "overbound", title: "kubelet root bound over itself", round: overbound, prepare: hiddenMounts},
 	{name: "overbound-symlink", title: "the same, root is a symlink", round: overboundSymlink, prepare: hiddenMounts},
 
@@ -145,24 +152,23 @@ func Rows(names []string) ([]report.Row, error) {
 type Machine struct {
 	Name string
 	Plan report.Plan
-	// Kubelets lists the builds that the guest must hold.
+	// Kubelets lists the columns whose kubelets the guest must hold.
 	Kubelets []report.Kubelet
-	// NeedsCommand says that it must hold the unstick command too.
-	NeedsCommand bool
+	// Kernel is its version of Linux.
+	Kernel string
 }
 
 // Machines shares out the rows of one column.
 func Machines(rows []report.Row, kubelet report.Kubelet) []Machine {
 	var machines []Machine
 	for _, group := range machineRounds {
-		m := Machine{Name: group.name, Plan: report.Plan{Kubelet: kubelet}, Kubelets: []report.Kubelet{kubelet.Build()}}
+		m := Machine{Name: group.name, Kernel: group.kernel, Plan: report.Plan{Kubelet: kubelet}, Kubelets: []report.Kubelet{kubelet}}
 		for _, c := range all {
 			chosen := slices.ContainsFunc(rows, func(r report.Row) bool { return r.Case == c.name && r.RunsUnder(kubelet) })
 			if !chosen || !slices.Contains(group.rounds, c.round) {
 				continue
 			}
 			m.Plan.Cases = append(m.Plan.Cases, c.name)
-			m.NeedsCommand = m.NeedsCommand || c.name == "release" || c.round == agentUninstalled
 			if c.round == handover {
 				m.Kubelets = append(m.Kubelets, kubelet.Other())
 			}

@@ -70,7 +70,8 @@ func (t *trial) containerCgroup() (dir string, err error) {
 		if err != nil {
 			return err
 		}
-		dir = fmt.Sprintf("/sys/fs/cgroup/kubepods/besteffort/pod%s/%s", t.UID, strings.TrimPrefix(status.ContainerID, "containerd://"))
+		dir = fmt.Sprintf("/sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod%s.slice/cri-containerd-%s.scope",
+			strings.ReplaceAll(string(t.UID), "-", "_"), strings.TrimPrefix(status.ContainerID, "containerd://"))
 		_, err = os.Stat(dir)
 		return err
 	})

@@ -32,6 +32,10 @@ func (p *pod) startWithDeadFUSE() error {
 	return nil
 }
 
+func deadFUSEAndHostBind(t *trial) error {
+	return t.newPod().hostPath("same").mounts("mkdir /scratch/same", "mount --bind /same /scratch/same").startWithDeadFUSE()
+}
+
 // hostBind has the container bind two host directories: one from the emptyDir's
 // own file system, which st_dev does not give away, and one from another.
 func hostBind(t *trial) error {

@@ -1,7 +1,6 @@
 package cases
 
 import (
-	"errors"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -74,35 +73,19 @@ func (t *trial) expectHealing(bringBack func() error) (healed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	lastReadIsRight := func() (bool, error) {
-		lines, err := t.reads()
-		return len(lines) > 0 && lines[len(lines)-1] == "ok", err
-	}
 	// The daemon has gone to the background, so only its arguments tell it from another volume's.
 	if err := guest.Run("pkill", "--signal=KILL", "--full", "^bindfs "+regexp.QuoteMeta(t.bucketFiles())+" "); err != nil {
 		return false, err
 	}
-	err = cluster.Await("the container to find its volume dead", func() error {
-		right, err := lastReadIsRight()
-		if right {
-			return errors.New("it still reads it")
-		}
-		return err
-	})
-	if err != nil {
+	if err := t.awaitFailedRead(); err != nil {
 		return false, err
 	}
 	began := time.Now()
 	if err := bringBack(); err != nil {
 		return false, err
 	}
-	if healed, err = t.expect("healed", began, lastReadIsRight); !healed {
+	if healed, err = t.expect("healed", began, t.lastReadIsRight); !healed {
 		return false, err
 	}
-	// A container that restarts gets a new cgroup.
-	same, err := populated(cgroup)
-	if !same && err == nil {
-		t.problem("the container was restarted")
-	}
-	return same, err
+	return true, t.checkNotRestarted(cgroup)
 }

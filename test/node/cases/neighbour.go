@@ -81,20 +81,12 @@ func (n *neighbour) checkReads() error {
 	} else {
 		t.saw(count(len(lines), "good read"))
 	}
-	running, err := populated(n.container)
-	if err == nil && !running {
-		t.problem("was restarted")
-	}
-	return err
+	return t.checkNotRestarted(n.container)
 }
 
 func (n *neighbour) checkHost() error {
-	mounts, err := kernel.Mounts("")
-	if err != nil {
+	if err := n.Trial.checkKept(n.mounts); err != nil {
 		return err
-	}
-	if lost := slices.DeleteFunc(n.mounts, func(m kernel.Mount) bool { return slices.Contains(mounts, m) }); len(lost) > 0 {
-		n.Trial.problem("lost " + count(len(lost), "mount"))
 	}
 	loops, err := kernel.Loops("")
 	if err != nil {

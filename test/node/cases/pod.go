@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -92,13 +93,13 @@ func (p *pod) create() error {
 		return p.err
 	}
 	c := p.container
-	c.Name, c.Image, c.ImagePullPolicy = "main", cluster.Image, corev1.PullNever
+	c.Name, c.Image, c.ImagePullPolicy = "main", cluster.BusyboxImage, corev1.PullNever
 	c.Command = []string{"/bin/sh", "-c", fmt.Sprintf(script, strings.Join(p.fillOnce, " "), strings.Join(p.fillAlways, " "),
 		strings.Join(p.commands, "\n"), strings.Join(p.read, " "), p.pause)}
 	object := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: p.t.Name, Labels: map[string]string{"data": precious}},
 		Spec: corev1.PodSpec{
-			NodeName: cluster.Name, HostNetwork: true, DNSPolicy: corev1.DNSDefault, ServiceAccountName: "default",
+			NodeName: cluster.Name, DNSPolicy: corev1.DNSDefault, ServiceAccountName: "default",
 			RestartPolicy: p.restart, Volumes: p.volumes, Containers: []corev1.Container{c},
 		},
 	}
@@ -130,10 +131,14 @@ func (p *pod) start() error {
 
 // noteBlockDevices records the pod's loops and map files while their paths still say whose they are.
 func (t *trial) noteBlockDevices() error {
-	loops, err := kernel.Loops(string(t.UID))
-	for loop, mapFile := range loops {
-		t.Loops = append(t.Loops, loop)
-		t.Paths = append(t.Paths, mapFile)
+	loops, err := kernel.Loops("")
+	for loop, backing := range loops {
+		if strings.Contains(backing, string(t.UID)) {
+			t.Loops, t.Paths = append(t.Loops, loop), append(t.Paths, backing)
+		} else if slices.Contains(t.Images, backing) {
+			// The driver's loop loses this path when the driver's container ends.
+			t.Loops = append(t.Loops, loop)
+		}
 	}
 	return err
 }

@@ -47,9 +47,8 @@ func (s *runner) resume() error {
 	if err := s.resumeKubelet(reboot); err != nil {
 		return err
 	}
-	// A real driver is a pod, and comes up late. That is when a container could start on a bare directory.
-	time.Sleep(10 * time.Second)
-	if err := s.node.StartDriver(cluster.ExampleDriver); err != nil {
+	// The driver is a pod too, and comes up late. That is when a container could start on a bare directory.
+	if err := s.node.AwaitDriver(cluster.ExampleDriver); err != nil {
 		return err
 	}
 	for _, t := range s.Trials {
@@ -97,12 +96,7 @@ func takeOver(t *trial) error {
 		return err
 	}
 	err := deleteWithin(usualLimit)(next)
-	for _, what := range next.Seen {
-		t.saw("new pod " + what)
-	}
-	for _, what := range next.Problems {
-		t.problem("new pod: " + what)
-	}
+	t.include("new pod", next)
 	return err
 }
 

@@ -28,6 +28,8 @@ var (
 	alone            = &round{name: "alone", event: settle}
 	ordinary         = &round{name: "ordinary", event: nothing, atOnce: 3}
 	storage          = &round{name: "storage", event: nothing, atOnce: 3}
+	driverKilled     = &round{name: "driver-killed", event: nothing}
+	ownNamespace     = &round{name: "own-namespace", event: nothing}
 	hungRestart      = &round{name: "hung-restart", event: restartOverHungMounts}
 	hung             = &round{name: "hung", event: hang}
 	reboot           = &round{name: "reboot", event: (*runner).reboot}
@@ -46,16 +48,17 @@ var (
 // machineRounds gives the order. A round that may wedge the kubelet is its
 // machine's last, so that no case fails for another's fault.
 var machineRounds = []struct {
-	name   string
-	rounds []*round
+	name, kernel string
+	rounds       []*round
 }{
-	{"running", []*round{handover, alone, ordinary, hung}},
-	{"storage", []*round{storage, hungRestart}},
-	{"reboot", []*round{reboot, restart, overbound}},
-	{"symlink", []*round{overboundSymlink}},
-	{"agent", []*round{agentRunning, apiAway, agentKilled, agentUpgraded, agentUninstalled}},
+	{"running", "6.1", []*round{handover, alone, ordinary, hung}},
+	{"storage", "6.12", []*round{storage, driverKilled, hungRestart}},
+	{"reboot", "6.1", []*round{reboot, restart, overbound}},
+	// Its kubelet has a mount namespace of its own, and a symlink for its root.
+	{"unusual", "6.1", []*round{ownNamespace, overboundSymlink}},
+	{"agent", "6.1", []*round{agentRunning, apiAway, agentKilled, agentUpgraded, agentUninstalled}},
 	// Apart from the round "hung", so that this has the same pods, and so the same load, in each column.
-	{"wake", []*round{heldBack}},
+	{"wake", "6.1", []*round{heldBack}},
 }
 
 func nothing(*runner, *round) error { return nil }

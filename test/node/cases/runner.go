@@ -36,7 +36,13 @@ func Run(plan report.Plan) error {
 	if err != nil {
 		return err
 	}
-	if s.node, err = cluster.Start(plan.Kubelet == report.Agent); err != nil {
+	if len(s.cases(ownNamespace))+len(s.cases(overboundSymlink)) > 0 {
+		if err := errors.Join(cluster.EnterKubeletNamespace(), makeRootASymlink()); err != nil {
+			return err
+		}
+	}
+	s.node, err = cluster.Start(cluster.Options{Agent: plan.Kubelet == report.Agent, Images: []cluster.Image{cluster.DriverImage}, Rebooted: rebooted})
+	if err := errors.Join(err, cluster.StartNFS()); err != nil {
 		return err
 	}
 	log.Print("the API server is up")
@@ -62,28 +68,26 @@ func Run(plan report.Plan) error {
 }
 
 func (s *runner) begin() error {
-	if len(s.cases(overboundSymlink)) > 0 {
-		if err := makeRootASymlink(); err != nil {
-			return err
-		}
-	}
 	first := s.plan.Kubelet
 	if len(s.cases(handover)) > 0 {
 		first = first.Other()
 	}
-	if err := s.node.StartKubelet(first); err != nil {
-		return err
-	}
-	if err := s.node.StartDriver(cluster.ExampleDriver); err != nil {
-		return err
-	}
-	log.Printf("the node is Ready with the %s kubelet", first)
-	if first == report.Agent {
-		if err := s.node.InstallAgent(); err != nil {
+	err := cluster.WithControllers(cluster.DaemonSetControllers, first == report.Agent, func() error {
+		if err := errors.Join(s.node.InstallExampleDriver(), s.node.StartKubelet(first)); err != nil {
 			return err
 		}
-		log.Print("the agent is ready")
+		log.Printf("the node is Ready with the %s kubelet", first)
+		if first == report.Agent {
+			if err := s.node.InstallAgent(); err != nil {
+				return err
+			}
+		}
+		return s.node.AwaitDriver(cluster.ExampleDriver)
+	})
+	if err != nil {
+		return errors.Join(err, snapshot("start"))
 	}
+	log.Print("the DaemonSets run")
 	s.Neighbour = &neighbour{Trial: &trial{Name: neighbourCase, node: s.node}}
 	return s.Neighbour.start()
 }

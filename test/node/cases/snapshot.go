@@ -15,6 +15,8 @@ cat /proc/self/mountinfo
 grep . /sys/block/loop*/loop/backing_file
 ls -l /var/lib/kubelet/pods/
 cat /var/log/pods/kube-system_*/*/*.log
+ps -eo label,comm | sort | uniq -c | grep container
+systemctl --failed --no-legend
 ps -eLo pid,tid,stat,time,wchan:32,args | awk '$1 == $2 && $3 !~ /I/ || $3 ~ /D/ || $5 ~ /request_wait|rpc_wait|fuse/' | cut -c -300
 `
 

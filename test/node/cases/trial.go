@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,7 +48,7 @@ type trial struct {
 	Successor *trial
 
 	node *cluster.Node
-	// sharer is a pod on the same export, which runs on while this one is deleted.
+	// sharer is a pod on the same share, which runs on while this one is deleted.
 	sharer *trial
 	// cgroup is that of a container whose pod has left the API.
 	cgroup string
@@ -120,6 +121,49 @@ func (t *trial) awaitRead(after int) (line string, err error) {
 		err = errors.Join(err, t.noteKubeletError())
 	}
 	return line, err
+}
+
+func (t *trial) lastReadIsRight() (bool, error) {
+	lines, err := t.reads()
+	return len(lines) > 0 && lines[len(lines)-1] == "ok", err
+}
+
+func (t *trial) awaitFailedRead() error {
+	return cluster.Await("the container to fail to read its volume", func() error {
+		right, err := t.lastReadIsRight()
+		if right {
+			return errors.New("it still reads it")
+		}
+		return err
+	})
+}
+
+// checkNotRestarted takes the cgroup that a container had. One that restarts gets a new cgroup.
+func (t *trial) checkNotRestarted(cgroup string) error {
+	same, err := populated(cgroup)
+	if !same && err == nil {
+		t.problem("the container was restarted")
+	}
+	return err
+}
+
+// checkKept requires that the node still has these very mounts.
+func (t *trial) checkKept(before []kernel.Mount) error {
+	mounts, err := kernel.Mounts("")
+	if lost := slices.DeleteFunc(before, func(m kernel.Mount) bool { return slices.Contains(mounts, m) }); len(lost) > 0 && err == nil {
+		t.problem("**lost " + count(len(lost), "mount") + "**")
+	}
+	return err
+}
+
+// include adds the verdict on a second pod of the case.
+func (t *trial) include(name string, other *trial) {
+	for _, what := range other.Seen {
+		t.saw(name + " " + what)
+	}
+	for _, what := range other.Problems {
+		t.problem(name + ": " + what)
+	}
 }
 
 // container waits for the API to show the pod's container as running.

@@ -3,84 +3,36 @@ package cluster
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/unstick/unstick/test/node/guest"
 )
 
 // What make image and helm template give, under guest.Dir.
 const (
-	AgentImage    = "agent.tar"
-	AgentManifest = "agent.yaml"
+	agentImage    = "agent.tar"
+	agentManifest = "agent.yaml"
 )
 
-const (
-	agentName     = "unstick-agent"
-	systemPods    = "/api/v1/namespaces/kube-system/pods"
-	agentsDaemons = "/apis/apps/v1/namespaces/kube-system/daemonsets"
-)
+const agentName = "unstick-agent"
 
-var collections = map[string]string{
-	"ServiceAccount":                   "/api/v1/namespaces/kube-system/serviceaccounts",
-	"ClusterRole":                      "/apis/rbac.authorization.k8s.io/v1/clusterroles",
-	"ClusterRoleBinding":               "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
-	"ValidatingAdmissionPolicy":        "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies",
-	"ValidatingAdmissionPolicyBinding": "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings",
-	"DaemonSet":                        agentsDaemons,
-}
-
-// InstallAgent has the real controller and scheduler start the agent's pod. After a reboot the kubelet does that alone.
+// InstallAgent needs DaemonSetControllers and the scheduler. After a reboot the kubelet starts the agent alone.
 func (n *Node) InstallAgent() error {
-	manifest, err := os.ReadFile(filepath.Join(guest.Dir, AgentManifest))
-	if err := errors.Join(err, importImage(filepath.Join(guest.Dir, AgentImage))); err != nil {
+	manifest, err := os.ReadFile(filepath.Join(guest.Dir, agentManifest))
+	if err != nil {
 		return err
 	}
-	for document := range strings.SplitSeq(strings.TrimPrefix(string(manifest), "---\n"), "\n---\n") {
-		var header metav1.TypeMeta
-		if err := yaml.Unmarshal([]byte(document), &header); err != nil {
-			return err
-		}
-		if _, err := n.API.request(http.MethodPost, collections[header.Kind], "application/yaml", []byte(document)); err != nil {
-			return fmt.Errorf("create the agent's %s: %w", header.Kind, err)
-		}
+	if err := n.apply(string(manifest)); err != nil {
+		return err
 	}
-	return n.withControllers(func() error { return n.awaitAgent("") })
+	return n.awaitAgent("")
 }
 
-// withControllers runs them only while they are needed, since even idle ones cost the emulator much.
-func (n *Node) withControllers(work func() error) error {
-	common := []string{"--kubeconfig=" + configDir + "/kubeconfig", "--leader-elect=false", "--secure-port=0"}
-	manager, err := start("kube-controller-manager", "kube-controller-manager",
-		append(common, "--controllers=daemonset,root-ca-cert-publisher", "--root-ca-file="+certFile)...)
-	if err != nil {
-		return err
-	}
-	scheduler, err := start("kube-scheduler", "kube-scheduler", common...)
-	if err != nil {
-		return err
-	}
-	return errors.Join(work(), manager.stop(), scheduler.stop())
-}
-
-// agentPod fails unless there is exactly one.
-func (n *Node) agentPod() (*corev1.Pod, error) {
-	pods, err := Get[corev1.PodList](n.API, systemPods)
-	if err != nil {
-		return nil, err
-	}
-	if len(pods.Items) != 1 {
-		return nil, fmt.Errorf("the agent has %d pods", len(pods.Items))
-	}
-	return &pods.Items[0], nil
-}
+func (n *Node) agentPod() (*corev1.Pod, error) { return n.daemonPod(agentName) }
 
 func (n *Node) awaitAgent(otherThan string) error {
 	return Await("the agent", func() error {
@@ -104,10 +56,10 @@ func (n *Node) UpgradeAgent(meanwhile func() error) error {
 	if err != nil {
 		return err
 	}
-	if err := n.API.Patch(agentsDaemons+"/"+agentName, `{"spec": {"template": {"metadata": {"annotations": {"upgraded": "true"}}}}}`); err != nil {
+	if err := n.API.Patch(systemDaemons+"/"+agentName, `{"spec": {"template": {"metadata": {"annotations": {"upgraded": "true"}}}}}`); err != nil {
 		return err
 	}
-	return n.withControllers(func() error {
+	return WithControllers(DaemonSetControllers, true, func() error {
 		err := Await("the upgrade to begin", func() error {
 			if pod, err := n.agentPod(); err == nil && pod.Name == old.Name && pod.DeletionTimestamp == nil {
 				return errors.New("it has not")
@@ -145,9 +97,9 @@ func (n *Node) AsAgent() (*API, error) {
 	return &API{client: n.API.client, token: string(token)}, err
 }
 
-// AgentEvents returns what the agent has said in the default namespace, which is also where a node's Events are.
+// AgentEvents returns what the agent has said in any namespace.
 func (n *Node) AgentEvents() ([]corev1.Event, error) {
-	events, err := Get[corev1.EventList](n.API, Namespace+"/events?fieldSelector=source="+agentName)
+	events, err := Get[corev1.EventList](n.API, "/api/v1/events?fieldSelector=source="+agentName)
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ func ensureCertificate() error {
 	template := &x509.Certificate{
 		NotBefore:             time.Now().Add(-time.Hour),
 		NotAfter:              time.Now().Add(24 * time.Hour),
-		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
+		IPAddresses:           []net.IP{net.ParseIP(serviceAddress)},
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 	}

@@ -3,6 +3,7 @@ package cluster
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,32 +11,47 @@ import (
 )
 
 const (
-	server    = "https://127.0.0.1:6443"
+	server    = "https://" + serviceAddress
 	etcdURL   = "http://127.0.0.1:2379"
 	tokenFile = configDir + "/tokens.csv"
 )
 
-func (n *Node) startControlPlane(rbac bool) error {
+const kubeconfig = `apiVersion: v1
+kind: Config
+current-context: node
+contexts: [{name: node, context: {cluster: node, user: node}}]
+clusters: [{name: node, cluster: {server: "` + server + `", certificate-authority: ` + certFile + `}}]
+users: [{name: node, user: {token: %q}}]
+`
+
+func (n *Node) startControlPlane() error {
 	token := rand.Text()
-	if err := errors.Join(WriteFile(tokenFile, token+",admin,admin,system:masters\n"), ensureCertificate()); err != nil {
+	err := errors.Join(
+		WriteFile(tokenFile, token+",admin,admin,system:masters\n"),
+		WriteFile(Kubeconfig, fmt.Sprintf(kubeconfig, token)),
+		ensureCertificate(),
+	)
+	if err != nil {
 		return err
 	}
-	_, err := start("etcd", "etcd", "--data-dir=/var/lib/etcd", "--logger=zap", "--log-level=error",
+	_, err = unit{"etcd", []string{frugalGo}}.start("etcd", "--data-dir=/var/lib/etcd", "--logger=zap", "--log-level=error",
+		"--heartbeat-interval=500", "--election-timeout=2500",
 		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL)
 	if err != nil {
 		return err
 	}
 	authorization := "AlwaysAllow"
-	if rbac {
+	if n.options.Agent {
 		authorization = "RBAC"
 	}
-	n.apiserver, err = start("kube-apiserver", "kube-apiserver", "--authorization-mode="+authorization,
-		"--etcd-servers="+etcdURL, "--bind-address=127.0.0.1", "--advertise-address="+address,
+	n.apiserver, err = unit{"kube-apiserver", []string{frugalGo}}.start("kube-apiserver", "--authorization-mode="+authorization,
+		"--etcd-servers="+etcdURL, "--bind-address="+serviceAddress, "--secure-port=443", "--advertise-address="+address,
 		"--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile, "--token-auth-file="+tokenFile,
 		"--service-account-issuer="+server, "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
 		"--service-cluster-ip-range=10.96.0.0/24", "--endpoint-reconciler-type=none", "--allow-privileged",
-		// It adds finalizers that no controller removes.
-		"--disable-admission-plugins=StorageObjectInUseProtection",
+		// They add finalizers and a taint that no controller here removes.
+		"--disable-admission-plugins=StorageObjectInUseProtection,TaintNodesByCondition",
+		"--kubelet-preferred-address-types=InternalIP",
 		"--enable-priority-and-fairness=false")
 	if err != nil {
 		return err

@@ -21,7 +21,7 @@ const (
 // A lost session fails its disk's I/O after 5 s, as under multipath, and not after two minutes.
 const initiatorConfig = "node.session.timeo.replacement_timeout = 5\n"
 
-// The kubelet finds a disk by the link that udev makes. Only a guest with an iSCSI case pays for it.
+// Only a guest with an iSCSI case pays for it.
 var startISCSI = sync.OnceValue(func() error {
 	err := errors.Join(
 		WriteFile("/etc/iscsi/iscsid.conf", initiatorConfig),
@@ -32,10 +32,8 @@ var startISCSI = sync.OnceValue(func() error {
 	if err != nil {
 		return err
 	}
-	_, udevErr := start("udevd", "/lib/systemd/systemd-udevd")
-	_, initiatorErr := start("iscsid", "iscsid", "--foreground")
-	target, err := start("tgtd", "tgtd", "--foreground")
-	if err := errors.Join(udevErr, initiatorErr, err); err != nil {
+	target, err := unit{name: "tgtd"}.start("tgtd", "--foreground")
+	if err := errors.Join(err, guest.Run("systemctl", "start", "iscsid")); err != nil {
 		return err
 	}
 	return target.await(func() error { return guest.Run("tgtadm", "--mode=target", "--op=show") })

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -18,40 +17,30 @@ import (
 const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 volumeStatsAggPeriod: 10s
-cgroupDriver: cgroupfs
+cgroupDriver: systemd
 makeIPTablesUtilChains: false
 resolvConf: ""
-enableServer: false
-authentication: {webhook: {enabled: false}}
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 staticPodPath: ` + Manifests + `
 tlsCertFile: ` + certFile + `
 tlsPrivateKeyFile: ` + keyFile + `
 `
 
-const kubeconfig = `apiVersion: v1
-kind: Config
-current-context: node
-contexts: [{name: node, context: {cluster: node, user: node}}]
-clusters: [{name: node, cluster: {server: "` + server + `", certificate-authority: ` + certFile + `}}]
-users: [{name: node, user: {token: %q}}]
-`
-
-// KubeletProgram returns a build's path under guest.Dir. Each is named kubelet, which is how the agent finds its process.
-func KubeletProgram(build report.Kubelet) string { return "bin/" + string(build.Build()) + "/kubelet" }
+// kubeletProgram returns a build's path under guest.Dir. Each is named kubelet, which is how the agent finds its process.
+func kubeletProgram(build report.Kubelet) string { return "kubelets/" + string(build.Build()) + "/kubelet" }
 
 // StartKubelet runs one of the two builds, with the same flags for both.
 func (n *Node) StartKubelet(build report.Kubelet) error {
 	err := errors.Join(
 		os.MkdirAll(Manifests, 0o755),
 		WriteFile(configDir+"/kubelet.yaml", kubeletConfig),
-		WriteFile(configDir+"/kubeconfig", fmt.Sprintf(kubeconfig, n.API.token)),
 	)
 	if err != nil {
 		return err
 	}
-	n.kubelet, err = start("kubelet", filepath.Join(guest.Dir, KubeletProgram(build)), "--v=2", "--root-dir="+Root,
-		"--node-ip="+address, "--config="+configDir+"/kubelet.yaml", "--kubeconfig="+configDir+"/kubeconfig")
+	n.kubelet, err = unit{"kubelet", []string{"TasksMax=infinity"}}.start(inKubeletNamespace(filepath.Join(guest.Dir, kubeletProgram(build)),
+		"--v=2", "--root-dir="+Root, "--node-ip="+address, "--config="+configDir+"/kubelet.yaml", "--kubeconfig="+Kubeconfig)...)
 	if err != nil {
 		return err
 	}

@@ -27,18 +27,17 @@ const (
 	exportOptions = "rw,no_root_squash,no_subtree_check,crossmnt"
 )
 
-func startNFS() error {
+// StartNFS shares Export.
+func StartNFS() error {
 	err := errors.Join(
 		os.MkdirAll(Export, 0o755),
-		os.MkdirAll("/run/rpcbind", 0o755),
 		WriteFile("/etc/exports", Export+" 127.0.0.0/8("+exportOptions+")\n"),
 	)
 	if err != nil {
 		return err
 	}
 	for _, command := range [][]string{
-		{"mount", "-t", "nfsd", "nfsd", "/proc/fs/nfsd"},
-		{"rpcbind"},
+		{"systemctl", "start", "proc-fs-nfsd.mount", "rpcbind"},
 		{exporter, "-a"},
 		{"rpc.mountd"},
 		{"rpc.nfsd", "--grace-time=10"},

@@ -1,83 +1,58 @@
 package cluster
 
 import (
-	"archive/tar"
-	"bytes"
-	"crypto/sha256"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"testing/fstest"
 
 	"github.com/unstick/unstick/test/node/guest"
 )
 
-// Image holds a static busybox and nothing else. It is also the sandbox's image.
-const Image = "localhost/busybox:rig"
-
 const containerdConfig = `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "` + Image + `"
+  sandbox_image = "` + BusyboxImage + `"
   disable_apparmor = true
+  enable_selinux = true
+  cni.bin_dir = "/usr/lib/cni"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options = {SystemdCgroup = true, BinaryName = %q}
 `
 
-// Pods use the host's network, but a node is not Ready until it has some CNI configuration.
-const cniConfig = `{"cniVersion": "0.3.1", "name": "none", "type": "loopback"}`
+// The bridge leads to the node and nowhere else.
+const cniConfig = `{"cniVersion": "0.4.0", "name": "pods", "type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
+	"ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "dataDir": "/run/cni/networks"}}`
 
-func startRuntime() error {
-	const archive = "/run/image.tar"
-	image, err := imageArchive()
-	if err != nil {
-		return fmt.Errorf("build the container image: %w", err)
-	}
-	err = errors.Join(
-		os.WriteFile(archive, image, 0o644),
-		WriteFile("/etc/containerd/config.toml", containerdConfig),
-		WriteFile("/etc/cni/net.d/none.conf", cniConfig),
+// With these settings of containerd's own unit file, systemd leaves the containers to it.
+var containerd = unit{"containerd", []string{"Delegate=yes", "KillMode=process", "TasksMax=infinity", frugalGo}}
+
+func (n *Node) startRuntime() error {
+	err := errors.Join(
+		WriteFile("/etc/containerd/config.toml", fmt.Sprintf(containerdConfig, cmp.Or(n.options.Runtime, "runc"))),
+		WriteFile("/etc/cni/net.d/pods.conf", cniConfig),
 	)
 	if err != nil {
 		return err
 	}
-	containerd, err := start("containerd", "containerd")
+	runtime, err := containerd.start(inKubeletNamespace("containerd")...)
 	if err != nil {
 		return err
 	}
-	return containerd.await(func() error {
-		if _, err := os.Stat("/run/containerd/containerd.sock"); err != nil {
+	err = runtime.await(func() error {
+		_, err := os.Stat("/run/containerd/containerd.sock")
+		return err
+	})
+	if err != nil || n.options.Rebooted {
+		return err
+	}
+	for _, image := range append([]Image{{Names: []string{BusyboxImage}, Cmd: Sleep}}, n.options.Images...) {
+		if err := image.Import(); err != nil {
 			return err
 		}
-		return importImage(archive)
-	})
-}
-
-func importImage(archive string) error {
-	return guest.Run("ctr", "--namespace=k8s.io", "images", "import", archive)
-}
-
-// imageArchive returns Image in the format of "docker save".
-func imageArchive() ([]byte, error) {
-	busybox, err := os.ReadFile("/bin/busybox")
-	if err != nil {
-		return nil, err
 	}
-	// Debian's busybox runs its own applets from its shell, so it needs no other name.
-	layer, err := tarOf(fstest.MapFS{"bin/sh": {Data: busybox, Mode: 0o755}})
-	if err != nil {
-		return nil, err
+	if n.options.Agent {
+		return importArchive(guest.Dir + "/" + agentImage)
 	}
-	config := fmt.Appendf(nil, `{"architecture": "amd64", "os": "linux",
-		"config": {"Cmd": ["/bin/sh", "-c", "exec sleep 1000000"]},
-		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`, sha256.Sum256(layer))
-	return tarOf(fstest.MapFS{
-		"layer.tar":     {Data: layer},
-		"config.json":   {Data: config},
-		"manifest.json": {Data: []byte(`[{"Config": "config.json", "RepoTags": ["` + Image + `"], "Layers": ["layer.tar"]}]`)},
-	})
-}
-
-func tarOf(files fstest.MapFS) ([]byte, error) {
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	err := errors.Join(w.AddFS(files), w.Close())
-	return archive.Bytes(), err
+	return nil
 }

@@ -1,12 +1,16 @@
 package cluster
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -33,75 +37,85 @@ func Await(what string, check func() error) error {
 
 var errExited = errors.New("it has exited")
 
-// service is a daemon whose output goes to a log that the host fetches.
+// FrugalGo is the environment of Go programs that are not under test. Collecting garbage, and threads that spin
+// and wake each other, would take much of the emulator's time.
+var FrugalGo = []string{"GOGC=400", "GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1"}
+
+var frugalGo = "Environment=" + strings.Join(FrugalGo, " ")
+
+// unit is a daemon that systemd runs. Its output goes to a log that the host fetches.
+type unit struct {
+	name string
+	// settings are lines of a unit file's section [Service].
+	settings []string
+}
+
+// service is one run of a unit.
 type service struct {
 	name    string
 	process *os.Process
-	exited  chan struct{}
 	// logStart is the size that earlier runs had given the log.
 	logStart int64
 }
 
 func logPath(name string) string { return filepath.Join(guest.Out, name+".log") }
 
-func start(name, program string, args ...string) (*service, error) {
-	log, err := os.OpenFile(logPath(name), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	if err != nil {
+func (u unit) start(command ...string) (*service, error) {
+	s := &service{name: u.name}
+	if log, err := os.Stat(logPath(u.name)); err == nil {
+		s.logStart = log.Size()
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	logStart, err := log.Seek(0, io.SeekEnd)
+	args := []string{"--unit=" + u.name, "--collect", "--setenv=PATH", "--property=StandardOutput=append:" + logPath(u.name)}
+	for _, setting := range u.settings {
+		args = append(args, "--property="+setting)
+	}
+	if err := guest.Run("systemd-run", slices.Concat(args, command)...); err != nil {
+		return nil, err
+	}
+	out, err := exec.Command("systemctl", "show", "--property=MainPID", "--value", u.name+".service").Output()
 	if err != nil {
-		return nil, errors.Join(err, log.Close())
+		return nil, fmt.Errorf("ask systemd about %s: %w", u.name, err)
 	}
-	cmd := exec.Command(program, args...)
-	cmd.Stdout, cmd.Stderr = log, log
-	if err := errors.Join(cmd.Start(), log.Close()); err != nil {
-		return nil, fmt.Errorf("start %s: %w", name, err)
+	pid, err := strconv.Atoi(string(bytes.TrimSpace(out)))
+	if err != nil || pid == 0 {
+		return nil, errors.Join(s.exited(), err)
 	}
-	s := &service{name: name, process: cmd.Process, exited: make(chan struct{}), logStart: logStart}
-	go func() {
-		_ = cmd.Wait() // the reason is in its log
-		close(s.exited)
-	}()
-	return s, nil
+	s.process, err = os.FindProcess(pid)
+	return s, err
 }
 
-// output returns what this run has printed.
-func (s *service) output() ([]byte, error) {
+func (s *service) exited() error { return fmt.Errorf("%w: see %s.log", errExited, s.name) }
+
+// awaitOutput waits until this run has printed text that many times.
+func (s *service) awaitOutput(text string, times int) error {
+	return s.await(func() error {
+		n, err := s.count(text)
+		if err == nil && n < times {
+			return fmt.Errorf("it has not printed %q", text)
+		}
+		return err
+	})
+}
+
+// count says how often this run has printed text.
+func (s *service) count(text string) (int, error) {
 	log, err := os.ReadFile(logPath(s.name))
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	return log[s.logStart:], nil
-}
-
-func (s *service) running() error {
-	select {
-	case <-s.exited:
-		return fmt.Errorf("%w: see %s.log", errExited, s.name)
-	default:
-		return nil
-	}
+	return bytes.Count(log[s.logStart:], []byte(text)), nil
 }
 
 // await waits for ready, or for the service to die.
 func (s *service) await(ready func() error) error {
 	return Await(s.name, func() error {
-		if err := s.running(); err != nil {
-			return err
+		if s.process.Signal(syscall.Signal(0)) != nil {
+			return s.exited()
 		}
 		return ready()
 	})
 }
 
-func (s *service) stop() error {
-	if err := s.process.Signal(syscall.SIGTERM); err != nil {
-		return fmt.Errorf("stop %s: %w", s.name, err)
-	}
-	select {
-	case <-s.exited:
-		return nil
-	case <-time.After(Patience):
-		return fmt.Errorf("%s does not stop", s.name)
-	}
-}
+func (s *service) stop() error { return guest.Run("systemctl", "stop", s.name+".service") }

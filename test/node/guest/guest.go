@@ -1,4 +1,4 @@
-// Package guest is the init of a machine that package vm boots.
+// Package guest runs the job of a machine that package vm boots, as a unit of systemd's or as the init itself.
 package guest
 
 import (
@@ -30,13 +30,17 @@ const (
 func Main(job func() error) {
 	log.SetFlags(0)
 	if err := checkMachine(); err != nil {
-		log.Fatalf("this program only runs as the init of the test guest: %v", err)
+		log.Fatalf("this program only runs in the test guest: %v", err)
 	}
 	if os.Getpid() == 1 {
 		runInit()
 		return
 	}
-	if err := job(); err != nil {
+	err := setUpJob()
+	if err == nil {
+		err = job()
+	}
+	if err != nil {
 		log.Printf("error: %v", err)
 	}
 	// Not by exiting: a thread that is blocked in a hung mount would keep the process.

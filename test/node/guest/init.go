@@ -40,18 +40,17 @@ func setUp() error {
 			return fmt.Errorf("mount %s: %w", m.path, err)
 		}
 	}
-	// rpc.mountd crashes without /etc/mtab. It is already there after a reboot.
+	// Programs that predate /proc/mounts read this.
 	if err := os.Symlink("/proc/self/mounts", "/etc/mtab"); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return errors.Join(
-		ensureTrueClock(),
-		os.Setenv("PATH", Dir+"/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+		os.Setenv("PATH", path),
 		os.Symlink("/proc/self/fd", "/dev/fd"),
 		unix.Sethostname([]byte("node")),
 		// As systemd leaves it on a real node.
 		unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""),
-		Run("modprobe", "--all", "loop", "fuse", "overlay"),
+		Run("modprobe", "fuse"),
 		Run("mount", "-t", "fusectl", "fusectl", "/sys/fs/fuse/connections"),
 		Run("ip", "link", "set", "lo", "up"),
 	)
@@ -59,20 +58,7 @@ func setUp() error {
 
 // superviseJob returns only if the job dies before it has stopped the machine.
 func superviseJob() error {
-	progress, err := os.OpenFile("/dev/ttyS1", os.O_WRONLY|unix.O_NOCTTY, 0)
-	if err != nil {
-		return err
-	}
-	// Without this the terminal driver ends each line with CR LF.
-	mode, err := unix.IoctlGetTermios(int(progress.Fd()), unix.TCGETS)
-	if err != nil {
-		return fmt.Errorf("read the serial port's mode: %w", err)
-	}
-	mode.Oflag &^= unix.OPOST
-	if err := unix.IoctlSetTermios(int(progress.Fd()), unix.TCSETS, mode); err != nil {
-		return fmt.Errorf("set the serial port's mode: %w", err)
-	}
-	job, err := os.StartProcess(os.Args[0], os.Args, &os.ProcAttr{Files: []*os.File{os.Stdin, progress, progress}})
+	job, err := os.StartProcess(os.Args[0], os.Args, &os.ProcAttr{Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,8 @@
 // prints it.
 package report
 
+import "fmt"
+
 // Kubelet is one column of the table.
 type Kubelet string
 
@@ -13,6 +15,18 @@ const (
 
 // Agent is the stock build, with the node agent beside it.
 const Agent Kubelet = "agent"
+
+// Columns returns the named column, or all if there is no name.
+func Columns(name string) ([]Kubelet, error) {
+	switch k := Kubelet(name); k {
+	case "":
+		return []Kubelet{Stock, Unstick, Agent}, nil
+	case Stock, Unstick, Agent:
+		return []Kubelet{k}, nil
+	default:
+		return nil, fmt.Errorf("there is no column %q; choose %s, %s or %s", k, Stock, Unstick, Agent)
+	}
+}
 
 // Build returns the build that the column runs.
 func (k Kubelet) Build() Kubelet {

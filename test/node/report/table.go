@@ -56,7 +56,7 @@ func (t Table) Missed() []string {
 	return missed
 }
 
-// String is a Markdown table that also lines up in a terminal, and then the kubelets' errors.
+// String is the table, and then the kubelets' errors.
 func (t Table) String() string {
 	lines := [][]string{{"case"}}
 	for _, k := range t.Kubelets {
@@ -79,9 +79,9 @@ func (t Table) String() string {
 		lines = append(lines, line)
 	}
 	if logged.Len() == 0 {
-		return align(lines)
+		return Markdown(lines)
 	}
-	return align(lines) + "\nThe kubelet's last error about the volumes of each pod that failed:\n\n" + logged.String()
+	return Markdown(lines) + "\nThe kubelet's last error about the volumes of each pod that failed:\n\n" + logged.String()
 }
 
 func describe(r Result) string {
@@ -95,7 +95,8 @@ func describe(r Result) string {
 	return strings.NewReplacer("\n", " ", "|", `\|`).Replace(text)
 }
 
-func align(lines [][]string) string {
+// Markdown returns a table that also lines up in a terminal. The first line is its head.
+func Markdown(lines [][]string) string {
 	widths := make([]int, len(lines[0]))
 	for _, line := range lines {
 		for i, cell := range line {

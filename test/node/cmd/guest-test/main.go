@@ -98,7 +98,7 @@ func (j job) runOn(ctx context.Context, release vm.Release) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(len(j.plan.Packages)+1)**timeout)
 	defer cancel()
 	dir := filepath.Join(*build, "logs/guest-test-"+release.Kernel)
-	err = vm.Guest{Base: base, Files: j.files, Plan: plan, Dir: dir, Progress: os.Stderr}.Run(ctx)
+	err = vm.Guest{Base: base, Files: j.files, Plan: plan, Dir: dir, Progress: func(line string) { fmt.Fprintln(os.Stderr, line) }}.Run(ctx)
 	fmt.Printf("Linux %s:\n", release.Kernel)
 	return errors.Join(err, j.judge(filepath.Join(dir, "out")))
 }

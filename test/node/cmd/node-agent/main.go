@@ -1,4 +1,4 @@
-// Command node-agent is the init of node-test's machines.
+// Command node-agent is the job of node-test's machines.
 package main
 
 import (

@@ -1,12 +1,11 @@
 package main
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log"
 	"os"
 	"path/filepath"
@@ -23,7 +22,7 @@ import (
 // Each step in a guest has its own limit. This one is for a guest that has frozen.
 const machineTimeout = 40 * time.Minute
 
-func logs() string { return filepath.Join(*build, "logs") }
+func logs() string { return filepath.Join(programs.Build, "logs") }
 
 func kubeletsOf(machines []cases.Machine) []report.Kubelet {
 	var all []report.Kubelet
@@ -34,43 +33,35 @@ func kubeletsOf(machines []cases.Machine) []report.Kubelet {
 }
 
 func files(m cases.Machine) map[string]string {
-	files := map[string]string{
-		"init":               filepath.Join(*build, "bin/node-agent"),
-		"bin/csidriver":      filepath.Join(*build, "bin/csidriver"),
-		"bin/odd-driver":     filepath.Join(*build, "bin/odd-driver"),
-		"bin/etcd":           filepath.Join(*controlPlane, "etcd"),
-		"bin/kube-apiserver": filepath.Join(*controlPlane, "kube-apiserver"),
-	}
-	for _, k := range m.Kubelets {
-		files[cluster.KubeletProgram(k)] = filepath.Join(*kubelets, string(k), "kubelet")
-	}
-	if m.Plan.Kubelet == report.Agent {
-		for _, name := range []string{"kube-controller-manager", "kube-scheduler"} {
-			files["bin/"+name] = filepath.Join(*controlPlane, name)
-		}
-		for _, name := range []string{cluster.AgentImage, cluster.AgentManifest} {
-			files[name] = filepath.Join(*build, name)
-		}
-	}
-	if m.NeedsCommand {
-		files["bin/unstick"] = filepath.Join(*build, "bin/unstick")
+	files := programs.Files("node-agent", m.Kubelets...)
+	for _, name := range []string{"bin/csidriver", "bin/odd-driver", "bin/unstick"} {
+		files[name] = filepath.Join(programs.Build, name)
 	}
 	return files
 }
 
-func checkFiles(machines []cases.Machine) error {
+// prepare returns the image that each machine boots.
+func prepare(ctx context.Context, machines []cases.Machine) ([]vm.Base, error) {
+	var bases []vm.Base
 	for _, m := range machines {
-		for _, path := range files(m) {
-			if _, err := os.Stat(path); err != nil {
-				return fmt.Errorf("%w (make node-test builds it)", err)
-			}
+		release, err := vm.WithKernel(vm.Nodes, cmp.Or(*kernel, m.Kernel))
+		if *selinux {
+			release = vm.Enforcing
 		}
+		if err := errors.Join(err, vm.CheckTools(), cluster.CheckFiles(files(m))); err != nil {
+			return nil, err
+		}
+		base, err := vm.EnsureBase(ctx, programs.Build, release)
+		if err != nil {
+			return nil, err
+		}
+		bases = append(bases, base)
 	}
-	return nil
+	return bases, nil
 }
 
 // runAll returns each machine's results, which are partial where there is an error.
-func runAll(ctx context.Context, base vm.Base, machines []cases.Machine) ([]report.Results, error) {
+func runAll(ctx context.Context, bases []vm.Base, machines []cases.Machine) ([]report.Results, error) {
 	results, errs := make([]report.Results, len(machines)), make([]error, len(machines))
 	slots := make(chan struct{}, *jobs)
 	var wg sync.WaitGroup
@@ -82,7 +73,7 @@ func runAll(ctx context.Context, base vm.Base, machines []cases.Machine) ([]repo
 		wg.Go(func() {
 			defer func() { <-slots }()
 			name := string(m.Plan.Kubelet) + "-" + m.Name
-			if results[i], errs[i] = runOne(ctx, base, name, m); errs[i] != nil {
+			if results[i], errs[i] = runOne(ctx, bases[i], name, m); errs[i] != nil {
 				errs[i] = fmt.Errorf("guest %s: %w", name, errs[i])
 			}
 		})
@@ -100,18 +91,11 @@ func runOne(ctx context.Context, base vm.Base, name string, m cases.Machine) (re
 	defer cancel()
 
 	log.Printf("%s: booting", name)
-	r, w := io.Pipe()
-	var relay sync.WaitGroup
-	relay.Go(func() {
-		for lines := bufio.NewScanner(r); lines.Scan(); {
-			log.Printf("%s: %s", name, lines.Text())
-		}
-		// After a line that is too long, QEMU must still not block on its output.
-		_, _ = io.Copy(io.Discard, r)
-	})
 	dir := filepath.Join(logs(), name)
-	err = errors.Join(vm.Guest{Base: base, Files: files(m), Plan: plan, Dir: dir, Progress: w}.Run(ctx), w.Close())
-	relay.Wait()
+	err = vm.Guest{
+		Base: base, Systemd: true, Files: files(m), Plan: plan, Dir: dir,
+		Progress: func(line string) { log.Printf("%s: %s", name, line) },
+	}.Run(ctx)
 
 	data, readErr := os.ReadFile(filepath.Join(dir, "out", report.File))
 	if readErr == nil {

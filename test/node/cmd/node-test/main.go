@@ -14,22 +14,23 @@ import (
 	"syscall"
 
 	"github.com/unstick/unstick/test/node/cases"
+	"github.com/unstick/unstick/test/node/cluster"
 	"github.com/unstick/unstick/test/node/report"
-	"github.com/unstick/unstick/test/node/vm"
 )
 
 var (
-	build        = flag.String("build", "_build/node", "`directory` of the guest's image, its programs and the logs")
-	kubelets     = flag.String("kubelets", "", "`directory` that holds stock/kubelet and unstick/kubelet")
-	controlPlane = flag.String("control-plane", "", "`directory` that holds static builds of etcd and the control plane")
-	caseNames    = flag.String("cases", "", "run only these `names`, separated by commas")
-	column       = flag.String("column", "", "run only this `kubelet`: stock, unstick or agent")
-	kernel       = flag.String("kernel", vm.Nodes[0].Kernel, "the guests' `version` of Linux")
-	jobs         = flag.Int("jobs", 1, "guests that run at once; each wants two cores and 4 GiB")
+	programs cluster.Programs
+
+	caseNames = flag.String("cases", "", "run only these `names`, separated by commas")
+	column    = flag.String("column", "", "run only this `kubelet`: stock, unstick or agent")
+	kernel    = flag.String("kernel", "", "boot this `version` of Linux in every guest")
+	selinux   = flag.Bool("selinux", false, "boot Linux 6.12 with SELinux in enforcing mode in every guest")
+	jobs      = flag.Int("jobs", 1, "guests that run at once; each wants two cores and 6 GiB")
 )
 
 func main() {
 	log.SetFlags(log.Ltime)
+	programs.AddFlags()
 	flag.Parse()
 	if err := run(); err != nil {
 		log.Fatalf("node-test: %v", err)
@@ -52,27 +53,18 @@ func run() error {
 	}
 	// A column without cases has no neighbour either.
 	table.Kubelets = kubeletsOf(machines)
-	release, err := vm.WithKernel(vm.Nodes, *kernel)
-	if err := errors.Join(err, vm.CheckTools(), checkFiles(machines)); err != nil {
-		return err
-	}
-	base, err := vm.EnsureBase(ctx, *build, release)
+	bases, err := prepare(ctx, machines)
 	if err != nil {
 		return err
 	}
 
-	results, err := runAll(ctx, base, machines)
-	versions := map[report.Kubelet]string{}
+	results, err := runAll(ctx, bases, machines)
+	var versions strings.Builder
 	for i, r := range results {
 		table.Results = append(table.Results, r.Cases...)
-		if r.Versions != "" {
-			versions[machines[i].Plan.Kubelet] = r.Versions
-		}
+		fmt.Fprintf(&versions, "- %s-%s: %s\n", machines[i].Plan.Kubelet, machines[i].Name, r.Versions)
 	}
-	fmt.Printf("\n%s\nVersions:\n\n", table)
-	for _, kubelet := range table.Kubelets {
-		fmt.Printf("- %s: %s\n", kubelet, versions[kubelet])
-	}
+	fmt.Printf("\n%s\nVersions:\n\n%s", table, &versions)
 	if missed := table.Missed(); len(missed) > 0 {
 		err = errors.Join(err, fmt.Errorf("unstick failed %s; the logs are in %s", strings.Join(missed, ", "), logs()))
 	}
@@ -80,13 +72,8 @@ func run() error {
 }
 
 func emptyTable() (table report.Table, err error) {
-	switch k := report.Kubelet(*column); k {
-	case "":
-		table.Kubelets = []report.Kubelet{report.Stock, report.Unstick, report.Agent}
-	case report.Stock, report.Unstick, report.Agent:
-		table.Kubelets = []report.Kubelet{k}
-	default:
-		return table, fmt.Errorf("there is no column %q; choose %s, %s or %s", k, report.Stock, report.Unstick, report.Agent)
+	if table.Kubelets, err = report.Columns(*column); err != nil {
+		return table, err
 	}
 	if *jobs < 1 {
 		return table, errors.New("-jobs must be at least 1")

@@ -71,29 +71,30 @@ func (d byURI) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolume
 	return d.Driver.NodeUnstageVolume(ctx, req)
 }
 
-// nfs stages the share that a volume's ID names.
-type nfs struct {
+// share stages the share that a volume's ID names.
+type share struct {
 	*csidriver.Driver
+	fsType  string
 	mounter mountutil.Interface
 }
 
-func (nfs) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (share) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
 	return onlyStages(), nil
 }
 
-func (d nfs) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+func (d share) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
 	return &csi.NodeStageVolumeResponse{}, mountutil.EnsureMounted(ctx, d.mounter, mountutil.Spec{
-		Source: req.GetVolumeId(), Target: req.GetStagingTargetPath(), FSType: "nfs", Options: req.GetVolumeCapability().GetMount().GetMountFlags(),
+		Source: req.GetVolumeId(), Target: req.GetStagingTargetPath(), FSType: d.fsType, Options: req.GetVolumeCapability().GetMount().GetMountFlags(),
 	})
 }
 
-func (d nfs) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (d share) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	return &csi.NodePublishVolumeResponse{}, mountutil.EnsureMounted(ctx, d.mounter, mountutil.Spec{
 		Source: req.GetStagingTargetPath(), Target: req.GetTargetPath(), Options: []string{"bind"},
 	})
 }
 
-func (d nfs) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+func (d share) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
 	return &csi.NodeUnstageVolumeResponse{}, mountutil.Cleanup(ctx, req.GetStagingTargetPath(), d.mounter)
 }
 

@@ -28,7 +28,8 @@ func main() {
 		cluster.ForgetfulDriver: forgetful{driver},
 		cluster.DirectDriver:    direct{driver},
 		cluster.AttachingDriver: attaching{driver},
-		cluster.NFSDriver:       nfs{Driver: driver, mounter: mounter},
+		cluster.NFSDriver:       share{Driver: driver, fsType: "nfs", mounter: mounter},
+		cluster.SMBDriver:       share{Driver: driver, fsType: "cifs", mounter: mounter},
 		cluster.AzureDiskDriver: byURI{driver},
 	}[cluster.Driver(*name)]
 	if !known {

@@ -1,0 +1,31 @@
+package vm
+
+import (
+	"context"
+	"os/exec"
+)
+
+// Enforcing is a node with SELinux in enforcing mode.
+var Enforcing = Release{Kernel: "6.12", suite: "trixie", packages: nodePackages + ",selinux-policy-default,policycoreutils", selinux: true}
+
+// As on RHEL, containers are confined and the node's daemons are not. Debian's policy would confine those too. A program
+// of type bin_t runs in the unconfined domain initrc_t, which the module lets start containers.
+const labelScript = `set -e
+cat >/tmp/rig.cil <<END
+(typeattributeset container_engine_domain (initrc_t))
+(typeattributeset container_engine_system_domain (initrc_t))
+(allow container_t nfs_t (dir (getattr open read search)))
+(allow container_t nfs_t (file (getattr open read)))
+END
+semodule --noreload --store default --install /tmp/rig.cil
+sed -i 's/^SELINUX=.*/SELINUX=enforcing/' /etc/selinux/config
+setfiles -m -F /etc/selinux/default/contexts/files/file_contexts /
+cd /usr/bin
+chcon system_u:object_r:bin_t:s0 containerd* ctr mount umount ../sbin/runc ../sbin/rpc.* ../sbin/exportfs
+chcon -R system_u:object_r:container_file_t:s0 /srv
+`
+
+// label prepares a tree for SELinux. The machine that runs it needs none.
+func label(ctx context.Context, tree string) error {
+	return run(exec.CommandContext(ctx, "chroot", tree, "sh", "-c", labelScript))
+}
