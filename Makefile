@@ -25,7 +25,7 @@ $(QUICK_TARGETS): export GOGC ?= 400
 $(QUICK_TARGETS): export CGO_ENABLED := 0
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
 
 tools:
 	@hack/need-tools.sh

@@ -8,13 +8,31 @@ CONTROL_PLANE ?= $(NODE_BUILD)/conda/bin
 # The guest has no Go toolchain, which the patcher's and the commands' tests need.
 GUEST_PACKAGES ?= $(shell go list ./... | grep -v -e '/cmd/unstick$$' -e /cmd/unstick-patch) ./test/promises
 
-.PHONY: node-test node-agent guest-test
+NODE_FLAGS = -build $(NODE_BUILD) -kubelets _build/kubelet/$(K8S) -control-plane $(CONTROL_PLANE) -column '$(COLUMN)' -kernel '$(KERNEL)'
+# A column needs only its own kubelet, apart from the node test's handover between the two.
+E2E_KUBELETS = $(if $(filter unstick,$(COLUMN)),,kubelet-stock) $(if $(filter stock agent,$(COLUMN)),,kubelet)
 
-node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet node-agent ## delete real pods in QEMU under both kubelets, and with the agent [CASES=a,b COLUMN=unstick JOBS=2 KERNEL=6.12]
+.PHONY: node-test e2e e2e-list e2e-suite node-programs node-agent guest-test
+
+node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet node-agent node-programs ## delete real pods in QEMU under both kubelets, and with the agent [CASES=a,b COLUMN=unstick JOBS=2 KERNEL=6.12 SELINUX=1]
 	$(NODE_GO) -o $(NODE_BUILD)/bin/ ./cmd/unstick
-	cd test && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/... ./csidriver/cmd/...
-	$(NODE_BUILD)/bin/node-test -build $(NODE_BUILD) -kubelets _build/kubelet/$(K8S) -control-plane $(CONTROL_PLANE) \
-		-cases '$(CASES)' -column '$(COLUMN)' -jobs $(or $(JOBS),1) $(if $(KERNEL),-kernel '$(KERNEL)')
+	$(NODE_BUILD)/bin/node-test $(NODE_FLAGS) -cases '$(CASES)' $(if $(SELINUX),-selinux) -jobs $(or $(JOBS),1)
+
+# The environment carries a pattern to the command whatever quotes or dollar signs it has.
+e2e e2e-list: export E2E_FOCUS := $(value FOCUS)
+
+# The list comes first, so that a pattern that matches nothing is refused before the kubelets are built.
+e2e: e2e-list $(CONTROL_PLANE)/kube-apiserver $(E2E_KUBELETS) node-agent ## run Kubernetes' own storage specs in QEMU, in the same three columns [FOCUS=regexp COLUMN=unstick KERNEL=6.1]
+	$(NODE_BUILD)/bin/e2e $(NODE_FLAGS) -focus "$$E2E_FOCUS"
+
+e2e-list: e2e-suite node-programs ## print the names of the specs that e2e runs [FOCUS=regexp]
+	@$(NODE_BUILD)/bin/e2e $(NODE_FLAGS) -focus "$$E2E_FOCUS" -list
+
+e2e-suite:
+	@GOGC=$${GOGC:-400} hack/kubelet/e2e.sh '$(K8S)'
+
+node-programs:
+	@cd test && $(NODE_GO) -o $(abspath $(NODE_BUILD))/bin/ ./node/cmd/... ./csidriver/cmd/...
 
 # A case cannot wait ten minutes for a prune or two for a driver.
 node-agent: $(NODE_BUILD)/helm/bin/helm
@@ -23,7 +41,7 @@ node-agent: $(NODE_BUILD)/helm/bin/helm
 		--set 'extraArgs={--min-age=15s,--interval=10s}' >$(NODE_BUILD)/agent.yaml
 
 guest-test: ## run the library's tests in QEMU, on Linux 5.10, 6.1 and 6.12 [KERNEL=5.10 GUEST_PACKAGES=./emptydir RUN=regexp, or PROGRAM=file ARGS=...]
-	cd test && $(NODE_GO) -o ../$(NODE_BUILD)/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent
+	cd test && $(NODE_GO) -o $(abspath $(NODE_BUILD))/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent
 	@$(NODE_BUILD)/bin/guest-test -build $(NODE_BUILD) -kernel '$(KERNEL)' \
 		$(if $(PROGRAM),-program '$(PROGRAM)' -- $(value ARGS),-run '$(value RUN)' $(GUEST_PACKAGES))
 
