@@ -82,7 +82,7 @@ check_machine
 
 # None of the caller's settings may change the programs. An empty value would let those of go env -w through.
 export GOFLAGS=-mod=readonly GOWORK=off GOAMD64=v1 GOARM64=v8.0 GOFIPS140=off CGO_ENABLED=0
-unset GOOS GOARCH GOEXPERIMENT GZIP TAR_OPTIONS
+unset GOOS GOARCH GOEXPERIMENT GZIP TAR_OPTIONS MAKEFLAGS IMAGE_ARCHITECTURES
 
 mkdir -p _build/release
 work=$(mktemp -d _build/release/.work.XXXXXX)

@@ -12,6 +12,8 @@ dist: ## Build the static commands for linux/amd64 and linux/arm64 in _build/dis
 		GOARCH=$$arch $(DIST_BUILD) -o $(DIST_DIR)/$$command-linux-$$arch ./cmd/$$command; done; done
 	@cd $(DIST_DIR) && sha256sum unstick-* >SHA256SUMS
 
-# The two values go through the environment, so that the script sees and refuses whatever they hold.
+# The two values go through the environment, so that the script sees and refuses whatever they hold, a dollar sign too.
+release: export RELEASE_VERSION := $(value VERSION)
+release: export RELEASE_REGISTRY := $(value REGISTRY)
 release: ## Build all the files of a release in _build/release/VERSION [VERSION=v0.2.0 REGISTRY=registry.example.com/team]
-	@hack/release.sh "$$VERSION" "$$REGISTRY"
+	@hack/release.sh "$$RELEASE_VERSION" "$$RELEASE_REGISTRY"
