@@ -57,7 +57,7 @@ func pack(name, archive, license string, builds []string) (err error) {
 			return fmt.Errorf("%s: %w", build, err)
 		}
 		platform := &v1.Platform{OS: "linux", Architecture: architecture}
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: platform}})
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: plainImage{image}, Descriptor: v1.Descriptor{Platform: platform}})
 	}
 	dir, err := os.MkdirTemp("", "unstick-image")
 	if err != nil {
@@ -81,6 +81,11 @@ func pack(name, archive, license string, builds []string) (err error) {
 	}
 	return os.WriteFile(archive, content, 0o644)
 }
+
+// plainImage keeps artifactType out of the index. skopeo 1.9 drops that field, which changes the index's digest.
+type plainImage struct{ v1.Image }
+
+func (plainImage) ArtifactType() (string, error) { return "", nil }
 
 func imageOf(architecture, dir, license, tag string) (v1.Image, error) {
 	files := fstest.MapFS{}
