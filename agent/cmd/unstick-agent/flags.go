@@ -89,6 +89,7 @@ func parse(args []string) (o options, err error) {
 	period(&o.MinAge, "min-age", 10*time.Minute, "how long a pod has to be gone from the API before it is pruned")
 	period(&o.DriverGrace, "driver-grace", 2*time.Minute, "how long an ended pod's dead or silent persistent volume is left to its driver")
 	period(&o.StuckAfter, "stuck-after", 10*time.Minute, "how long a problem lasts before the node's condition shows it")
+	printVersion := flags.Bool("version", false, "print the version")
 	flags.SetOutput(io.Discard)
 	switch err = flags.Parse(args); {
 	case errors.Is(err, flag.ErrHelp):
@@ -96,6 +97,10 @@ func parse(args []string) (o options, err error) {
 		flags.Usage()
 	case err != nil:
 		err = fmt.Errorf("%w; see --help", err)
+	case *printVersion:
+		fmt.Println("unstick-agent version", version)
+		// As after --help, there is nothing more to do.
+		err = flag.ErrHelp
 	case flags.NArg() > 0:
 		err = fmt.Errorf("%q is no flag; see --help", flags.Arg(0))
 	case o.mode != modeObserve && o.mode != modeFix:

@@ -10,6 +10,12 @@ import (
 	"github.com/unstick/unstick/internal/testutil/scratchnode"
 )
 
+func TestTheVersionNeedsNoNode(t *testing.T) {
+	out, err := newRig(t).command("--node=", "--version").CombinedOutput()
+	require.NoError(t, err)
+	require.Equal(t, "unstick-agent version unknown\n", string(out))
+}
+
 func TestABadStartGivesOneError(t *testing.T) {
 	r := newRig(t)
 	scratchnode.NeedProgram(t, "setpriv")
