@@ -12,8 +12,12 @@ var Enforcing = Release{Kernel: "6.12", suite: "trixie", packages: nodePackages 
 // of type bin_t runs in the unconfined domain initrc_t, which the module lets start containers.
 const labelScript = `set -e
 cat >/tmp/rig.cil <<END
-(typeattributeset container_engine_domain (initrc_t))
-(typeattributeset container_engine_system_domain (initrc_t))
+(allow initrc_t container_t (process (transition)))
+(allow initrc_t container_t (process2 (all)))
+(allow container_t initrc_t (fd (use)))
+(allow container_t initrc_t (fifo_file (all)))
+(allow container_t initrc_t (process (sigchld)))
+(allow container_t container_file_t (blk_file (all)))
 (allow container_t nfs_t (dir (getattr open read search)))
 (allow container_t nfs_t (file (getattr open read)))
 END
