@@ -14,18 +14,19 @@ E2E_KUBELETS = $(if $(filter unstick,$(COLUMN)),,kubelet-stock) $(if $(filter st
 
 .PHONY: node-test e2e e2e-list e2e-suite node-programs node-agent guest-test
 
-node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet node-agent node-programs ## delete real pods in QEMU under both kubelets, and with the agent [CASES=a,b COLUMN=unstick JOBS=2 KERNEL=6.12 SELINUX=1]
+node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet node-agent node-programs ## Delete real pods in QEMU under both kubelets, and with the agent [CASES=a,b COLUMN=unstick JOBS=2 KERNEL=6.12 SELINUX=1]
 	$(NODE_GO) -o $(NODE_BUILD)/bin/ ./cmd/unstick
 	$(NODE_BUILD)/bin/node-test $(NODE_FLAGS) -cases '$(CASES)' $(if $(SELINUX),-selinux) -jobs $(or $(JOBS),1)
 
 # The environment carries a pattern to the command whatever quotes or dollar signs it has.
+unexport FOCUS
 e2e e2e-list: export E2E_FOCUS := $(value FOCUS)
 
 # The list comes first, so that a pattern that matches nothing is refused before the kubelets are built.
-e2e: e2e-list $(CONTROL_PLANE)/kube-apiserver $(E2E_KUBELETS) node-agent ## run Kubernetes' own storage specs in QEMU, in the same three columns [FOCUS=regexp COLUMN=unstick KERNEL=6.1]
+e2e: e2e-list $(CONTROL_PLANE)/kube-apiserver $(E2E_KUBELETS) node-agent ## Run Kubernetes' own storage specs in QEMU under both kubelets, and with the agent [FOCUS=regexp COLUMN=unstick KERNEL=6.1]
 	$(NODE_BUILD)/bin/e2e $(NODE_FLAGS) -focus "$$E2E_FOCUS"
 
-e2e-list: e2e-suite node-programs ## print the names of the specs that e2e runs [FOCUS=regexp]
+e2e-list: e2e-suite node-programs ## Print the names of the specs that e2e runs [FOCUS=regexp]
 	@$(NODE_BUILD)/bin/e2e $(NODE_FLAGS) -focus "$$E2E_FOCUS" -list
 
 e2e-suite:
@@ -40,7 +41,7 @@ node-agent: $(NODE_BUILD)/helm/bin/helm
 	PATH=$(NODE_BUILD)/helm/bin:$$PATH $(RENDER) --set mode=fix,actions.heal=true,actions.wake=true,driverGrace=10s \
 		--set 'extraArgs={--min-age=15s,--interval=10s}' >$(NODE_BUILD)/agent.yaml
 
-guest-test: ## run the library's tests in QEMU, on Linux 5.10, 6.1 and 6.12 [KERNEL=5.10 GUEST_PACKAGES=./emptydir RUN=regexp, or PROGRAM=file ARGS=...]
+guest-test: ## Run the library's tests in QEMU, on Linux 5.10, 6.1 and 6.12 [KERNEL=5.10 GUEST_PACKAGES=./emptydir RUN=regexp, or PROGRAM=file ARGS=...]
 	cd test && $(NODE_GO) -o $(abspath $(NODE_BUILD))/bin/ ./node/cmd/guest-test ./node/cmd/guest-agent
 	@$(NODE_BUILD)/bin/guest-test -build $(NODE_BUILD) -kernel '$(KERNEL)' \
 		$(if $(PROGRAM),-program '$(PROGRAM)' -- $(value ARGS),-run '$(value RUN)' $(GUEST_PACKAGES))

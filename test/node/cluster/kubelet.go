@@ -27,8 +27,11 @@ tlsCertFile: ` + certFile + `
 tlsPrivateKeyFile: ` + keyFile + `
 `
 
-// kubeletProgram returns a build's path under guest.Dir. Each is named kubelet, which is how the agent finds its process.
-func kubeletProgram(build report.Kubelet) string { return "kubelets/" + string(build.Build()) + "/kubelet" }
+// kubeletProgram returns a build's path under guest.Dir. Each is named kubelet,
+// which is how the agent finds its process.
+func kubeletProgram(build report.Kubelet) string {
+	return "kubelets/" + string(build.Build()) + "/kubelet"
+}
 
 // StartKubelet runs one of the two builds, with the same flags for both.
 func (n *Node) StartKubelet(build report.Kubelet) error {

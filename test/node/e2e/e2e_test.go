@@ -31,6 +31,7 @@ func TestChoose(t *testing.T) {
 	}{
 		{pattern: "", want: []string{emptyDir, secret}},
 		{pattern: "^Secrets", want: []string{secret}},
+		{pattern: `\[sig-storage\] Secrets`, want: []string{secret}},
 		{pattern: "Snapshots", problem: "no spec matches"},
 		{pattern: "[Conformance", problem: "no regular expression"},
 	} {

@@ -56,7 +56,7 @@ type Node struct {
 
 // Run carries out the plan on this machine.
 func Run(plan Plan) error {
-	// A container costs the emulator several times as much under runc, and a column starts about a thousand.
+	// A column starts hundreds of containers, and crun is one small C program where runc is several runs of a large one.
 	node, err := cluster.Start(cluster.Options{Agent: plan.Kubelet == report.Agent, Runtime: "crun", Images: standIns(plan.Images)})
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ func Run(plan Plan) error {
 // standIns have the names of the suite's images, and as much of their content as its storage specs use.
 func standIns(list string) []cluster.Image {
 	return []cluster.Image{
-		{Names: imagesNamed(list, "busybox", "pause", "nginx", "glibc-dns-testing"), Cmd: cluster.Sleep},
+		{Names: imagesNamed(list, "busybox", "pause", "nginx"), Cmd: cluster.Sleep},
 		{
 			Names: imagesNamed(list, "agnhost"), Programs: []string{"nsenter", "bash"},
 			Files: map[string]string{"/agnhost": guest.Dir + "/bin/agnhost"}, Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"},

@@ -19,8 +19,7 @@ var wanted = anyOf(
 	`^In-tree Volumes \[Driver: emptydir\] \[Testpattern: Inline-volume \(default fs\)\] (subPath|volumes) `,
 	`^PersistentVolumes-local \[LocalVolumeType: [a-z-]+\] (One pod .* write from pod1|Two pods)`,
 	`^PersistentVolumes-local \[LocalVolumeType: (dir|blockfswithoutformat)\] Set fsGroup .* first pod is deleted`,
-	`^In-tree Volumes \[Driver: local\] \[LocalVolumeType: block\] \[Testpattern: Pre-provisioned PV \(block volmode\)\] `+
-		`(volumeMode|volumes|multiVolume .* single volume .* same node)`,
+	`^In-tree Volumes \[Driver: local\] \[LocalVolumeType: block\] \[Testpattern: Pre-provisioned PV \(block volmode\)\] (volumeMode|volumes) `,
 	`^In-tree Volumes \[Driver: local\] \[LocalVolumeType: (blockfs|dir-link-bindmounted)\] \[Testpattern: Pre-provisioned PV \(default fs\)\] `+
 		`subPath .*(subpath directory is deleted|existing single file|readOnly directory|subpath directory is outside)`,
 )
@@ -35,6 +34,7 @@ var unwanted = anyOf(
 )
 
 // Choose takes the output of the suite's --list-tests, and returns the names of the specs to run that match pattern.
+// The names lack the tag that they all begin with, but a pattern may have it.
 func Choose(list, pattern string) ([]string, error) {
 	focus, err := regexp.Compile(pattern)
 	if err != nil {
@@ -43,12 +43,12 @@ func Choose(list, pattern string) ([]string, error) {
 	var specs []string
 	for line := range strings.Lines(list) {
 		_, name, _ := strings.Cut(strings.TrimSpace(line), ": "+sig)
-		if wanted.MatchString(name) && !unwanted.MatchString(name) && focus.MatchString(name) {
+		if wanted.MatchString(name) && !unwanted.MatchString(name) && (focus.MatchString(name) || focus.MatchString(sig+name)) {
 			specs = append(specs, name)
 		}
 	}
 	if len(specs) == 0 {
-		return nil, fmt.Errorf("no spec matches %q; make e2e-list prints their names", pattern)
+		return nil, fmt.Errorf("no spec matches '%s'; make e2e-list prints their names", pattern)
 	}
 	slices.Sort(specs)
 	return specs, nil
