@@ -10,6 +10,8 @@ var Enforcing = Release{Kernel: "6.12", suite: "trixie", packages: nodePackages 
 
 // As on RHEL, containers are confined and the node's daemons are not. Debian's policy would confine those too. A program
 // of type bin_t runs in the unconfined domain initrc_t, which the module lets start containers.
+//
+//nolint:misspell // a program's name
 const labelScript = `set -e
 cat >/tmp/rig.cil <<END
 (allow initrc_t container_t (process (transition)))
