@@ -46,9 +46,10 @@ func Enforcing() bool {
 }
 
 // labelPrograms lets systemd run what the host has sent, which comes without labels.
+// It also frees the two programs with which the checks read a copy of a disk, since the policy keeps them out of /tmp.
 func labelPrograms() error {
 	if !Enforcing() {
 		return nil
 	}
-	return Run("chcon", "--recursive", "system_u:object_r:bin_t:s0", Dir)
+	return Run("chcon", "--recursive", "system_u:object_r:bin_t:s0", Dir, "/usr/sbin/e2fsck", "/usr/sbin/debugfs")
 }
