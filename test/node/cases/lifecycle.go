@@ -76,6 +76,8 @@ func (t *trial) expectUnmounted(since time.Time) (bool, error) {
 func sizeLimitWithHungMount(t *trial) error {
 	p := t.newPod().emptyDir()
 	p.volumes[len(p.volumes)-1].EmptyDir.SizeLimit = resource.NewQuantity(1<<20, resource.BinarySI)
+	// The kubelet calls an evicted pod Succeeded if its container exits with 0, and only Failed tells an eviction.
+	p.commands = append(p.commands, "trap 'exit 1' TERM")
 	return p.startWithFUSE(neverReads)
 }
 
