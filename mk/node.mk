@@ -12,11 +12,15 @@ NODE_FLAGS = -build $(NODE_BUILD) -kubelets _build/kubelet/$(K8S) -control-plane
 # A column needs only its own kubelet, apart from the node test's handover between the two.
 E2E_KUBELETS = $(if $(filter unstick,$(COLUMN)),,kubelet-stock) $(if $(filter stock agent,$(COLUMN)),,kubelet)
 
+ifneq ($(and $(filter-out 0,$(SELINUX)),$(filter e2e guest-test,$(MAKECMDGOALS))),)
+$(error Only node-test has guests with SELinux)
+endif
+
 .PHONY: node-test e2e e2e-list e2e-suite node-programs node-agent guest-test
 
 node-test: $(CONTROL_PLANE)/kube-apiserver kubelet-stock kubelet node-agent node-programs ## Delete real pods in QEMU under both kubelets, and with the agent [CASES=a,b COLUMN=unstick JOBS=2 KERNEL=6.12 SELINUX=1]
 	$(NODE_GO) -o $(NODE_BUILD)/bin/ ./cmd/unstick
-	$(NODE_BUILD)/bin/node-test $(NODE_FLAGS) -cases '$(CASES)' $(if $(SELINUX),-selinux) -jobs $(or $(JOBS),1)
+	$(NODE_BUILD)/bin/node-test $(NODE_FLAGS) -cases '$(CASES)' -selinux='$(or $(SELINUX),0)' -jobs $(or $(JOBS),1)
 
 # The environment carries a pattern to the command whatever quotes or dollar signs it has.
 unexport FOCUS

@@ -85,7 +85,7 @@ func (s *runner) begin() error {
 		return s.node.AwaitDriver(cluster.ExampleDriver)
 	})
 	if err != nil {
-		return errors.Join(err, snapshot("start"))
+		return errors.Join(err, cluster.Snapshot("start"))
 	}
 	log.Print("the DaemonSets run")
 	s.Neighbour = &neighbour{Trial: &trial{Name: neighbourCase, node: s.node}}
@@ -124,7 +124,7 @@ func (s *runner) play(r *round, eventIsPast bool) error {
 			return err
 		}
 	}
-	return snapshot(r.name)
+	return cluster.Snapshot(r.name)
 }
 
 // each runs step for all cases at once, but for those that the rig has already failed.

@@ -82,7 +82,7 @@ func Run(plan Plan) error {
 			return err
 		}
 		data, err := json.Marshal(after)
-		return errors.Join(err, os.WriteFile(filepath.Join(guest.Out, nodeReport), data, 0o644))
+		return errors.Join(err, os.WriteFile(filepath.Join(guest.Out, nodeReport), data, 0o644), cluster.Snapshot("e2e"))
 	})
 }
 

@@ -48,7 +48,7 @@ func Choose(list, pattern string) ([]string, error) {
 		}
 	}
 	if len(specs) == 0 {
-		return nil, fmt.Errorf("no spec matches '%s'; make e2e-list prints their names", pattern)
+		return nil, fmt.Errorf("no spec matches the regular expression '%s'; make e2e-list prints their names, in which brackets need a backslash", pattern)
 	}
 	slices.Sort(specs)
 	return specs, nil

@@ -89,7 +89,8 @@ func (g Guest) boot(ctx context.Context, disks string) error {
 	}
 	security := "audit=0"
 	if g.Base.release.selinux {
-		security = "security=selinux"
+		// Denials go to the console, where the rate limit would drop some.
+		security = "security=selinux sysctl.kernel.printk_ratelimit=0"
 	}
 	cmd := exec.CommandContext(ctx, "qemu-system-x86_64",
 		"-nodefaults", "-display", "none", "-nic", "none",

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 )
@@ -30,6 +31,17 @@ var (
 		{Kernel: "5.10", suite: "bullseye", packages: systemPackages, options: []string{`--aptopt=APT::Default-Release "bullseye"`}},
 	}, Nodes...)
 )
+
+// NodeRelease returns the release that a node boots. The user may have chosen a kernel in place of the guest's usual one.
+func NodeRelease(chosenKernel, usualKernel string, selinux bool) (Release, error) {
+	if !selinux {
+		return WithKernel(Nodes, cmp.Or(chosenKernel, usualKernel))
+	}
+	if chosenKernel != "" && chosenKernel != enforcing.Kernel {
+		return Release{}, fmt.Errorf("a guest with SELinux has Linux %s, not %q", enforcing.Kernel, chosenKernel)
+	}
+	return enforcing, nil
+}
 
 // WithKernel returns the one of the releases that has that version of Linux.
 func WithKernel(releases []Release, version string) (Release, error) {

@@ -5,8 +5,8 @@ import (
 	"os/exec"
 )
 
-// Enforcing is a node with SELinux in enforcing mode.
-var Enforcing = Release{Kernel: "6.12", suite: "trixie", packages: nodePackages + ",selinux-policy-default,policycoreutils", selinux: true}
+// enforcing is a node with SELinux in enforcing mode.
+var enforcing = Release{Kernel: "6.12", suite: "trixie", packages: nodePackages + ",selinux-policy-default,policycoreutils", selinux: true}
 
 // As on RHEL, containers are confined and the node's daemons are not. Debian's policy would confine those too. A program
 // of type bin_t runs in the unconfined domain initrc_t, which the module lets start containers.
@@ -21,7 +21,7 @@ cat >/tmp/rig.cil <<END
 (allow container_t initrc_t (process (sigchld)))
 (allow container_t container_file_t (blk_file (all)))
 (allow container_t nfs_t (dir (getattr open read search)))
-(allow container_t nfs_t (file (getattr open read)))
+(allow container_t nfs_t (file (getattr ioctl open read)))
 END
 semodule --noreload --store default --install /tmp/rig.cil
 sed -i 's/^SELINUX=.*/SELINUX=enforcing/' /etc/selinux/config

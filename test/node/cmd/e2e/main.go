@@ -67,14 +67,14 @@ func run() error {
 	}
 	results := e2e.Results{Specs: plan.Specs}
 	for _, plan.Kubelet = range columns {
-		if ctx.Err() != nil {
-			break
-		}
 		c, columnErr := runColumn(ctx, base, plan)
+		if ctx.Err() != nil {
+			return errors.New("interrupted, so there is no verdict")
+		}
 		results.Columns, err = append(results.Columns, c), errors.Join(err, columnErr)
 	}
 	fmt.Printf("\n%s", results)
-	if err := errors.Join(err, ctx.Err(), results.Verdict()); err != nil {
+	if err := errors.Join(err, results.Verdict()); err != nil {
 		return fmt.Errorf("%w\nthe logs are in %s", err, logs("*"))
 	}
 	return nil
@@ -88,9 +88,19 @@ func logs(column report.Kubelet) string {
 
 // choose asks the suite what it has. It needs no cluster for that.
 func choose(ctx context.Context) (e2e.Plan, error) {
-	tests, testsErr := exec.CommandContext(ctx, suite("e2e.test"), "--list-tests").Output()
-	images, imagesErr := exec.CommandContext(ctx, suite("e2e.test"), "--list-images").Output()
-	if err := cmp.Or(testsErr, imagesErr); err != nil {
+	// The suite leaves a temporary directory each time that it lists its specs.
+	scratch, err := os.MkdirTemp("", "unstick-e2e")
+	if err != nil {
+		return e2e.Plan{}, err
+	}
+	ask := func(question string) ([]byte, error) {
+		cmd := exec.CommandContext(ctx, suite("e2e.test"), question)
+		cmd.Env = append(os.Environ(), "TMPDIR="+scratch)
+		return cmd.Output()
+	}
+	tests, testsErr := ask("--list-tests")
+	images, imagesErr := ask("--list-images")
+	if err := cmp.Or(testsErr, imagesErr, os.RemoveAll(scratch)); err != nil {
 		return e2e.Plan{}, fmt.Errorf("list the suite's specs and images: %w", err)
 	}
 	specs, err := e2e.Choose(string(tests), *focus)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,10 +43,7 @@ func files(m cases.Machine) map[string]string {
 func prepare(ctx context.Context, machines []cases.Machine) ([]vm.Base, error) {
 	var bases []vm.Base
 	for _, m := range machines {
-		release, err := vm.WithKernel(vm.Nodes, cmp.Or(*kernel, m.Kernel))
-		if *selinux {
-			release = vm.Enforcing
-		}
+		release, err := vm.NodeRelease(*kernel, m.Kernel, *selinux)
 		if err := errors.Join(err, vm.CheckTools(), cluster.CheckFiles(files(m))); err != nil {
 			return nil, err
 		}
@@ -79,7 +75,7 @@ func runAll(ctx context.Context, bases []vm.Base, machines []cases.Machine) ([]r
 		})
 	}
 	wg.Wait()
-	return results, errors.Join(append(errs, ctx.Err())...)
+	return results, errors.Join(errs...)
 }
 
 func runOne(ctx context.Context, base vm.Base, name string, m cases.Machine) (results report.Results, err error) {

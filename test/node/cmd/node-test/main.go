@@ -59,6 +59,9 @@ func run() error {
 	}
 
 	results, err := runAll(ctx, bases, machines)
+	if ctx.Err() != nil {
+		return errors.New("interrupted, so there is no verdict")
+	}
 	var versions strings.Builder
 	for i, r := range results {
 		table.Results = append(table.Results, r.Cases...)
