@@ -82,6 +82,12 @@ func (f podFacts) late() bool {
 	return f.asked() || f.due() && f.listed.Listed && !f.listed.DeletedAt.IsZero() && len(f.found.Volumes) > 0
 }
 
+// mayHaveDiedWithPod reports whether a finding can be part of an ordinary teardown. A FUSE daemon in a sidecar exits with
+// its pod, and the volume is then dead until its driver unmounts it.
+func (f podFacts) mayHaveDiedWithPod(finding reconstruct.Finding) bool {
+	return f.ending() && finding.Code == codes.DeadMount && finding.Persistent
+}
+
 // nextAction returns release, prune or nil.
 func nextAction(f podFacts) *Action {
 	releasable := needsRelease(f)

@@ -165,7 +165,9 @@ func (s *scanner) report(node *reconstruct.Node, list *reconstruct.PodList, chan
 		for _, ref := range refs {
 			facts := podFacts{listed: s.listed.Get(ref.UID), found: podIn(node, ref.UID)}
 			volume := volumeOf(facts.found, f)
-			if f.Driver = cmp.Or(f.Driver, volume.Driver); now.Sub(p.told[ref.UID]) >= repeatAfter && !changed[ref.UID] && leads {
+			f.Driver = cmp.Or(f.Driver, volume.Driver)
+			tooEarly := now.Sub(p.since) < lateAfter && facts.mayHaveDiedWithPod(f)
+			if !tooEarly && now.Sub(p.told[ref.UID]) >= repeatAfter && !changed[ref.UID] && leads {
 				p.told[ref.UID] = now
 				s.warn(facts.listed, reasonOf(f.Code), s.explainFinding(f, facts, volume.Name))
 			}
