@@ -92,6 +92,10 @@ func (g Guest) boot(ctx context.Context, disks string) error {
 		// Denials go to the console, where the rate limit would drop some.
 		security = "security=selinux sysctl.kernel.printk_ratelimit=0"
 	}
+	console := filepath.Join(g.Dir, "console.log")
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() { stop(awaitPanic(ctx, console)) }()
 	cmd := exec.CommandContext(ctx, "qemu-system-x86_64",
 		"-nodefaults", "-display", "none", "-nic", "none",
 		"-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", "2", "-m", "6G",
@@ -105,8 +109,7 @@ func (g Guest) boot(ctx context.Context, disks string) error {
 	cmd.Dir, cmd.Stderr = disks, &stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := relay(cmd, g.Progress); err != nil {
-		return fmt.Errorf("QEMU (see %s): %w %s", filepath.Join(g.Dir, "console.log"),
-			errors.Join(ctx.Err(), err), bytes.TrimSpace(stderr.Bytes()))
+		return fmt.Errorf("QEMU (see %s): %w %s", console, errors.Join(context.Cause(ctx), err), bytes.TrimSpace(stderr.Bytes()))
 	}
 	return nil
 }
