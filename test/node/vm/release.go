@@ -23,19 +23,19 @@ type Release struct {
 }
 
 var (
-	// Nodes have all that a Kubernetes node runs.
-	Nodes = []Release{{Kernel: "6.1", suite: "bookworm", packages: nodePackages}, {Kernel: "6.12", suite: "trixie", packages: nodePackages}}
+	// nodes have all that a Kubernetes node runs.
+	nodes = []Release{{Kernel: "6.1", suite: "bookworm", packages: nodePackages}, {Kernel: "6.12", suite: "trixie", packages: nodePackages}}
 	// Releases are all that a guest can boot.
 	Releases = append([]Release{
 		// Its security updates are still listed but no longer all served, so take the last point release.
 		{Kernel: "5.10", suite: "bullseye", packages: systemPackages, options: []string{`--aptopt=APT::Default-Release "bullseye"`}},
-	}, Nodes...)
+	}, nodes...)
 )
 
 // NodeRelease returns the release that a node boots. The user may have chosen a kernel in place of the guest's usual one.
 func NodeRelease(chosenKernel, usualKernel string, selinux bool) (Release, error) {
 	if !selinux {
-		return WithKernel(Nodes, cmp.Or(chosenKernel, usualKernel))
+		return WithKernel(nodes, cmp.Or(chosenKernel, usualKernel))
 	}
 	if chosenKernel != "" && chosenKernel != enforcing.Kernel {
 		return Release{}, fmt.Errorf("a guest with SELinux has Linux %s, not %q", enforcing.Kernel, chosenKernel)

@@ -49,7 +49,7 @@ func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	columns, columnErr := report.Columns(*column)
-	release, kernelErr := vm.WithKernel(vm.Nodes, cmp.Or(*kernel, "6.12"))
+	release, kernelErr := vm.NodeRelease(*kernel, "6.12", false)
 	plan, err := choose(ctx)
 	if err := errors.Join(columnErr, kernelErr, err); err != nil {
 		return err
